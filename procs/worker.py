@@ -1,0 +1,105 @@
+"""The inside of a worker process: a thread per job, since jobs mostly wait."""
+
+import faulthandler
+import os
+import pickle
+import pkgutil
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.queues import SimpleQueue
+from typing import Any, NoReturn
+
+from procs.messages import Cancel, Heartbeat, Report, Run
+from procs.queues import only_read, only_write
+
+
+class Cancelled(BaseException):
+    """Unwinds a job that nobody waits for. Not an Exception, so that no handler swallows it."""
+
+
+class JobContext:
+    """A job's line to its owner: progress goes out, cancellation comes in."""
+
+    def __init__(self, report: Callable[[object], None] = lambda _: None) -> None:
+        self.report = report
+        self._cancelled = threading.Event()
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def sleep(self, seconds: float) -> None:
+        if self._cancelled.wait(seconds):
+            raise Cancelled
+
+    def raise_if_cancelled(self) -> None:
+        self.sleep(0)
+
+
+Handler = Callable[[Any, JobContext], object]
+
+
+def serve(
+    factory: str,
+    arguments: tuple[object, ...],
+    jobs: "SimpleQueue[Run | Cancel]",
+    reports: "SimpleQueue[Report | Heartbeat]",
+    heartbeat_every: float,
+) -> NoReturn:
+    os.setpgid(0, 0)
+    faulthandler.enable()
+    only_read(jobs)
+    only_write(reports)
+    worker = _Worker(reports)
+    threading.Thread(target=worker.beat, args=(heartbeat_every,), daemon=True).start()
+    handler: Handler = pkgutil.resolve_name(factory)(*arguments)
+    while True:
+        try:
+            message = jobs.get()
+        except (EOFError, OSError):
+            _exit_with_children()
+        worker.accept(message, handler)
+
+
+class _Worker:
+    def __init__(self, reports: "SimpleQueue[Report | Heartbeat]") -> None:
+        self._reports = reports
+        self._running: dict[int, JobContext] = {}
+
+    def beat(self, every: float) -> None:
+        while True:
+            self._send(Heartbeat())
+            time.sleep(every)
+
+    def accept(self, message: Run | Cancel, handler: Handler) -> None:
+        attempt = message.attempt
+        if isinstance(message, Cancel):
+            if context := self._running.get(attempt):
+                context.cancel()
+            return
+        context = JobContext(lambda value: self._send(Report(attempt, "progress", pickle.dumps(value))))
+        self._running[attempt] = context
+        threading.Thread(target=self._run, args=(message, handler, context), daemon=True).start()
+
+    def _run(self, message: Run, handler: Handler, context: JobContext) -> None:
+        try:
+            value = handler(pickle.loads(message.job), context)
+            report = Report(message.attempt, "done", pickle.dumps(value))
+        except BaseException:  # noqa: BLE001 - the traceback is the job's result
+            report = Report(message.attempt, "raised", pickle.dumps(traceback.format_exc()))
+        del self._running[message.attempt]
+        self._send(report)
+
+    def _send(self, message: Report | Heartbeat) -> None:
+        try:
+            self._reports.put(message)
+        except OSError:
+            _exit_with_children()
+
+
+def _exit_with_children() -> NoReturn:
+    """The owner is gone. Whatever this process does now, its successor cannot know of."""
+    os.killpg(os.getpid(), signal.SIGKILL)
+    os._exit(1)

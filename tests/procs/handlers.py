@@ -1,0 +1,68 @@
+"""Jobs for the pool's tests. A job is the name of a function here, and its arguments."""
+
+import gc
+import os
+import signal
+import struct
+import subprocess
+import threading
+import time
+from multiprocessing.queues import SimpleQueue
+from pathlib import Path
+
+
+def make():
+    return lambda job, context: globals()[job[0]](context, *job[1:])
+
+
+def broken():
+    raise RuntimeError("cannot start")
+
+
+def pid(context):
+    return os.getpid()
+
+
+def size(context, data):
+    return len(data)
+
+
+def wait_for(context, path):
+    context.report(os.getpid())
+    try:
+        while not Path(path).exists():
+            context.sleep(0.02)
+    finally:
+        Path(f"{path}.left").touch()
+    return os.getpid()
+
+
+def ignore_cancel(context):
+    context.report(os.getpid())
+    time.sleep(600)
+
+
+def fail(context):
+    raise ValueError("no such thing")
+
+
+def unpicklable(context):
+    return threading.Lock()
+
+
+def die(context):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def start_child(context):
+    return os.getpid(), subprocess.Popen(["sleep", "600"]).pid
+
+
+def die_mid_message(context, marker):
+    if Path(marker).exists():
+        return "second run"
+    Path(marker).touch()
+    (reports,) = [q for q in gc.get_objects() if isinstance(q, SimpleQueue) and not q._writer.closed]
+    reports._wlock.acquire()
+    os.write(reports._writer.fileno(), struct.pack("!i", 100_000) + b"half")
+    return die(context)
