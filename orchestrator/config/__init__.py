@@ -1,0 +1,1 @@
+"""Turns a Ray cluster file into one frozen ClusterSpec, with diagnostics."""

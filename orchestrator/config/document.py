@@ -1,0 +1,180 @@
+"""Bytes to plain YAML values, remembering the line and the spelling of each."""
+
+import codecs
+import re
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import yaml
+
+from orchestrator.config.diagnostics import ConfigError, Diagnostic, Findings, KeyPath, Severity
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 50
+MAX_VALUES = 100_000
+
+_MERGE = "tag:yaml.org,2002:merge"
+_TYPED_SCALARS = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
+_ENCODINGS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+@dataclass
+class Document:
+    values: dict[str, Any] = field(default_factory=dict)
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+    spellings: dict[KeyPath, str] = field(default_factory=dict)  # Of scalars that YAML did not read as text.
+    findings: Findings = field(default_factory=Findings)
+
+    def line_of(self, path: KeyPath) -> int:
+        """The key's line; for a key that is not there, that of the nearest section."""
+        return next((self.lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self.lines), 1)
+
+
+def parse(content: bytes) -> Document:
+    text = _decode(content)
+    try:
+        _check_depth(text)
+        roots = [root for root in yaml.compose_all(text, yaml.SafeLoader) if not _is_blank(root)]
+    except yaml.MarkedYAMLError as error:
+        _refuse_syntax(error, text)
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        _refuse(line, "this is not a text file, or it holds a control character", "save it as UTF-8 text")
+    if not roots:
+        _refuse(1, "the file is empty", "a cluster file needs at least `cluster_name` and `provider`")
+    builder = _Builder()
+    values = builder.build(roots[0], ())
+    _refuse_other_kinds(values, roots)
+    if any(finding.severity is Severity.ERROR for finding in builder.document.findings):
+        raise ConfigError(builder.document.findings)
+    builder.document.values = values
+    return builder.document
+
+
+def _refuse(line: int | None, cause: str, fix: str = "") -> NoReturn:
+    raise ConfigError([Diagnostic(Severity.ERROR, (), cause, fix, line=line)])
+
+
+def _decode(content: bytes) -> str:
+    if len(content) > MAX_BYTES:
+        _refuse(None, f"the file is larger than {MAX_BYTES:,} bytes", "check that this is the cluster file")
+    encoding = next((name for mark, name in _ENCODINGS if content.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in content[:2]:
+        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
+    try:
+        return content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        _refuse(line, f"byte 0x{error.object[error.start]:02x} is not valid UTF-8", "save the file as UTF-8")
+
+
+def _check_depth(text: str) -> None:
+    depth = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH and event.start_mark:
+            _refuse(event.start_mark.line + 1, f"values are nested more than {MAX_DEPTH} deep")
+
+
+def _is_blank(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and not node.value
+
+
+def _refuse_syntax(error: yaml.MarkedYAMLError, text: str) -> NoReturn:
+    number = error.problem_mark.line if error.problem_mark else 0
+    line = "".join(text.splitlines()[number : number + 1])
+    cause = f"not valid YAML: {error.problem}"
+    if error.context and error.context_mark and error.context_mark.line != number:
+        cause += f" ({error.context} that starts on line {error.context_mark.line + 1})"
+    fix = "check the indentation and the quotes there"
+    if "\t" in line:
+        fix = "replace the tabs with spaces"
+    elif "\xa0" in line:
+        fix = "replace the non-breaking spaces with plain ones"
+    elif "{{" in line:
+        fix = "fill in the {{...}} placeholder: templates are not expanded"
+    elif "mapping values" in cause:
+        fix = "check the indentation, and put quotes around a value that contains ': '"
+    _refuse(number + 1, cause, fix)
+
+
+def _refuse_other_kinds(values: object, roots: list[yaml.Node]) -> None:
+    if not isinstance(values, dict):
+        _refuse(1, "the file is not a mapping of keys to values", "start with `cluster_name: NAME`")
+    if "apiVersion" in values and "kind" in values:
+        _refuse(1, "this is a Kubernetes manifest, not a Ray cluster file", "use `kubectl apply -f` for it")
+    if "provider" not in values and ("applications" in values or "import_path" in values):
+        _refuse(1, "this is a Ray Serve config, not a Ray cluster file", "use `serve deploy` for it")
+    if len(roots) > 1:
+        _refuse(roots[1].start_mark.line + 1, "a second YAML document starts here", "keep one cluster a file")
+
+
+class _Builder:
+    """Copies aliases instead of sharing them, and keeps dates as the text that they were written as."""
+
+    def __init__(self) -> None:
+        self.document = Document()
+        self._scalars = yaml.constructor.SafeConstructor()
+        self._values_left = MAX_VALUES
+
+    def build(self, node: yaml.Node, path: KeyPath) -> Any:
+        self._spend(node, len(path))
+        if isinstance(node, yaml.MappingNode):
+            values = {}
+            for name, (key, value) in self._entries(node, path, len(path)).items():
+                self.document.lines[(*path, name)] = key.start_mark.line + 1
+                values[name] = self.build(value, (*path, name))
+            return values
+        if isinstance(node, yaml.SequenceNode):
+            self.document.lines.update({(*path, n): v.start_mark.line + 1 for n, v in enumerate(node.value)})
+            return [self.build(item, (*path, n)) for n, item in enumerate(node.value)]
+        if node.tag.startswith("!"):
+            self._flag(
+                Severity.ERROR, node, path, f"the tag {node.tag} has no meaning here", "quote the value"
+            )
+        if node.tag not in _TYPED_SCALARS:
+            return node.value
+        self.document.spellings[path] = node.value
+        if re.fullmatch(r"0\d+", node.value):
+            return int(node.value)  # YAML 1.1 would read 010 as eight.
+        try:
+            return self._scalars.construct_object(node)
+        except (ValueError, KeyError, IndexError):
+            return node.value
+
+    def _entries(self, node: yaml.Node, path: KeyPath, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        self._spend(node, depth)
+        if not isinstance(node, yaml.MappingNode):
+            self._flag(
+                Severity.ERROR, node, path, "`<<` can only merge mappings", "give it a mapping's alias"
+            )
+            return {}
+        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for key, value in node.value:
+            if key.tag == _MERGE:
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    merged = self._entries(source, path, depth + 1) | merged
+            elif not isinstance(key, yaml.ScalarNode):
+                cause = "this is a {{...}} placeholder, and templates are not expanded"
+                self._flag(Severity.ERROR, key, path, cause, "fill in the value")
+            else:
+                if key.value in own:
+                    cause = f"also set on line {own[key.value][0].start_mark.line + 1}; the last one wins"
+                    self._flag(Severity.WARNING, key, (*path, key.value), cause, "remove one of them")
+                own[key.value] = (key, value)
+        return merged | own
+
+    def _spend(self, node: yaml.Node, depth: int) -> None:
+        self._values_left -= 1
+        if self._values_left < 0 or depth > MAX_DEPTH:
+            limit = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
+            _refuse(node.start_mark.line + 1, f"with its aliases expanded, the file has more than {limit}")
+
+    def _flag(self, severity: Severity, node: yaml.Node, path: KeyPath, cause: str, fix: str) -> None:
+        self.document.findings.append(Diagnostic(severity, path, cause, fix, line=node.start_mark.line + 1))

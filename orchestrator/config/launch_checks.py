@@ -1,0 +1,77 @@
+"""Finds what a valid file still lacks for a launch: local files, and features that rayfleet has."""
+
+import os
+import posixpath
+
+from orchestrator.config.defaults import BY_PROVIDER
+from orchestrator.config.diagnostics import Findings, closest
+from orchestrator.config.schema import Provider
+from orchestrator.config.spec import ClusterSpec
+
+_LAUNCHABLE = ("local", "sandbox")
+_RAY_INTERNAL_KEYS = ("disable_node_updaters", "foreground_node_launch", "worker_liveness_check")
+
+
+def check_launch(spec: ClusterSpec, findings: Findings) -> None:
+    _check_provider(spec.provider, findings)
+    _check_features(spec, findings)
+    _check_local_files(spec, findings)
+
+
+def _check_provider(provider: Provider, findings: Findings) -> None:
+    if provider.type not in _LAUNCHABLE:
+        match = closest(provider.type, BY_PROVIDER)
+        fix = f"did you mean `{match}`?" if match and match != provider.type else "use `ray up` for this file"
+        findings.block(("provider", "type"), f"the provider {provider.type!r} is not supported", fix)
+    for key in provider.model_extra or {} if provider.type in BY_PROVIDER else ():
+        if not key.startswith("_") and key not in _RAY_INTERNAL_KEYS:
+            match = closest(key, Provider.model_fields)
+            fix = f"did you mean `{match}`?" if match else "remove it"
+            findings.warn(("provider", key), "this key is not known and has no effect", fix)
+    if provider.type == "aws" and not provider.region:
+        findings.block(("provider", "region"), "no region is given", "add one, such as `region: us-west-2`")
+    if provider.type == "gcp" and not provider.project_id:
+        findings.block(("provider", "project_id"), "no project is given", "name an existing project")
+    if provider.coordinator_address:
+        fix = "list the hosts with `head_ip` and `worker_ips`"
+        findings.block(("provider", "coordinator_address"), "Ray's host broker is not supported", fix)
+    if provider.cloudwatch:
+        findings.warn(("provider", "cloudwatch"), "is not supported and has no effect", "remove it")
+
+
+def _check_features(spec: ClusterSpec, findings: Findings) -> None:
+    if spec.head_commands.container:
+        findings.block(("docker",), "containers are not supported", "install Ray with `setup_commands`")
+    if spec.auth.ssh_proxy_command:
+        fix = "run rayfleet on a machine that reaches the hosts directly"
+        findings.block(("auth", "ssh_proxy_command"), "SSH proxies are not supported", fix)
+    if spec.file_mounts_sync_continuously:
+        fix = "run `rayfleet up` again to send changes"
+        findings.warn(("file_mounts_sync_continuously",), "is not supported and has no effect", fix)
+    for name, node_type in spec.node_types.items():
+        if {"acceleratorType", "acceleratorConfig"} & node_type.node_config.keys():
+            findings.block(
+                ("available_node_types", name), "TPU node types are not supported", "remove the type"
+            )
+
+
+def _check_local_files(spec: ClusterSpec, findings: Findings) -> None:
+    for remote, local in spec.file_mounts.items():
+        path = ("file_mounts", remote)
+        if not os.path.exists(os.path.expanduser(local)):
+            fix = "entries are `REMOTE: LOCAL`, and a relative LOCAL starts at the current directory"
+            findings.block(path, f"{local} does not exist on this machine", fix)
+        if spec.provider.type == "sandbox" and _leaves_home(remote):
+            cause = "sandbox nodes share this machine's disk, so this would overwrite your own files"
+            findings.block(path, cause, "mount it below `~/`, which is each node's own directory")
+    if spec.provider.type == "sandbox":
+        return
+    key = spec.auth.ssh_private_key
+    if key and not os.path.isfile(os.path.expanduser(key)):
+        findings.block(
+            ("auth", "ssh_private_key"), f"{key} does not exist on this machine", "correct the path"
+        )
+
+
+def _leaves_home(remote: str) -> bool:
+    return posixpath.normpath(remote.removeprefix("~/")).split("/")[0] in ("", "..")

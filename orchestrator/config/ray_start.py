@@ -1,0 +1,93 @@
+"""Finds `ray start` and its flags in a list of start commands."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+
+from orchestrator.config.shell_words import SimpleCommand, Word, simple_commands
+
+_PRINTERS = ("echo", "printf")
+_ENVIRONMENT_NEUTRAL = ("ulimit", "true", "ray", "echo", "sleep")
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    start: int
+    end: int
+    value: Word | None
+
+    @property
+    def number(self) -> int | None:
+        text = self.value.literal if self.value else None
+        return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+@dataclass(frozen=True)
+class RayStart:
+    index: int  # Of the list item that holds it.
+    flags: Mapping[str, Flag]
+    in_background: bool
+    uses_login_ray: bool  # Nothing before it can have changed which `ray` this is.
+
+    def literal(self, name: str) -> str | None:
+        flag = self.flags.get(name)
+        return flag.value.literal if flag and flag.value else None
+
+    @property
+    def has_hidden_flags(self) -> bool:
+        return "" in self.flags
+
+
+@lru_cache(maxsize=64)
+def ray_starts(commands: tuple[str, ...]) -> tuple[RayStart, ...]:
+    found = []
+    for index, text in enumerate(commands):
+        plain = True
+        for command in simple_commands(text):
+            at = _program_position(command)
+            if at is not None:
+                direct = plain and command.words[0].text == "ray"
+                found.append(RayStart(index, _flags(command.words[at + 2 :]), command.in_background, direct))
+            plain = plain and command.words[0].text in _ENVIRONMENT_NEUTRAL
+    return tuple(found)
+
+
+def only_ray_start(commands: tuple[str, ...]) -> RayStart | None:
+    """None where it is hidden in a script, or where the shell chooses among several."""
+    starts = ray_starts(commands)
+    return starts[0] if len(starts) == 1 else None
+
+
+def rewrite(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
+    for start, end, replacement in sorted(edits, reverse=True):
+        text = text[:start] + replacement + text[end:]
+    return text
+
+
+def _program_position(command: SimpleCommand) -> int | None:
+    words = [word.text.strip("\"'") for word in command.words]
+    if words[0] in _PRINTERS:
+        return None
+    pairs = enumerate(pairwise(words))
+    return next(
+        (n for n, (a, b) in pairs if a.rpartition("/")[2] in ("ray", "rayfleet") and b == "start"), None
+    )
+
+
+def _flags(words: Sequence[Word]) -> dict[str, Flag]:
+    """A word such as `$EXTRA_FLAGS` is kept under the empty name."""
+    flags: dict[str, Flag] = {}
+    rest = list(words)
+    while rest:
+        word = rest.pop(0)
+        if not word.text.startswith("-"):
+            flags[""] = Flag("", word.start, word.end, word)
+            continue
+        name, equals, text = word.text.partition("=")
+        value = Word(text, word.end - len(text), word.end) if equals else None
+        if not equals and name not in ("--head", "--block") and rest and not rest[0].text.startswith("-"):
+            value = rest.pop(0)
+        flags[name] = Flag(name, word.start, value.end if value else word.end, value)
+    return flags

@@ -1,0 +1,83 @@
+"""The way in: a path to a ClusterSpec and all that there is to say about the file."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from orchestrator.config import defaults, legacy
+from orchestrator.config.command_checks import check_commands
+from orchestrator.config.diagnostics import ConfigError, Diagnostic, Findings, KeyPath, Severity
+from orchestrator.config.document import MAX_BYTES, Document, parse
+from orchestrator.config.launch_checks import check_launch
+from orchestrator.config.merge import merge
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.config.validation import check_schema
+
+
+@dataclass(frozen=True)
+class Reading:
+    spec: ClusterSpec
+    diagnostics: tuple[Diagnostic, ...]
+
+    def for_launch(self) -> ClusterSpec:
+        if any(each.severity is Severity.BLOCKER for each in self.diagnostics):
+            raise ConfigError(
+                replace(each, severity=Severity.ERROR) if each.severity is Severity.BLOCKER else each
+                for each in self.diagnostics
+            )
+        return self.spec
+
+
+def read_file(path: str, overrides: Mapping[str, object] | None = None) -> Reading:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        cause = f"cannot be read: {error.strerror}"
+        raise ConfigError([Diagnostic(Severity.ERROR, (), cause, "check the path", path)]) from None
+    return read_bytes(content, path, overrides)
+
+
+def read_bytes(content: bytes, name: str, overrides: Mapping[str, object] | None = None) -> Reading:
+    """`overrides` replace top-level keys, as command line options do."""
+    try:
+        document = parse(content)
+    except ConfigError as error:
+        raise ConfigError(replace(each, file=name) for each in error.diagnostics) from None
+    document.values.update(overrides or {})
+    spec = _resolve(document)
+    diagnostics = _placed(document.findings, document, name)
+    if spec is None or any(each.severity is Severity.ERROR for each in diagnostics):
+        raise ConfigError(diagnostics)
+    return Reading(spec, diagnostics)
+
+
+def _resolve(document: Document) -> ClusterSpec | None:
+    findings, provider = document.findings, document.values.get("provider")
+    provider_type = provider.get("type") if isinstance(provider, dict) else None
+    provider_defaults = defaults.BY_PROVIDER.get(str(provider_type), defaults.OTHER)
+    if not document.values.get("cluster_name") and document.values.get("cluster_name") != 0:
+        findings.warn(("cluster_name",), "is not set, so the cluster is called `default`", "give it a name")
+    legacy.upgrade(document.values, provider_defaults, findings)
+    before = len(findings)
+    file = check_schema(document, findings)
+    if file is None:
+        return None
+    left_out = [finding.path for finding in findings[before:]]
+    later = Findings()
+    spec = merge(file, provider_defaults, later)
+    check_commands(file, spec, later)
+    check_launch(spec, later)
+    findings.extend(each for each in later if not any(_overlap(each.path, path) for path in left_out))
+    return spec
+
+
+def _overlap(one: KeyPath, other: KeyPath) -> bool:
+    return bool(one) and one[: len(other)] == other[: len(one)]
+
+
+def _placed(findings: Iterable[Diagnostic], document: Document, name: str) -> tuple[Diagnostic, ...]:
+    placed = (
+        replace(each, file=name, line=each.line or (document.line_of(each.path) if each.path else None))
+        for each in findings
+    )
+    return tuple(sorted(dict.fromkeys(placed), key=lambda each: each.line or 0))

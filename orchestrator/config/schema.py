@@ -1,0 +1,146 @@
+"""The keys of a cluster file, as written. None means that the file leaves a key to its default."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from orchestrator.config.frozen import Frozen, FrozenDict, FrozenMap
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return value
+
+
+Integer = Annotated[int, BeforeValidator(_not_boolean)]
+Count = Annotated[Integer, Field(ge=0)]
+Amount = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0)]
+Port = Annotated[Integer, Field(ge=1, le=65535)]
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Name = Annotated[str, Field(min_length=1, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Commands = tuple[Text, ...]
+
+MAX_PROCESSES = 64
+
+
+class Section(Frozen):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Settings(Section):
+    """The `rayfleet:` block."""
+
+    processes: Annotated[Integer, Field(ge=1, le=MAX_PROCESSES)] = 2
+    on_port_collision: Literal["move", "fail"] = "move"
+    dashboard_host: Annotated[str, Field(pattern=r"^[\w.:-]+$")] | None = None
+    overlap_setup: bool = True
+    ready_commands: Commands = ()
+    command_timeout_minutes: Annotated[Amount, Field(gt=0)] | None = None
+
+
+class Auth(Section):
+    ssh_user: Name | None = None
+    ssh_port: Port | None = None
+    ssh_private_key: Name | None = None
+    ssh_public_key: Name | None = None
+    ssh_proxy_command: Text | None = None
+    ssh_proxy_use_node_id: bool = False
+
+
+class NodeTypeDocker(Section):
+    worker_image: Text | None = None
+    worker_run_options: Commands | None = None
+    pull_before_run: bool | None = None
+
+
+class Docker(Section):
+    container_name: Text = ""
+    image: Text = ""
+    head_image: Text = ""
+    worker_image: Text = ""
+    run_options: Commands = ()
+    head_run_options: Commands = ()
+    worker_run_options: Commands = ()
+    pull_before_run: bool = True
+    disable_automatic_runtime_detection: bool = False
+    disable_shm_size_detection: bool = False
+    use_podman: bool = False
+
+
+class SecurityGroup(Section):
+    GroupName: Name | None = None
+    IpPermissions: tuple[FrozenMap[Any], ...] = ()
+
+
+class GcpCredentials(Section):
+    type: Literal["credentials_token", "service_account"]
+    credentials: str = Field("", repr=False)
+
+
+class Provider(Frozen):
+    """Ray lets this section hold any key, so unknown ones are kept."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: Name
+    head_ip: Name | None = None
+    worker_ips: tuple[Name, ...] | None = None
+    external_head_ip: Name | None = None
+    coordinator_address: Name | None = None
+    region: Name | None = None
+    availability_zone: Text | None = None
+    project_id: Name | None = None
+    use_internal_ips: bool = False
+    use_external_head_ip: bool = False
+    cache_stopped_nodes: bool | None = None
+    disable_launch_config_check: bool = False
+    security_group: SecurityGroup | None = None
+    key_pair: FrozenMap[Any] | None = None
+    aws_credentials: FrozenMap[Any] | None = Field(None, repr=False)
+    gcp_credentials: GcpCredentials | None = None
+    cloudwatch: FrozenMap[Any] | None = None
+    dashboard: bool = False
+
+
+class NodeTypeSection(Section):
+    node_config: FrozenMap[Any] = FrozenDict()
+    resources: FrozenMap[Amount] = FrozenDict()
+    labels: FrozenMap[Text] = FrozenDict()
+    min_workers: Count = 0
+    max_workers: Count | None = None
+    idle_timeout_s: Amount | None = None
+    priority: Integer = 0
+    initialization_commands: Commands | None = None
+    worker_setup_commands: Commands | None = None
+    docker: NodeTypeDocker = NodeTypeDocker()
+
+
+class ClusterFile(Section):
+    cluster_name: Name = "default"
+    provider: Provider
+    auth: Auth | None = None
+    auth_mode: Literal["token", "disabled"] | None = None
+    min_workers: Count | None = None
+    max_workers: Count | None = None
+    upscaling_speed: Amount = 1.0
+    idle_timeout_minutes: Amount = 5.0
+    docker: Docker = Docker()
+    available_node_types: FrozenMap[NodeTypeSection] = FrozenDict()
+    head_node_type: Name | None = None
+    head_node: FrozenMap[Any] = FrozenDict()
+    worker_nodes: FrozenMap[Any] = FrozenDict()
+    file_mounts: FrozenMap[Name] = FrozenDict()
+    cluster_synced_files: tuple[Name, ...] = ()
+    file_mounts_sync_continuously: bool = False
+    rsync_exclude: tuple[Text, ...] = ()
+    rsync_filter: tuple[Text, ...] = ()
+    initialization_commands: Commands = ()
+    setup_commands: Commands | None = None
+    head_setup_commands: Commands = ()
+    worker_setup_commands: Commands = ()
+    head_start_ray_commands: Commands | None = None
+    worker_start_ray_commands: Commands | None = None
+    metadata: Any = None
+    no_restart: Any = None  # Ray writes it into the copy on the head.
+    rayfleet: Settings = Settings()

@@ -1,0 +1,70 @@
+"""The cluster as the rest of rayfleet sees it: every default filled in, every list merged."""
+
+from typing import Any, Literal
+
+from orchestrator.config.frozen import Frozen, FrozenMap
+from orchestrator.config.schema import Auth, Provider, Settings
+
+
+class Host(Frozen):
+    """A private machine. Its `id` is its entry in the file."""
+
+    id: str
+    name: str
+    port: int
+
+
+class Container(Frozen):
+    name: str
+    image: str
+    run_options: tuple[str, ...]
+    pull: bool
+    engine: Literal["docker", "podman"]
+    detect_runtime: bool
+    detect_shm_size: bool
+
+
+class Commands(Frozen):
+    """What is run on one kind of node."""
+
+    initialization: tuple[str, ...]
+    setup: tuple[str, ...]
+    start: tuple[str, ...]
+    container: Container | None
+
+
+class NodeType(Frozen):
+    name: str
+    min_workers: int
+    max_workers: int
+    idle_timeout_s: float
+    priority: int
+    resources: FrozenMap[float]
+    labels: FrozenMap[str]
+    node_config: FrozenMap[Any]
+    commands: Commands  # For worker nodes of this type. The head has its own.
+
+
+class ClusterSpec(Frozen):
+    name: str
+    provider: Provider
+    auth: Auth
+    auth_mode: Literal["token", "disabled"] | None
+    max_workers: int
+    upscaling_speed: float
+    head_node_type: str
+    node_types: FrozenMap[NodeType]
+    head_commands: Commands
+    head_host: Host | None
+    worker_hosts: tuple[Host, ...]
+    file_mounts: FrozenMap[str]  # Remote path to local path.
+    cluster_synced_files: tuple[str, ...]
+    file_mounts_sync_continuously: bool
+    rsync_exclude: tuple[str, ...]
+    rsync_filter: tuple[str, ...]
+    settings: Settings
+
+    @property
+    def has_fixed_hosts(self) -> bool:
+        """Whether machines come from a list, so that a broken one cannot simply be replaced."""
+        return self.head_host is not None
