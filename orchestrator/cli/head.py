@@ -1,0 +1,66 @@
+"""Commands for the machine that is the head."""
+
+import os
+
+import click
+
+from orchestrator.cli import options
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.option("--head", is_flag=True, help="Make this machine the head.")
+@click.option("--autoscaling-config", "file", metavar="FILE", help="The cluster file.")
+@click.option("--address", metavar="HOST:PORT", help="Start only the coordinator, beside a head that runs.")
+@options.processes
+@click.option("--block", is_flag=True, help="Stay in the foreground, and stop on SIGINT or SIGTERM.")
+@click.argument("ray_flags", nargs=-1, type=click.UNPROCESSED)
+def start(
+    head: bool,
+    file: str | None,
+    address: str | None,
+    processes: int | None,
+    block: bool,
+    ray_flags: tuple[str, ...],
+) -> None:
+    """Start Ray and the coordinator on this machine. Other flags go to `ray start`."""
+    from orchestrator.cli.console import say
+    from orchestrator.cli.loading import spec_to_launch
+    from orchestrator.cli.progress import Progress
+    from orchestrator.launcher import here
+
+    if here.is_under_coordinator():
+        role = ["--head", "--no-monitor"] if head else []
+        command = here.ray_command("start", *role, *([f"--address={address}"] if address else []), *ray_flags)
+        os.execv(command[0], command)
+    if file is None or not (head or address):
+        raise click.UsageError("give --head and --autoscaling-config=FILE")
+    spec = spec_to_launch(os.path.expanduser(file), None, processes)
+    with Progress(True, "`rayfleet stop` ends what was started", live=False) as progress:
+        link, status = here.start(spec, ray_flags, address, progress)
+        say(
+            f"The coordinator of {spec.name} runs as PID {status['coordinator']['pid']}; see `rayfleet status`."
+        )
+        if block:
+            here.block(link, status, address is None, progress)
+
+
+@click.command()
+@click.argument("file", required=False)
+@options.cluster_name
+@click.option("--keep-ray", is_flag=True, help="Leave a Ray that `rayfleet start` started running.")
+def stop(file: str | None, cluster_name: str | None, keep_ray: bool) -> None:
+    """Stop the coordinator, and a Ray that `start` started. No machine is released."""
+    from orchestrator.cli.console import say
+    from orchestrator.cli.loading import find_head
+    from orchestrator.launcher import here
+
+    if here.is_under_coordinator():
+        command = here.ray_command("stop")
+        os.execv(command[0], command)
+    if file is None and not here.heads_here():
+        say("No coordinator runs on this machine.")
+    else:
+        say(here.stop(find_head(file, cluster_name), keep_ray))
+
+
+COMMANDS = (start, stop)

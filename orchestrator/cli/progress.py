@@ -1,0 +1,72 @@
+"""Shows a launch as it goes: a live table on a terminal, plain lines in a pipe."""
+
+import sys
+import time
+from collections import defaultdict
+from types import TracebackType
+
+import click
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from orchestrator.cli.console import complain, out, say
+from orchestrator.cli.tables import names, node_table, tally
+from orchestrator.config.diagnostics import Severity
+from orchestrator.launcher.errors import UsageError
+from orchestrator.launcher.head import Status
+
+_INTERRUPTED = 130
+_URGENCY = {"failed": 0, "ready": 2}
+
+
+class Progress:
+    def __init__(self, yes: bool, if_interrupted: str, live: bool = True) -> None:
+        self._yes, self._if_interrupted = yes, if_interrupted
+        self._began = time.monotonic()
+        self._live = Live(console=out, auto_refresh=False) if live and out.is_terminal else None
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, _error: BaseException | None, _trace: TracebackType | None
+    ) -> None:
+        if self._live and self._live.is_started:
+            self._live.stop()
+        if kind is KeyboardInterrupt:
+            complain(f"interrupted; {self._if_interrupted}", Severity.WARNING)
+            sys.exit(_INTERRUPTED)
+
+    def say(self, text: str) -> None:
+        say(f"[{time.monotonic() - self._began:5.1f}s] {text}")
+
+    def warn(self, text: str) -> None:
+        complain(text, Severity.WARNING)
+
+    def confirm(self, question: str) -> None:
+        try:
+            if not (self._yes or click.confirm(question, err=True)):
+                raise UsageError("nothing was changed")
+        except click.Abort:
+            raise UsageError("nothing was changed; --yes answers the question in a script") from None
+
+    def show(self, status: Status) -> None:
+        nodes_by_news = defaultdict(list)
+        for event in status["events"]:
+            if not (self._live and event["state"]):
+                nodes_by_news[event["state"], event["text"]].append(event["node"])
+        for (state, text), nodes in nodes_by_news.items():
+            self.say(": ".join(filter(None, (names(list(filter(None, nodes))), state, text))))
+        if self._live:
+            self._draw(self._live, status)
+
+    def _draw(self, live: Live, status: Status) -> None:
+        nodes, room = status["nodes"], max(out.height - 4, 3)
+        shown = nodes
+        if len(nodes) > room:
+            shown = sorted(nodes, key=lambda node: (not node["head"], _URGENCY.get(node["state"], 1)))[:room]
+        live.start()
+        live.update(
+            Group(node_table(shown, status["time"], live=True), Text(tally(nodes), "dim")), refresh=True
+        )

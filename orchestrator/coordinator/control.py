@@ -1,0 +1,50 @@
+"""The control socket. Its threads only carry requests to the loop, and replies back."""
+
+import contextlib
+import json
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.coordinator.relay import short_path
+
+_LONGEST_REQUEST = 2**20
+
+
+@dataclass(frozen=True)
+class Request:
+    fields: dict[str, Any]
+    reply: "Future[dict[str, Any]]" = field(default_factory=Future)
+
+
+def listen(path: Path, post: Callable[[Request], None]) -> None:
+    """The caller holds the coordinator's lock, so a socket that is there is a dead one's."""
+    path.unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX)
+    with short_path(path) as name:
+        listener.bind(name)
+    path.chmod(0o600)
+    listener.listen()
+    threading.Thread(target=_accept, args=(listener, post), daemon=True).start()
+
+
+def _accept(listener: socket.socket, post: Callable[[Request], None]) -> None:
+    while True:
+        with contextlib.suppress(OSError):
+            threading.Thread(target=_talk, args=(listener.accept()[0], post), daemon=True).start()
+
+
+def _talk(connection: socket.socket, post: Callable[[Request], None]) -> None:
+    with contextlib.suppress(OSError), connection, connection.makefile("rb") as lines:
+        while line := lines.readline(_LONGEST_REQUEST):
+            try:
+                request = Request(dict(json.loads(line)))
+                post(request)
+                reply = {"ok": True, **request.reply.result()}
+            except Exception as error:  # noqa: BLE001 - the client is told
+                reply = {"ok": False, "error": f"{type(error).__name__}: {error}"}
+            connection.sendall(json.dumps(reply).encode() + b"\n")

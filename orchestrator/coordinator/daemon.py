@@ -1,0 +1,82 @@
+"""The two long-lived programs on the head. Each brings the other back if it dies."""
+
+import contextlib
+import fcntl
+import logging
+import logging.handlers
+import os
+import resource
+import signal
+import threading
+from typing import IO, NoReturn
+
+from orchestrator.model.head_files import HeadFiles
+from procs.supervisor import GIVE_UP, Pulse, Supervisor
+
+log = logging.getLogger(__name__)
+
+
+def supervise(files: HeadFiles) -> int:
+    lock = _lock(files, "supervisor", wait=False)
+    if lock is None or files.stopped.exists():
+        return 0
+    with lock:
+        _log_to(logging.handlers.WatchedFileHandler(files.coordinator_log))
+        return Supervisor(_command(files, "coordinate")).run()
+
+
+def coordinate(files: HeadFiles) -> int:
+    pulse = Pulse()
+    lock = _lock(files, "coordinator", wait=True)
+    if lock is None or files.stopped.exists():
+        return 0
+    _log_to(logging.handlers.RotatingFileHandler(files.coordinator_log, maxBytes=10 * 2**20, backupCount=2))
+    _allow_many_connections()
+    # Imported here, so that the supervisor stays small.
+    from orchestrator.coordinator.server import Server
+    from orchestrator.model.deployment import NewerFormat
+
+    told_to_stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: told_to_stop.set())
+    try:
+        Server(files).run(lambda: pulse.beat() and not told_to_stop.is_set())
+    except (NewerFormat, FileNotFoundError) as error:
+        log.error("the coordinator cannot run: %s", error)
+        return GIVE_UP
+    except Exception:
+        log.exception("the coordinator crashed")
+        return 1
+    if told_to_stop.is_set() or files.stopped.exists():
+        return 128 + signal.SIGTERM  # The supervisor decides: a stray signal must not end autoscaling.
+    return _become_supervisor(files)
+
+
+def _become_supervisor(files: HeadFiles) -> NoReturn:
+    log.warning("the supervisor is gone; taking its place")
+    command = _command(files, "supervise")
+    os.execv(command[0], command)
+
+
+def _command(files: HeadFiles, role: str) -> list[str]:
+    return [str(files.program), "internal", role, str(files.root)]
+
+
+def _lock(files: HeadFiles, name: str, wait: bool) -> IO[str] | None:
+    file = files.lock(name).open("a")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        file.close()
+        return None
+    return file
+
+
+def _log_to(handler: logging.Handler) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", handlers=[handler])
+    threading.excepthook = lambda crash: log.error("a thread crashed", exc_info=crash.exc_value)
+
+
+def _allow_many_connections() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))

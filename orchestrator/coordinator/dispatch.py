@@ -1,0 +1,65 @@
+"""Hands out jobs, and routes each result back to whoever asked."""
+
+import itertools
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from orchestrator.model.jobs import OnNode, ProviderJob
+from procs.messages import Done, Failed, Progress
+
+log = logging.getLogger(__name__)
+
+Job = OnNode | ProviderJob
+Listener = Callable[[object, float], None]
+
+
+class Executor(Protocol):
+    def submit(self, job_id: str, job: Job, key: str | None, timeout: float | None) -> None: ...
+    def cancel(self, job_id: str) -> None: ...
+    def forget(self, key: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Mishap:
+    """Stands in for the result of a job that raised, ran out of time or kept losing its process."""
+
+    text: str
+
+
+class Dispatcher:
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._ids = map(str, itertools.count(1))
+        self._listeners: dict[str, tuple[Listener, Listener | None]] = {}
+
+    def send(
+        self, job: Job, timeout: float | None, on_result: Listener, on_progress: Listener | None = None
+    ) -> str:
+        job_id = next(self._ids)
+        self._listeners[job_id] = on_result, on_progress
+        self._executor.submit(job_id, job, job.machine.id if isinstance(job, OnNode) else None, timeout)
+        return job_id
+
+    def cancel(self, job_id: str) -> None:
+        if self._listeners.pop(job_id, None):
+            self._executor.cancel(job_id)
+
+    def forget(self, node_id: str) -> None:
+        self._executor.forget(node_id)
+
+    def deliver(self, event: Progress | Done | Failed, now: float) -> None:
+        if event.job_id not in self._listeners:
+            return  # It was cancelled while its report was on the way.
+        on_result, on_progress = self._listeners[event.job_id]
+        if isinstance(event, Progress):
+            if on_progress:
+                on_progress(event.value, now)
+            return
+        del self._listeners[event.job_id]
+        if isinstance(event, Failed):
+            log.error("a job failed: %s", event.detail)
+        on_result(
+            event.value if isinstance(event, Done) else Mishap(event.detail.strip().splitlines()[-1]), now
+        )

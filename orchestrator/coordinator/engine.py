@@ -1,0 +1,89 @@
+"""The coordinator without its threads, sockets and clock: observations in, jobs out."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+
+from orchestrator.coordinator.dispatch import Dispatcher, Executor
+from orchestrator.coordinator.fleet import Fleet
+from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.roster import Roster
+from orchestrator.model.deployment import Deployment
+from orchestrator.model.nodes import State
+from orchestrator.model.ray_state import Probe, RayOutage, RayState
+from orchestrator.model.text import counted
+from orchestrator.model.view import View
+from orchestrator.policy import lifecycle, outcomes, retirement, scaling
+from procs import messages
+
+Observation = messages.Event | RayState | RayOutage | Probe
+
+_MOST_MOVES = 8  # For one node in one pass. Policy comes to rest sooner; this only bounds a mistake.
+
+
+class Engine:
+    def __init__(
+        self,
+        deployment: Deployment,
+        journal: Journal,
+        executor: Executor,
+        first_look: RayState | RayOutage,
+        now: float,
+        new_token: Callable[[], str] = lambda: secrets.token_hex(16),
+    ) -> None:
+        self.view = View(deployment)
+        self.journal = journal
+        self._dispatcher = Dispatcher(executor)
+        self._roster = Roster(self.view, journal, self._dispatcher)
+        self._fleet = Fleet(self.view, journal, self._dispatcher, self._roster, new_token)
+        self._applied: str | None = None
+        self.observe(first_look, now)
+        self._roster.admit(deployment.head, now, launched=False)
+
+    def apply(self, deployment: Deployment, now: float) -> None:
+        """An `up` asks for this deployment."""
+        view = self.view
+        if deployment.id == self._applied:
+            return
+        self._applied = deployment.id
+        view.deployment, view.head_asked = deployment, True
+        view.bars.clear()
+        self._roster.change(view.head.id, lambda head: replace(head, machine=deployment.head), now)
+        for node_id in list(view.nodes):
+            self._roster.change(node_id, lambda node: outcomes.after_up(view, node, now), now)
+
+    def observe(self, observation: Observation, now: float) -> None:
+        view = self.view
+        match observation:
+            case RayState():
+                view.ray, view.outage = observation, None
+            case RayOutage():
+                if view.outage is None:
+                    view.outage_since = now
+                view.ray, view.outage = None, observation
+            case Probe(target=target):
+                self._roster.change(target.node_id, lambda node: replace(node, probe=observation), now)
+            case messages.ProcessLost(pid, detail, jobs):
+                self.journal.record(
+                    now, f"worker process {pid} {detail}; sending {counted(jobs, 'job')} again"
+                )
+            case _:
+                self._dispatcher.deliver(observation, now)
+
+    def decide(self, now: float) -> None:
+        view = self.view
+        for node_id in list(view.nodes):  # The head comes first, and the others wait on it.
+            self._steer(node_id, now)
+        if view.head.state is State.FAILED or (view.head.state is State.READY and view.head.record):
+            view.head_asked = False
+        for node in list(retirement.retire(view, now)):
+            self._roster.put(node, now)
+            self._steer(node.id, now)
+        for order in scaling.plan(view, now):
+            self._fleet.order(order, now)
+        self._fleet.send_due_calls(now)
+
+    def _steer(self, node_id: str, now: float) -> None:
+        for _ in range(_MOST_MOVES):
+            if not self._roster.change(node_id, lambda node: lifecycle.steer(self.view, node, now), now):
+                return

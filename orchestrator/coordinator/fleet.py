@@ -1,0 +1,155 @@
+"""Keeps the view's machines in step with the provider: listings, launches and releases."""
+
+import sqlite3
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+from orchestrator.coordinator.dispatch import Dispatcher, Mishap
+from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.roster import Roster
+from orchestrator.model.jobs import Launch, ListMachines, ProviderReply, Release
+from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
+from orchestrator.model.nodes import Node, State
+from orchestrator.model.text import counted
+from orchestrator.model.view import Bar, Intent, View
+from orchestrator.policy import backoff
+from orchestrator.policy.health import Health, health
+from orchestrator.policy.moves import release
+from orchestrator.policy.scaling import Order
+
+_LIST_SECONDS = 5.0
+_CALL_SECONDS = 300.0
+LISTING_LAG_SECONDS = 120.0  # How long a cloud's listing may lack a new machine, or still show an old one.
+
+
+class Fleet:
+    def __init__(
+        self,
+        view: View,
+        journal: Journal,
+        dispatcher: Dispatcher,
+        roster: Roster,
+        new_token: Callable[[], str],
+    ) -> None:
+        self._view, self._journal, self._dispatcher, self._roster = view, journal, dispatcher, roster
+        self._new_token = new_token
+        self._list_at: float | None = 0.0  # None while a listing is under way.
+        self._listing_errors = 0
+        self._releasing: set[str] = set()
+        self._released_at: dict[tuple[str, str], float] = {}
+        view.intents.update({request.token: Intent(request, at) for request, at in journal.launches()})
+
+    def order(self, order: Order, now: float) -> None:
+        avoid = tuple(sorted(self._view.failed_hosts, key=self._view.failed_hosts.__getitem__))
+        request = LaunchRequest(self._new_token(), order.node_type, order.count, order.reason, avoid)
+        try:
+            self._journal.begin_launch(request, now)
+        except sqlite3.OperationalError as error:
+            self._bar(order.node_type, f"the journal cannot be written: {error}", now)
+            return
+        self._journal.record(
+            now, f"launching {counted(order.count, 'node')} of {order.node_type}: {order.reason}"
+        )
+        self._view.intents[request.token] = Intent(request, now)
+
+    def send_due_calls(self, now: float) -> None:
+        if self._list_at is not None and now >= self._list_at:
+            self._list_at = None
+            self._dispatcher.send(ListMachines(), _CALL_SECONDS, partial(self._on_listing, now))
+        if self._view.listed_at is None:
+            return
+        for intent in self._view.intents.values():
+            if not intent.in_flight and now >= intent.retry_at:
+                intent.in_flight = True
+                self._dispatcher.send(Launch(intent.request), _CALL_SECONDS, partial(self._on_launch, intent))
+        leaving = [
+            n for n in self._view.workers if n.vacated and n.id not in self._releasing and now >= n.retry_at
+        ]
+        if leaving:
+            machines = tuple(node.machine for node in leaving)
+            self._releasing.update(machine.id for machine in machines)
+            self._dispatcher.send(Release(machines), _CALL_SECONDS, partial(self._on_release, machines))
+
+    def _on_listing(self, asked_at: float, result: object, now: float) -> None:
+        view, reply = self._view, _as_reply(result)
+        error = str(reply.error) if reply.error else None
+        if error and error != view.listing_error:
+            self._journal.record(now, f"the provider cannot list its machines: {error}")
+        view.listing_error = error
+        self._listing_errors = self._listing_errors + 1 if error else 0
+        self._list_at = now + (backoff.exponential(1, self._listing_errors, 30) if error else _LIST_SECONDS)
+        if error:
+            return
+        view.listed_at = now
+        self._released_at = {
+            k: at for k, at in self._released_at.items() if asked_at - at < LISTING_LAG_SECONDS
+        }
+        self._admit(reply.machines, now)
+        listed = {(machine.id, machine.token): machine for machine in reply.machines}
+        for node in view.workers:
+            machine = listed.get((node.id, node.machine.token))
+            self._roster.change(node.id, partial(self._reconcile, machine, asked_at, now), now)
+
+    def _reconcile(self, listed: Machine | None, asked_at: float, now: float, node: Node) -> Node:
+        if listed:
+            return (
+                node if node.listed and listed == node.machine else replace(node, listed=True, machine=listed)
+            )
+        overdue = asked_at > node.created_at + (0 if node.listed else LISTING_LAG_SECONDS)
+        if overdue and node.state is not State.RELEASING and health(self._view, node) is Health.DEAD:
+            return release(node, "the provider no longer lists it", now, vacated=True)
+        return node
+
+    def _admit(self, machines: Iterable[Machine], now: float) -> None:
+        for machine in machines:
+            intent = self._view.intents.get(machine.token)
+            if intent:
+                intent.arrived.add(machine.id)
+            if machine.id not in self._view.nodes and (machine.id, machine.token) not in self._released_at:
+                self._roster.admit(machine, now, launched=intent is not None)
+
+    def _on_launch(self, intent: Intent, result: object, now: float) -> None:
+        request, reply = intent.request, _as_reply(result)
+        intent.in_flight = False
+        self._admit(reply.machines, now)
+        if reply.error and reply.error.refusal is Refusal.RETRY:
+            if intent.error != str(reply.error):
+                self._journal.record(now, f"launching {request.node_type} will be tried again: {reply.error}")
+            intent.errors, intent.error = intent.errors + 1, str(reply.error)
+            intent.retry_at = now + backoff.exponential(1, intent.errors, 30)
+            return
+        del self._view.intents[request.token]
+        self._journal.end_launch(request.token)
+        if reply.error:
+            self._bar(request.node_type, f"{reply.error.refusal.value}: {reply.error}", now)
+        elif not intent.arrived:
+            self._bar(request.node_type, "the provider has no machine to give", now)
+
+    def _bar(self, node_type: str, reason: str, now: float) -> None:
+        earlier = self._view.bars.get(node_type)
+        strikes = earlier.strikes + 1 if earlier else 1
+        self._view.bars[node_type] = Bar(reason, now, now + backoff.exponential(30, strikes, 600), strikes)
+        self._journal.record(now, f"{node_type} is not launched for now: {reason}")
+
+    def _on_release(self, machines: tuple[Machine, ...], result: object, now: float) -> None:
+        error = _as_reply(result).error
+        for machine in machines:
+            self._releasing.discard(machine.id)
+            node = self._view.nodes[machine.id]
+            if error:
+                errors = node.release_errors + 1
+                retry_at = now + backoff.exponential(1, errors, 30)
+                self._roster.put(
+                    replace(node, output=str(error), release_errors=errors, retry_at=retry_at), now
+                )
+            else:
+                self._released_at[machine.id, machine.token] = now
+                self._roster.put(node.moved(State.GONE, node.reason, now), now)
+
+
+def _as_reply(result: object) -> ProviderReply:
+    if isinstance(result, Mishap):
+        return ProviderReply(error=ProviderError(Refusal.RETRY, result.text))
+    assert isinstance(result, ProviderReply)
+    return result

@@ -1,0 +1,118 @@
+"""What the coordinator remembers across restarts. All of it can be lost without losing a machine."""
+
+import json
+import logging
+import sqlite3
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from orchestrator.model.deployment import NewerFormat
+from orchestrator.model.machines import LaunchRequest
+
+FORMAT = 1
+_EVENTS_KEPT = 20_000
+_TABLES = f"""
+    create table if not exists intents (token text primary key, request text not null, at real not null);
+    create table if not exists events (
+        seq integer primary key autoincrement, at real not null, node text, state text, text text not null);
+    create table if not exists host_keys (node text primary key, key text not null);
+    pragma user_version = {FORMAT};
+"""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Event:
+    seq: int
+    at: float
+    node: str | None
+    state: str | None
+    text: str
+
+
+class Journal:
+    def __init__(self, path: Path | None) -> None:
+        """None keeps it in memory."""
+        try:
+            self._db = _open(path)
+        except sqlite3.OperationalError:
+            raise  # A full or locked disk, not a damaged file.
+        except sqlite3.DatabaseError as error:
+            assert path is not None
+            aside = path.rename(path.with_suffix(f".damaged-{time.time():.0f}"))
+            log.warning("the journal is damaged (%s); kept as %s, and starting a new one", error, aside.name)
+            self._db = _open(path)
+
+    def begin_launch(self, request: LaunchRequest, now: float) -> None:
+        """On disk before the call is made, so that a restart asks again under the same token."""
+        self._db.execute("pragma synchronous = full")
+        self._db.execute(
+            "insert into intents values (?, ?, ?)", (request.token, json.dumps(asdict(request)), now)
+        )
+        self._db.execute("pragma synchronous = normal")
+
+    def end_launch(self, token: str) -> None:
+        self._try("delete from intents where token = ?", token)
+
+    def launches(self) -> list[tuple[LaunchRequest, float]]:
+        rows = [(json.loads(text), at) for text, at in self._db.execute("select request, at from intents")]
+        return [(LaunchRequest(**fields | {"avoid": tuple(fields["avoid"])}), at) for fields, at in rows]
+
+    def record(self, now: float, text: str, node: str | None = None, state: str | None = None) -> None:
+        log.info("%s", ": ".join(filter(None, (node, state, text))))
+        seq = self._try(
+            "insert into events (at, node, state, text) values (?, ?, ?, ?)", now, node, state, text
+        )
+        if seq and seq % 1000 == 0:
+            self._try("delete from events where seq <= ?", seq - _EVENTS_KEPT)
+
+    def events(self, after: int | None, most: int) -> list[Event]:
+        """The first ones after a number, or with None the latest ones."""
+        if after is None:
+            rows = self._db.execute("select * from events order by seq desc limit ?", (most,)).fetchall()[
+                ::-1
+            ]
+        else:
+            rows = self._db.execute("select * from events where seq > ? limit ?", (after, most)).fetchall()
+        return [Event(*row) for row in rows]
+
+    def host_key(self, node: str) -> str | None:
+        row = self._db.execute("select key from host_keys where node = ?", (node,)).fetchone()
+        return row[0] if row else None
+
+    def pin_host_key(self, node: str, key: str | None) -> None:
+        if key:
+            self._try("insert or replace into host_keys values (?, ?)", node, key)
+        else:
+            self._try("delete from host_keys where node = ?", node)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _try(self, statement: str, *values: object) -> int | None:
+        """A full disk must not stop repairs and releases."""
+        try:
+            return self._db.execute(statement, values).lastrowid
+        except sqlite3.OperationalError as error:
+            log.error("the journal cannot be written: %s", error)
+            return None
+
+
+def _open(path: Path | None) -> sqlite3.Connection:
+    if path and not path.exists():
+        for suffix in ("-wal", "-shm"):
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
+    db = sqlite3.connect(path or ":memory:", isolation_level=None)
+    try:
+        (found,) = db.execute("pragma user_version").fetchone()
+        if found > FORMAT:
+            raise NewerFormat(f"{path} has format {found}, which needs a newer rayfleet")
+        if db.execute("pragma quick_check").fetchone() != ("ok",):
+            raise sqlite3.DatabaseError("its pages do not add up")
+        db.executescript(f"pragma journal_mode = wal; pragma synchronous = normal; {_TABLES}")
+    except BaseException:
+        db.close()
+        raise
+    return db

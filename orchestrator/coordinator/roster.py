@@ -1,0 +1,94 @@
+"""The one place where a node changes: it writes the view and the journal, and sends the node's job."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
+from orchestrator.coordinator.dispatch import Dispatcher, Mishap
+from orchestrator.coordinator.journal import Journal
+from orchestrator.model import jobs
+from orchestrator.model.failures import Cause, Failure
+from orchestrator.model.machines import Machine
+from orchestrator.model.nodes import PIPELINE, Node, State
+from orchestrator.model.view import View
+from orchestrator.policy import outcomes
+
+log = logging.getLogger(__name__)
+
+_JOB_SECONDS = 900.0  # For jobs that run none of the user's commands. Each wait in them has a shorter limit.
+
+
+class Roster:
+    def __init__(self, view: View, journal: Journal, dispatcher: Dispatcher) -> None:
+        self._view, self._journal, self._dispatcher = view, journal, dispatcher
+        self._job_ids: dict[str, str] = {}
+        self._last_error: dict[str, str] = {}
+
+    def admit(self, machine: Machine, now: float, launched: bool) -> None:
+        node = outcomes.arrival(self._view, machine, now, launched)
+        self.put(replace(node, host_key=self._journal.host_key(machine.id), listed=not launched), now)
+
+    def change(self, node_id: str, decide: Callable[[Node], Node], now: float) -> bool:
+        """An error in deciding about one node stays with that node, and ends nothing."""
+        node = self._view.nodes.get(node_id)
+        if node is None:
+            return False
+        try:
+            decided = decide(node)
+        except Exception as error:
+            if self._last_error.get(node_id) != repr(error):
+                self._last_error[node_id] = repr(error)
+                log.exception("cannot decide about %s", node_id)
+            decided = node.because(f"internal error, see `rayfleet logs`: {error!r}")
+        if decided is node:
+            return False
+        self.put(decided, now)
+        return True
+
+    def put(self, node: Node, now: float) -> None:
+        old = self._view.nodes.get(node.id)
+        self._view.nodes[node.id] = node
+        self._write_journal(old, node, now)
+        if old is None or node.job is not old.job:
+            self._swap_job(node)
+        if node.state is State.GONE:
+            del self._view.nodes[node.id]
+            self._last_error.pop(node.id, None)
+            self._dispatcher.forget(node.id)
+            if not self._view.spec.has_fixed_hosts:
+                self._journal.pin_host_key(node.id, None)
+
+    def _write_journal(self, old: Node | None, node: Node, now: float) -> None:
+        worth_telling = node.state in PIPELINE or node.state is State.FAILED
+        if old is None or old.state is not node.state or (worth_telling and old.reason != node.reason):
+            self._journal.record(now, node.reason, node.id, node.state.value)
+        for note in node.notes if old and old.notes != node.notes else ():
+            self._journal.record(now, note, node.id)
+        if old and node.host_key and node.host_key != old.host_key:
+            self._journal.pin_host_key(node.id, node.host_key)
+
+    def _swap_job(self, node: Node) -> None:
+        if job_id := self._job_ids.pop(node.id, None):
+            self._dispatcher.cancel(job_id)
+        if node.job is None:
+            return
+        pinned = (node.host_key,) if node.host_key else ()
+        order = jobs.OnNode(
+            node.machine, self._view.deployment.known_host_keys.get(node.id, pinned), node.job
+        )
+        timeout = None if isinstance(node.job, jobs.Prepare | jobs.Start) else _JOB_SECONDS
+        self._job_ids[node.id] = self._dispatcher.send(
+            order, timeout, partial(self._on_result, node.id), partial(self._on_progress, node.id)
+        )
+
+    def _on_progress(self, node_id: str, progress: object, now: float) -> None:
+        self.change(
+            node_id, lambda node: outcomes.after_progress(node, cast(jobs.JobProgress, progress), now), now
+        )
+
+    def _on_result(self, node_id: str, result: object, now: float) -> None:
+        if isinstance(result, Mishap):
+            result = Failure(Cause.INTERNAL, f"rayfleet's job failed: {result.text}")
+        self.change(node_id, lambda node: outcomes.after_result(node, result, now), now)

@@ -1,0 +1,124 @@
+"""The coordinator process: wires the engine to the pool, the GCS, the control socket and the clock."""
+
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from orchestrator import __version__
+from orchestrator.coordinator import control
+from orchestrator.coordinator.dispatch import Job
+from orchestrator.coordinator.engine import Engine, Observation
+from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.status import describe
+from orchestrator.gcs.endpoint import Hints
+from orchestrator.gcs.prober import Prober
+from orchestrator.gcs.watcher import GcsWatcher
+from orchestrator.model.deployment import Deployment
+from orchestrator.model.head_files import HeadFiles
+from orchestrator.model.machines import node_marker
+from orchestrator.policy.health import probe_targets
+from procs.pool import Pool
+
+_TICK_SECONDS = 0.25
+_MOST_EVENTS = 2000
+
+
+class Server:
+    def __init__(self, files: HeadFiles) -> None:
+        self._files = files
+        self._inbox: queue.SimpleQueue[Observation | control.Request] = queue.SimpleQueue()
+        self._epoch = time.time() - time.monotonic()
+        self._deployment = Deployment.parse(files.deployment.read_bytes())
+        journal = Journal(files.journal)
+        size = self._deployment.spec.settings.processes
+        self._pool = Pool(
+            "orchestrator.jobs.handler:Handler", (str(files.root),), size=size, on_event=self._inbox.put
+        )
+        self._watcher = GcsWatcher(self._hints(), self.now)
+        self._prober = Prober(lambda: self._watcher.endpoint, self.now, self._inbox.put)
+        journal.record(self.now(), f"coordinator {os.getpid()} started")
+        self._engine = Engine(self._deployment, journal, self, self._watcher.look(), self.now())
+
+    def now(self) -> float:
+        """Reads like the wall clock, but never jumps."""
+        return self._epoch + time.monotonic()
+
+    def run(self, keep_going: Callable[[], bool]) -> None:
+        stop = threading.Event()
+        threads = [
+            threading.Thread(target=self._watcher.run, args=(self._inbox.put, stop), daemon=True),
+            threading.Thread(target=self._prober.run, args=(stop,), daemon=True),
+        ]
+        for thread in threads:
+            thread.start()
+        control.listen(self._files.socket, self._inbox.put)
+        try:
+            self._engine.decide(self.now())
+            while keep_going():
+                if not (self._pool.is_running() and all(thread.is_alive() for thread in threads)):
+                    raise RuntimeError("one of the coordinator's threads died")
+                self._turn()
+        finally:
+            stop.set()
+            self._pool.close()
+
+    def submit(self, job_id: str, job: Job, key: str | None, timeout: float | None) -> None:
+        self._pool.submit(job_id, (self._deployment, job), key=key, timeout=timeout)
+
+    def cancel(self, job_id: str) -> None:
+        self._pool.cancel(job_id)
+
+    def forget(self, key: str) -> None:
+        self._pool.forget(key)
+
+    def _turn(self) -> None:
+        requests = []
+        for item in self._take_all():
+            if isinstance(item, control.Request):
+                requests.append(item)
+            else:
+                self._engine.observe(item, self.now())
+        self._engine.decide(self.now())
+        for request in requests:
+            try:
+                request.reply.set_result(self._answer(request.fields))
+            except (ValueError, TypeError, OSError) as error:
+                request.reply.set_exception(error)
+        self._prober.targets = probe_targets(self._engine.view)
+
+    def _take_all(self) -> list[Observation | control.Request]:
+        try:
+            first = self._inbox.get(timeout=_TICK_SECONDS)
+        except queue.Empty:
+            return []
+        return [first, *(self._inbox.get() for _ in range(self._inbox.qsize()))]
+
+    def _answer(self, fields: dict[str, Any]) -> dict[str, Any]:
+        if fields.get("op") == "apply":
+            self._deployment = Deployment.parse(self._files.deployment.read_bytes())
+            self._watcher.hints = self._hints()
+            self._engine.apply(self._deployment, self.now())
+            self._engine.decide(self.now())
+        elif fields.get("op") != "status":
+            raise ValueError(f"unknown request {fields.get('op')!r}")
+        after = None if fields.get("after") is None else int(fields["after"])
+        events = self._engine.journal.events(after, 20 if after is None else _MOST_EVENTS)
+        return describe(self._engine.view, self.now()) | {
+            "coordinator": {
+                "pid": os.getpid(),
+                "version": __version__,
+                "processes": list(map(asdict, self._pool.processes())),
+            },
+            "events": list(map(asdict, events)),
+        }
+
+    def _hints(self) -> Hints:
+        deployment = self._deployment
+        marker = node_marker(deployment.spec.name, deployment.head)
+        return Hints(
+            deployment.gcs_host or deployment.head.ip, deployment.gcs_port, marker, self._files.auth_token()
+        )

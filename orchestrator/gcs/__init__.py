@@ -1,0 +1,1 @@
+"""gRPC to Ray's GCS and raylets, without importing Ray."""

@@ -1,0 +1,81 @@
+"""Where the GCS is and how to get in. Its own process knows best, so that is looked at first."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import grpc
+import psutil
+
+_OPTIONS = (
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.max_receive_message_length", 512 * 2**20),
+    ("grpc.use_local_subchannel_pool", 1),  # So that a new channel dials anew, with no back-off left over.
+)
+_TLS_FILES = ("RAY_TLS_CA_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_SERVER_CERT")
+
+
+@dataclass(frozen=True)
+class Hints:
+    host: str
+    port: int | None
+    marker: str  # The RAYFLEET_NODE of the head.
+    token: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    host: str
+    port: int
+    token: str | None = field(default=None, repr=False)
+    tls: tuple[bytes, ...] = field(default=(), repr=False)
+
+    @property
+    def address(self) -> str:
+        return join_address(self.host, self.port)
+
+    def channel(self, address: str | None = None) -> grpc.Channel:
+        """To the GCS, or with the same credentials to a raylet."""
+        if self.tls:
+            return grpc.secure_channel(
+                address or self.address, grpc.ssl_channel_credentials(*self.tls), _OPTIONS
+            )
+        return grpc.insecure_channel(address or self.address, _OPTIONS)
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def locate(hints: Hints) -> Endpoint | None:
+    """Raises OSError if TLS files are named and cannot be read."""
+    port, environment = _running_gcs(hints) or (hints.port, os.environ)
+    if port is None:
+        return None
+    uses_tls = environment.get("RAY_USE_TLS", "").lower() in ("1", "true")
+    tls = tuple(Path(environment.get(name, name)).read_bytes() for name in _TLS_FILES) if uses_tls else ()
+    return Endpoint(hints.host, port, token_in(environment) or hints.token, tls)
+
+
+def token_in(environment: Mapping[str, str]) -> str | None:
+    if token := environment.get("RAY_AUTH_TOKEN"):
+        return token.strip()
+    usual = Path(environment.get("HOME", "~")).expanduser() / ".ray" / "auth_token"
+    try:
+        return Path(environment.get("RAY_AUTH_TOKEN_PATH") or usual).read_text().strip() or None
+    except FileNotFoundError:
+        return None
+
+
+def _running_gcs(hints: Hints) -> tuple[int, Mapping[str, str]] | None:
+    for process in psutil.process_iter(["name"]):
+        if process.info["name"] != "gcs_server":
+            continue
+        with contextlib.suppress(psutil.Error, ValueError, KeyError):
+            flags = dict(word.split("=", 1) for word in process.cmdline() if "=" in word)
+            port, environment = int(flags["--gcs_server_port"]), process.environ()
+            if port and (port == hints.port or environment.get("RAYFLEET_NODE") == hints.marker):
+                return port, environment
+    return None

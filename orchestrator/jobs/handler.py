@@ -1,0 +1,129 @@
+"""The entry point of a worker process: it owns the provider clients and the connections."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from orchestrator.jobs.diagnose import explain
+from orchestrator.jobs.inspect import inspect
+from orchestrator.jobs.prepare import prepare
+from orchestrator.jobs.session import Line, Session
+from orchestrator.jobs.start import start
+from orchestrator.jobs.steps import NodeLog
+from orchestrator.jobs.vacate import vacate
+from orchestrator.model import jobs
+from orchestrator.model.deployment import Deployment
+from orchestrator.model.failures import Cause, Failure, NodeError
+from orchestrator.model.head_files import HeadFiles
+from orchestrator.model.machines import Machine, ProviderError
+from orchestrator.providers.base import Provider
+from orchestrator.providers.registry import create_provider, open_shell
+from orchestrator.remote.calls import CallFailed
+from procs.worker import JobContext
+
+_IDLE_LINE_SECONDS = 20.0  # An open connection costs a thread that wakes ten times a second.
+_VACATE_PATIENCE = 5.0
+
+
+class Handler:
+    def __init__(self, head_directory: str) -> None:
+        self._files = HeadFiles(Path(head_directory))
+        self._lock = threading.Lock()
+        self._idle_providers: list[tuple[str, Provider]] = []
+        self._idle_lines: dict[tuple[str, Machine], tuple[Line, float]] = {}
+        threading.Thread(target=self._hang_up_idle_lines, daemon=True).start()
+
+    def __call__(
+        self, order: tuple[Deployment, jobs.OnNode | jobs.ProviderJob], context: JobContext
+    ) -> object:
+        deployment, job = order
+        if isinstance(job, jobs.OnNode):
+            return self._on_node(deployment, job, context)
+        try:
+            with self._provider(deployment) as provider:
+                return jobs.ProviderReply(tuple(_ask(provider, job)))
+        except ProviderError as error:
+            return jobs.ProviderReply(error=error)
+
+    def _on_node(self, deployment: Deployment, order: jobs.OnNode, context: JobContext) -> object:
+        patience = _VACATE_PATIENCE if isinstance(order.job, jobs.Vacate) else None
+        with self._line(deployment, order.machine) as line:
+            session = Session(deployment.spec, order.machine, line, order.host_keys, context, patience)
+            try:
+                return self._run(deployment, session, order.job)
+            except NodeError as error:
+                return error.failure
+            except CallFailed as error:
+                return Failure(Cause.SETUP, "rayfleet cannot work on this node", output=str(error))
+
+    def _run(self, deployment: Deployment, session: Session, job: jobs.NodeJob) -> object:
+        files = self._files
+        log = NodeLog(files.node_log(session.machine.id))
+        match job:
+            case jobs.Prepare():
+                return prepare(session, deployment, job, lambda m: files.archive(m.digest).open("rb"), log)
+            case jobs.Inspect():
+                return inspect(session)
+            case jobs.StopRay(unmarked_too):
+                log.heading("stopping the Ray that was left here")
+                session.call("stop_ray", "node", *(["unmarked"] if unmarked_too else []))
+                return inspect(session)
+            case jobs.Start():
+                return start(session, job, files, log)
+            case jobs.Diagnose(symptom, head_versions):
+                return explain(session, Failure(Cause.START, symptom), head_versions)
+            case jobs.Vacate():
+                vacate(session)
+                return None
+
+    @contextlib.contextmanager
+    def _provider(self, deployment: Deployment) -> Iterator[Provider]:
+        """Lends a client to one thread. Another is made when all are out, so a slow call holds up none."""
+        with self._lock:
+            self._idle_providers = [each for each in self._idle_providers if each[0] == deployment.id]
+            provider = self._idle_providers.pop()[1] if self._idle_providers else None
+        provider = provider or create_provider(deployment.spec, self._files)
+        try:
+            yield provider
+        finally:
+            with self._lock:
+                self._idle_providers.append((deployment.id, provider))
+
+    @contextlib.contextmanager
+    def _line(self, deployment: Deployment, machine: Machine) -> Iterator[Line]:
+        key = deployment.id, machine
+        with self._lock:
+            line, _ = self._idle_lines.pop(key, (None, 0))
+        line = line or Line(partial(open_shell, deployment.spec, machine, head_files=self._files))
+        try:
+            yield line
+        finally:
+            with self._lock:
+                spare = key in self._idle_lines  # A cancelled job can end after its successor.
+                self._idle_lines.setdefault(key, (line, time.monotonic()))
+            if spare:
+                line.hang_up()
+
+    def _hang_up_idle_lines(self) -> None:
+        while True:
+            time.sleep(_IDLE_LINE_SECONDS / 4)
+            with self._lock:
+                cutoff = time.monotonic() - _IDLE_LINE_SECONDS
+                stale = [key for key, (_, since) in self._idle_lines.items() if since < cutoff]
+                lines = [self._idle_lines.pop(key)[0] for key in stale]
+            for line in lines:
+                line.hang_up()
+
+
+def _ask(provider: Provider, job: jobs.ProviderJob) -> list[Machine]:
+    match job:
+        case jobs.ListMachines():
+            return provider.list_workers()
+        case jobs.Launch(request):
+            return provider.launch(request)
+        case jobs.Release(machines):
+            provider.release(machines)
+            return []

@@ -1,0 +1,77 @@
+"""Gathers a node's sockets and Ray processes for the coordinator's port check."""
+
+import os
+import re
+from collections import defaultdict
+from typing import cast
+
+import psutil
+
+from orchestrator.jobs.session import Session
+from orchestrator.model.inspection import Inspection, Owner, Socket
+from orchestrator.model.text import plain_text
+from orchestrator.remote.calls import Caller, Reply
+
+Processes = dict[int, tuple[str, str]]  # The user and the command line, by PID.
+
+_LISTEN = "0A"
+_SECRET = re.compile(r"((?:pass|token|secret|key)[\w-]*[= ]|://[^:/@ ]*:)[^\s@]+", re.I)
+
+
+def inspect(session: Session) -> Inspection:
+    return session.retrying(inspect_with)
+
+
+def inspect_with(caller: Caller) -> Inspection:
+    replies = caller.call("list_ray")
+    return Inspection(
+        sockets=sockets_here() if caller.shell.is_local else parse_sockets(caller.call("list_sockets")),
+        ray_processes={int(reply[1]): cast(Owner, reply[2]) for reply in replies if reply[0] == "ray"},
+        cpus=next(int(reply[1]) for reply in replies if reply[0] == "cpus"),
+    )
+
+
+def sockets_here() -> tuple[Socket, ...]:
+    processes = {
+        each.pid: (each.info["username"] or "", " ".join(each.info["cmdline"] or ()))
+        for each in psutil.process_iter(["username", "cmdline"])
+    }
+    me = processes[os.getpid()][0]
+    strangers = {pid: process for pid, process in processes.items() if process[0] != me}
+    return tuple(
+        _socket(each.laddr.port, each.status == psutil.CONN_LISTEN, "", each.pid, processes, strangers)
+        for each in psutil.net_connections("tcp")
+        if each.laddr and (each.pid or each.status in (psutil.CONN_LISTEN, psutil.CONN_ESTABLISHED))
+    )
+
+
+def parse_sockets(replies: list[Reply]) -> tuple[Socket, ...]:
+    rows = defaultdict(list)
+    for kind, *fields in replies:
+        rows[kind].append(fields)
+    holders = {row[0]: int(row[1]) for row in sorted(rows["holder"], key=lambda row: -int(row[1]))}
+    users = {row[0]: row[1] for row in rows["user"]}
+    processes = {int(pid): (users.get(uid, uid), command) for pid, uid, command in rows["process"]}
+    return tuple(
+        _socket(
+            int(port, 16), state == _LISTEN, users.get(uid, uid), holders.get(inode), processes, processes
+        )
+        for port, state, uid, inode in rows["socket"]
+    )
+
+
+def _socket(
+    port: int, listening: bool, user: str, pid: int | None, processes: Processes, suspects: Processes
+) -> Socket:
+    """Whose socket it is stays hidden from other users, but a command line often names its port."""
+    guessing = pid is None and listening
+    if guessing:
+        names_port = re.compile(rf"(?<![\d.]){port}\b").search
+        named = (n for n, (owner, command) in suspects.items() if user in ("", owner) and names_port(command))
+        pid = max(named, default=None)
+    owner, command = processes.get(pid or 0, (user, ""))
+    return Socket(port, listening, owner, pid, _shown(command), guessing)
+
+
+def _shown(command: str) -> str:
+    return _SECRET.sub(r"\1***", plain_text(command).strip())[:300]

@@ -1,0 +1,94 @@
+"""A job's hold on one node: it waits for the node, and reconnects when the line drops."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO, TypeVar
+
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.failures import Cause, Failure, NodeError
+from orchestrator.model.jobs import Output, Reached
+from orchestrator.model.machines import Machine
+from orchestrator.remote.calls import Caller, Reply
+from orchestrator.remote.shell import AccessDenied, ConnectionLost, Shell
+from procs.worker import JobContext
+
+Result = TypeVar("Result")
+
+PRIVATE_HOST_PATIENCE = 30.0
+CLOUD_PATIENCE = 600.0
+_MOST_DROPS = 20
+
+
+@dataclass
+class Line:
+    """The connection to a node, which outlives a job so that the next one needs no handshake."""
+
+    connect: Callable[[tuple[str, ...]], Shell]
+    shell: Shell | None = None
+
+    def hang_up(self) -> None:
+        shell, self.shell = self.shell, None
+        if shell:
+            shell.close()
+
+
+class Session:
+    def __init__(
+        self,
+        spec: ClusterSpec,
+        machine: Machine,
+        line: Line,
+        host_keys: tuple[str, ...],
+        context: JobContext,
+        patience: float | None = None,
+    ) -> None:
+        self.spec, self.machine, self.line, self.context = spec, machine, line, context
+        self._host_keys = host_keys
+        self._is_cloud = spec.provider.type not in ("local", "sandbox")
+        usual = CLOUD_PATIENCE if self._is_cloud else PRIVATE_HOST_PATIENCE
+        self._patience = usual if patience is None else patience
+        self._announced = False
+
+    def call(self, *words: str, data: IO[bytes] | None = None) -> list[Reply]:
+        return self.retrying(lambda caller: caller.call(*words, data=data))
+
+    def retrying(self, work: Callable[[Caller], Result]) -> Result:
+        """`work` is run again from its start after a lost connection, so it must be safe to repeat."""
+        drops = 0
+        while True:
+            shell, began = self._reach(), time.monotonic()
+            try:
+                return work(Caller(shell, self.spec.name, self.machine, self.context.raise_if_cancelled))
+            except ConnectionLost as error:
+                self.line.hang_up()
+                drops = drops + 1 if time.monotonic() - began < 300 else 1
+                if drops > _MOST_DROPS or not self._patience:
+                    raise NodeError(Failure(Cause.UNREACHABLE, str(error)), self.machine.id) from error
+                self.context.sleep(0.1 * (drops - 1))
+
+    def _reach(self) -> Shell:
+        deadline = time.monotonic() + self._patience
+        while self.line.shell is None:
+            try:
+                self.line.shell = self.line.connect(self._host_keys)
+            except (ConnectionLost, AccessDenied) as error:
+                self._wait_or_fail(error, deadline)
+        shell = self.line.shell
+        if shell.host_key:
+            self._host_keys = (shell.host_key,)
+        if not self._announced:
+            self._announced = True
+            self.context.report(Reached(shell.host_key))
+        return shell
+
+    def _wait_or_fail(self, error: ConnectionLost | AccessDenied, deadline: float) -> None:
+        denied = isinstance(error, AccessDenied)
+        final = isinstance(error, AccessDenied) and not (error.may_pass and self._is_cloud)
+        if final or time.monotonic() > deadline:
+            raise NodeError(
+                Failure(Cause.ACCESS if denied else Cause.UNREACHABLE, str(error)), self.machine.id
+            ) from error
+        self.context.report(Output(str(error)))
+        self.context.sleep(random.uniform(0.3, 0.7))  # Spread out, as sshd drops a crowd of handshakes.

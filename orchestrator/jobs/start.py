@@ -1,0 +1,91 @@
+"""Runs the start commands, on a node whose own record shows that it is prepared."""
+
+import json
+from dataclasses import asdict, replace
+
+from orchestrator.config.defaults import STUB_CONFIG
+from orchestrator.jobs.diagnose import check_versions, explain
+from orchestrator.jobs.session import Session
+from orchestrator.jobs.steps import NodeLog, StepRunner, exports
+from orchestrator.model.failures import Cause, Failure, NodeError
+from orchestrator.model.head_files import HeadFiles
+from orchestrator.model.inspection import StartRecord
+from orchestrator.model.jobs import Phase, Start
+from orchestrator.model.recipes import steps
+from orchestrator.model.text import one_line
+
+
+def start(session: Session, job: Start, files: HeadFiles, log: NodeLog) -> StartRecord:
+    record = StartRecord(job.recipe.digest, job.token, "running", job.moves, job.notes)
+    replies = session.call("begin_start", job.setup.digest, job.token, _json(record), *job.setup.keys)
+    if any(reply[0] == "unprepared" for reply in replies):
+        raise NodeError(Failure(Cause.SETUP, "its record no longer shows its setup as done"))
+    try:
+        _run(session, job, files, log)
+    except NodeError as error:
+        if error.failure.cause in (Cause.UNREACHABLE, Cause.ACCESS):
+            raise  # The start may be going on, and the next attempt picks it up.
+        session.call("note_start", _json(replace(record, state="failed")))
+        if error.failure.cause is not Cause.START:
+            raise
+        raise NodeError(explain(session, error.failure, job.head_versions)) from error
+    record = replace(record, state="done")
+    session.call("note_start", _json(record))
+    return record
+
+
+def _run(session: Session, job: Start, files: HeadFiles, log: NodeLog) -> None:
+    is_head = session.machine.is_head
+    for note in job.notes:
+        log.heading(note)
+    if token := files.auth_token():
+        session.retrying(lambda caller: caller.put("~/.ray/auth_token", token.encode()))
+    if is_head and session.spec.provider.type != "sandbox":
+        session.call("stop_ray_autoscaler")
+        session.retrying(lambda caller: caller.put(STUB_CONFIG, _stub_config(session)))
+    environment = exports(job.recipe.environment, files.program.parent if is_head else None)
+    runner = StepRunner(session, log, job.setup.digest, job.token, environment)
+    for step in steps(f"run-{job.token}-ready", "ready", session.spec.settings.ready_commands):
+        session.context.report(Phase("starting", f"{step.title}: {one_line(step.command)}"))
+        runner.run(step, Cause.SETUP)
+    check_versions(session, job.recipe.commands, job.head_versions)
+    for step in steps(f"run-{job.token}", "start", job.recipe.commands):
+        session.context.report(Phase("starting", f"{step.title}: {one_line(step.command)}"))
+        runner.run(step, Cause.START)
+
+
+def _json(record: StartRecord) -> str:
+    return json.dumps(asdict(record))
+
+
+def _stub_config(session: Session) -> bytes:
+    """For a `ray start` that names --autoscaling-config: Ray's autoscaler can launch nothing with it."""
+    head_type = session.machine.node_type
+    stub = {
+        "cluster_name": session.spec.name,
+        "max_workers": 0,
+        "upscaling_speed": 1.0,
+        "idle_timeout_minutes": 0,
+        "provider": {"type": "readonly", "use_node_id_as_ip": True, "disable_node_updaters": True},
+        "auth": {},
+        "docker": {},
+        "available_node_types": {head_type: {"resources": {}, "node_config": {}, "max_workers": 0}},
+        "head_node_type": head_type,
+        "file_mounts": {},
+        "cluster_synced_files": [],
+        "file_mounts_sync_continuously": False,
+        **{key: [] for key in _EMPTY_LISTS},
+    }
+    return json.dumps(stub).encode()
+
+
+_EMPTY_LISTS = (
+    "rsync_exclude",
+    "rsync_filter",
+    "initialization_commands",
+    "setup_commands",
+    "head_setup_commands",
+    "worker_setup_commands",
+    "head_start_ray_commands",
+    "worker_start_ray_commands",
+)

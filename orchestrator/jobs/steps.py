@@ -1,0 +1,106 @@
+"""Runs one of the user's commands as a detached step, and follows it across dropped connections."""
+
+import contextlib
+import shlex
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from orchestrator.jobs.session import Session
+from orchestrator.model.failures import Cause, Failure, NodeError
+from orchestrator.model.jobs import Output
+from orchestrator.model.recipes import Step
+from orchestrator.model.text import duration, one_line, plain_text
+from orchestrator.remote.calls import Caller, decode
+
+_RUNS_WITHOUT_STATUS = 3
+_SILENCE_WARNING_SECONDS = 300
+_HEARTBEAT_PATIENCE = 20.0
+_TAIL_LINES = 15
+_LARGEST_LOG = 20 * 2**20
+_RAY_DEFAULTS = {"OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
+
+
+def exports(variables: Mapping[str, str], extra_path: Path | None = None) -> str:
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in {**_RAY_DEFAULTS, **variables}.items()]
+    if extra_path:
+        lines.append(f'export PATH="$PATH":{shlex.quote(str(extra_path))}')
+    return "\n".join(lines) + "\n"
+
+
+class NodeLog:
+    """A node's output, kept on the head so that it outlives the node."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+
+    def write(self, data: bytes) -> None:
+        if self._path is None or not data:
+            return
+        with contextlib.suppress(OSError):  # A full disk on the head must not fail a node's setup.
+            self._path.parent.mkdir(mode=0o700, exist_ok=True)
+            with self._path.open("ab") as file:
+                file.write(data)
+                if file.tell() > _LARGEST_LOG:
+                    self._path.replace(self._path.with_suffix(".log.1"))
+
+    def heading(self, text: str) -> None:
+        self.write(f"--- {time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n".encode(errors="replace"))
+
+
+class StepRunner:
+    def __init__(self, session: Session, log: NodeLog, digest: str, attempt: str, environment: str) -> None:
+        self._session, self._log = session, log
+        self._digest, self._attempt, self._environment = digest, attempt, environment
+        self._offset = 0
+
+    def run(self, step: Step, cause: Cause) -> None:
+        self._offset = 0
+        self._log.heading(f"{step.title}: {step.command.strip()}")
+        for _ in range(_RUNS_WITHOUT_STATUS):
+            ended = self._session.retrying(lambda caller: self._follow(caller, step, cause))
+            if ended is None:
+                self._log.heading("it ended without an exit status")
+                continue
+            status, output = ended
+            if status == 0:
+                return
+            self._log.heading(f"exit status {status}")
+            summary = f"{step.title} exited with status {status}"
+            raise NodeError(Failure(cause, summary, step.command, status, tail(output)))
+        summary = f"{step.title} was killed {_RUNS_WITHOUT_STATUS} times without an exit status"
+        raise NodeError(Failure(cause, summary, step.command))
+
+    def _follow(self, caller: Caller, step: Step, cause: Cause) -> tuple[int, bytes] | None:
+        words = (self._digest, step.key, self._attempt, str(self._offset), self._environment, step.command)
+        ended, recent = None, b""
+        with contextlib.closing(caller.follow("step", *words, silence=_HEARTBEAT_PATIENCE)) as replies:
+            for kind, *fields in replies:
+                if kind == "output":
+                    self._offset, age, silence = map(int, fields[:3])
+                    data = decode(fields[3])
+                    recent = (recent + data)[-4000:]
+                    self._show(data, recent, silence)
+                    self._enforce_timeout(caller, step, cause, age, recent)
+                elif kind == "exit":
+                    ended = int(fields[0]), decode(fields[1])
+        return ended
+
+    def _show(self, data: bytes, recent: bytes, silence: int) -> None:
+        self._log.write(data)
+        last_line = one_line(tail(recent).rpartition("\n")[2], 200)
+        if data:
+            self._session.context.report(Output(last_line))
+        elif silence >= _SILENCE_WARNING_SECONDS:
+            self._session.context.report(Output(f"silent for {duration(silence)}, after: {last_line}"))
+
+    def _enforce_timeout(self, caller: Caller, step: Step, cause: Cause, age: int, recent: bytes) -> None:
+        minutes = self._session.spec.settings.command_timeout_minutes
+        if minutes is not None and age > minutes * 60:
+            caller.call("stop_step")
+            summary = f"{step.title} was stopped after {minutes:g} min (`rayfleet.command_timeout_minutes`)"
+            raise NodeError(Failure(cause, summary, step.command, output=tail(recent)))
+
+
+def tail(output: bytes) -> str:
+    return "\n".join(plain_text(output.decode(errors="replace")).rstrip().splitlines()[-_TAIL_LINES:])

@@ -1,0 +1,1 @@
+"""The user's side: up, down, and getting the coordinator onto the head."""

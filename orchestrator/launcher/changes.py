@@ -1,0 +1,25 @@
+"""What a second `up` will do to nodes that run."""
+
+from orchestrator.model.deployment import Deployment
+from orchestrator.model.machines import Machine
+from orchestrator.model.recipes import setup_recipe, start_recipe
+
+
+def disruptions(earlier: Deployment, new: Deployment) -> list[str]:
+    found = []
+    for name in new.spec.node_types.keys() & earlier.spec.node_types.keys():
+        if new.spec.node_types[name].max_workers:
+            machine = Machine("", name, "")
+            if change := _change(earlier, machine, new, machine):
+                found.append(f"worker nodes of type {name}: {change}")
+    if change := _change(earlier, earlier.head, new, new.head):
+        found.append(f"the head: {change}, which ends all running work")
+    return sorted(found)
+
+
+def _change(earlier: Deployment, was: Machine, new: Deployment, machine: Machine) -> str | None:
+    if setup_recipe(earlier, was).digest != setup_recipe(new, machine).digest:
+        return "file mounts or setup changed, so all setup runs again and Ray restarts"
+    if start_recipe(earlier, was).digest != start_recipe(new, machine).digest:
+        return "how Ray is started changed, so Ray restarts"
+    return None

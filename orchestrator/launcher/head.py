@@ -1,0 +1,152 @@
+"""The launcher's link to the head: its files, and the coordinator that runs there."""
+
+import json
+import time
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO, Any
+
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.jobs.session import Line, Session
+from orchestrator.launcher.errors import LaunchError
+from orchestrator.launcher.trust import Trust
+from orchestrator.model.deployment import Deployment
+from orchestrator.model.head_files import HeadFiles
+from orchestrator.model.machines import Machine
+from orchestrator.model.text import plain_text
+from orchestrator.providers.registry import create_provider, open_shell
+from orchestrator.remote.calls import Caller, Conversation
+from orchestrator.remote.local import COORDINATOR_MARKER, LocalShell
+from orchestrator.remote.shell import ConnectionLost
+from procs.worker import JobContext
+
+Status = dict[str, Any]
+
+_START_SUPERVISOR = f"""
+rm -f "$1/stopped"; cd "$1" || return; set -m
+{COORDINATOR_MARKER}=$1 setsid "$1/bin/rayfleet" internal supervise "$1" </dev/null >>coordinator.log 2>&1 &
+"""
+_STOP_SUPERVISOR = f"""
+[[ ! -d $1 ]] || : >"$1/stopped"
+stop_marked "{COORDINATOR_MARKER}=$1"
+"""
+
+
+def connect(
+    spec: ClusterSpec, machine: Machine, patience: float | None = None, context: JobContext | None = None
+) -> Session:
+    keys = () if spec.provider.type == "sandbox" else Trust(spec.name).keys_of(machine)
+    return Session(
+        spec, machine, Line(partial(open_shell, spec, machine)), keys, context or JobContext(), patience
+    )
+
+
+class Head:
+    def __init__(self, session: Session) -> None:
+        self.session, self.spec, self.machine = session, session.spec, session.machine
+        self._conversation: Conversation | None = None
+
+    @classmethod
+    def here(cls, spec: ClusterSpec, machine: Machine) -> "Head":
+        return cls(Session(spec, machine, Line(lambda _: LocalShell()), (), JobContext(), patience=0))
+
+    @classmethod
+    def find(cls, spec: ClusterSpec, patience: float = 0) -> "Head | None":
+        """This machine, if it holds the cluster's coordinator. Otherwise wherever the provider says."""
+        machine = create_provider(spec).find_head()
+        here = cls.here(spec, machine or Machine("head", spec.head_node_type, "", is_head=True))
+        if here.is_on_this_machine():
+            return here
+        return cls(connect(spec, machine, patience)) if machine else None
+
+    def is_on_this_machine(self) -> bool:
+        root = Path.home() / ".rayfleet"
+        if not root.exists() and not any(Path("/var/tmp").glob("rayfleet-*")):
+            return False
+        deployment = self.deployment()
+        return deployment is not None and (
+            self.spec.head_host is None or deployment.head.id == self.machine.id
+        )
+
+    @cached_property
+    def files(self) -> HeadFiles:
+        ((_, cluster_directory, _),) = self.session.call("where")
+        if self.session.line.shell:
+            Trust(self.spec.name).pin(self.machine, self.session.line.shell.host_key)
+        return HeadFiles(Path(cluster_directory) / "head")
+
+    def read(self, path: Path, last_lines: int | None = None) -> bytes | None:
+        return self.session.retrying(lambda caller: caller.get(path, last_lines))
+
+    def write(self, path: Path, content: bytes | IO[bytes], mode: str = "600") -> None:
+        self.session.retrying(lambda caller: caller.put(path, content, mode))
+
+    def script(self, text: str, *arguments: object) -> list[list[str]]:
+        return self.session.retrying(lambda caller: caller.script(text, *map(str, arguments)))
+
+    def deployment(self) -> Deployment | None:
+        content = self.read(self.files.deployment)
+        return Deployment.parse(content) if content else None
+
+    def start_coordinator(self) -> None:
+        """Harmless while one runs: the second supervisor finds the lock taken."""
+        self.script(_START_SUPERVISOR, self.files.root)
+
+    def stop_coordinator(self) -> None:
+        self._hang_up()
+        self.script(_STOP_SUPERVISOR, self.files.root)
+
+    def ask(self, op: str, after: int | None = None, patience: float = 0) -> Status | None:
+        """None if no coordinator answers within `patience` seconds."""
+        deadline = time.monotonic() + patience
+        request = json.dumps({"op": op, "after": after})
+        while (line := self.session.retrying(partial(self._exchange, request))) is None:
+            if time.monotonic() >= deadline:
+                return None
+            time.sleep(0.1)
+        reply: Status = json.loads(line)
+        if not reply.pop("ok"):
+            raise LaunchError(f"the coordinator refused the request: {reply['error']}")
+        return reply
+
+    def status(self) -> Status:
+        """Waits out a restart of the coordinator, but not one that is stopped or was never there."""
+        status = self.ask("status")
+        if status is None and self.script('[[ ! $(with_variable "$1") ]] || reply runs', self._marker):
+            status = self.ask("status", patience=15)
+        if status is None:
+            raise self.silence()
+        return status
+
+    @property
+    def _marker(self) -> str:
+        return f"{COORDINATOR_MARKER}={self.files.root}"
+
+    def silence(self) -> LaunchError:
+        """The error for a coordinator that does not answer, with the end of its log."""
+        log = plain_text((self.read(self.files.coordinator_log, 15) or b"").decode(errors="replace"))
+        tail = "".join(f"\n  | {line}" for line in log.splitlines())
+        return LaunchError(f"no coordinator answers on {self.machine.id}; `rayfleet up` starts it{tail}")
+
+    def close(self) -> None:
+        self._hang_up()
+        self.session.line.hang_up()
+
+    def _exchange(self, request: str, caller: Caller) -> str | None:
+        if self._conversation is None:
+            self._conversation = caller.converse(
+                str(self.files.program), "internal", "relay", str(self.files.root)
+            )
+        try:
+            line = self._conversation.ask(request)
+        except ConnectionLost:
+            self._hang_up()
+            raise
+        if line is None:
+            self._hang_up()
+        return line
+
+    def _hang_up(self) -> None:
+        conversation, self._conversation = self._conversation, None
+        if conversation:
+            conversation.close()

@@ -1,0 +1,156 @@
+"""`start` and `stop`: a head and a coordinator on the current machine."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.config.bindings import bindings
+from orchestrator.config.command_checks import gcs_port_mismatch
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.gcs.endpoint import Hints, join_address, token_in
+from orchestrator.gcs.watcher import GcsWatcher
+from orchestrator.jobs.inspect import inspect
+from orchestrator.launcher.deploy import Mounts, deploy, local_token, new_deployment
+from orchestrator.launcher.errors import LaunchError, UsageError
+from orchestrator.launcher.head import Head, Status
+from orchestrator.launcher.watching import Audience
+from orchestrator.model.deployment import Deployment
+from orchestrator.model.machines import node_marker
+from orchestrator.model.ray_state import RayOutage
+from orchestrator.model.recipes import INERT_AUTOSCALER
+from orchestrator.policy import ports
+from orchestrator.policy.starting import port_rules
+from orchestrator.providers.registry import create_provider
+
+
+def is_under_coordinator() -> bool:
+    """Whether this process is one of a cluster file's commands."""
+    return "RAYFLEET_STEP" in os.environ
+
+
+def ray_command(*arguments: str) -> list[str]:
+    program = shutil.which("ray") or shutil.which("ray", path=os.path.dirname(sys.executable))
+    if program is None:
+        raise UsageError("there is no `ray` on the PATH; install Ray, or activate its environment")
+    return [program, *arguments]
+
+
+def start(
+    spec: ClusterSpec, ray_flags: Sequence[str], address: str | None, audience: Audience
+) -> tuple[Head, Status]:
+    if spec.provider.type == "sandbox":
+        raise UsageError("a sandbox brings its own head: use `rayfleet up`")
+    if address and ray_flags:
+        raise UsageError(f"with --address Ray is not started, so {ray_flags[0]} would have no effect")
+    mounts = Mounts.read(spec)
+    machine = create_provider(spec).find_head()
+    if machine is None:
+        raise UsageError("this machine is not the cluster's head")
+    head = Head.here(spec, machine)
+    earlier = head.deployment()
+    port: int | None
+    if address:
+        host, port = _split(address)
+        _check_worker_port(spec, port)
+        _look_at_running_head(head, host, port, audience)
+        token = token_in(os.environ)
+    else:
+        host, token = None, None if spec.auth_mode == "disabled" else local_token()
+        port = _start_ray(head, ray_flags, audience)
+    deployment = new_deployment(spec, machine, mounts, manages_head=False, gcs_host=host, gcs_port=port)
+    return head, deploy(head, deployment, earlier, mounts, token, audience.say)
+
+
+def _split(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal():
+        raise UsageError(f"--address takes HOST:PORT, not {address!r}")
+    return host.strip("[]"), int(port)
+
+
+def _check_worker_port(spec: ClusterSpec, port: int | None) -> None:
+    worker_start = next(iter(spec.node_types.values())).commands.start
+    if spec.max_workers and (
+        mismatch := gcs_port_mismatch((f"ray start --head --port={port}",), worker_start)
+    ):
+        raise UsageError(f"{mismatch}; change `worker_start_ray_commands`")
+
+
+def _look_at_running_head(head: Head, host: str, port: int, audience: Audience) -> None:
+    seen = GcsWatcher(Hints(host, port, marker=""), lambda: 0).look()
+    if isinstance(seen, RayOutage):
+        raise LaunchError(f"no Ray head answers at {join_address(host, port)}: {seen.reason}")
+    for _, pids in head.session.call("stop_ray_autoscaler"):
+        audience.say(f"stopped Ray's own autoscaler (PID {pids}); no node was touched")
+
+
+def _start_ray(head: Head, flags: Sequence[str], audience: Audience) -> int | None:
+    spec, commands = head.spec, (shlex.join(["ray", "start", "--head", *flags]),)
+    ray_command()
+    _check_worker_port(spec, bindings(commands).gcs_port)
+    # Whatever runs here is the user's, so nothing counts as a leftover.
+    seen = replace(inspect(head.session), ray_processes={})
+    verdict = ports.check_ports(commands, seen, port_rules(spec, patient=False))
+    if not isinstance(verdict, ports.Clear):
+        hint = "\nIf that is a Ray head, --address=HOST:PORT starts only the coordinator beside it."
+        raise LaunchError(getattr(verdict, "reason", "") + hint)
+    for note in verdict.notes:
+        audience.warn(note)
+    environment = (
+        os.environ
+        | INERT_AUTOSCALER
+        | {
+            "RAYFLEET_NODE": node_marker(spec.name, head.machine),
+            "RAY_CLOUD_INSTANCE_ID": head.machine.id,
+            "RAY_NODE_TYPE_NAME": head.machine.node_type,
+        }
+    )
+    if spec.auth_mode:
+        environment["RAY_AUTH_MODE"] = spec.auth_mode
+    arguments = shlex.split(ports.with_moves(commands, verdict.moves)[0])[1:]
+    status = subprocess.call(ray_command(*arguments, "--no-monitor"), env=environment, start_new_session=True)
+    if status:
+        raise LaunchError(f"`ray start` exited with status {status}")
+    return bindings(commands).gcs_port
+
+
+def heads_here() -> list[Head]:
+    """The clusters that have a coordinator's directory on this machine."""
+    bases = (Path.home() / ".rayfleet", Path(f"/var/tmp/rayfleet-{os.getuid()}"))
+    paths = (path for base in bases for path in sorted(base.glob("clusters/*/head/deployment.json")))
+    deployments = (Deployment.parse(path.read_bytes()) for path in paths if path.stat().st_uid == os.getuid())
+    heads = (Head.here(deployment.spec, deployment.head) for deployment in deployments)
+    return [head for head in heads if head.files.deployment.exists()]
+
+
+def block(head: Head, status: Status, stops_ray: bool, audience: Audience) -> None:
+    """Shows events until a signal comes, or the coordinator is stopped from elsewhere."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    after = None
+    try:
+        while not head.files.stopped.exists() and head.files.deployment.exists():
+            audience.show(status)
+            after = status["events"][-1]["seq"] if status["events"] else after
+            time.sleep(0.5)
+            status = head.ask("status", after) or status | {"events": []}
+    except KeyboardInterrupt:
+        audience.say(stop(head, keep_ray=not stops_ray))
+
+
+def stop(head: Head, keep_ray: bool) -> str:
+    deployment = head.deployment()
+    head.stop_coordinator()
+    stops_ray = deployment is not None and not deployment.manages_head and not keep_ray
+    if stops_ray:
+        head.session.call("stop_ray", "node")  # Only one that we started has the marker.
+    what = (
+        "the coordinator, and any Ray that `rayfleet start` started here" if stops_ray else "the coordinator"
+    )
+    return f"Stopped {what}. No machine was released: `rayfleet down` does that."

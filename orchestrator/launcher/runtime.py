@@ -1,0 +1,149 @@
+"""Gets a Python that can run the coordinator onto the head, apart from the user's own."""
+
+import shlex
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.launcher import build
+from orchestrator.launcher.errors import LaunchError
+from orchestrator.launcher.head import Head
+from orchestrator.model.text import digest
+from orchestrator.remote.calls import CallFailed
+from orchestrator.remote.trees import pack
+
+_INSTALL_SECONDS = 900.0
+
+_INSTALLED = """
+folder=$HOME/.rayfleet/runtime/$1-$(uname -m); reply folder "$folder"
+[[ -e $folder/complete ]] && "$folder/bin/python" -I -c 'import orchestrator' 2>/dev/null && reply complete
+return 0
+"""
+_SAME_BUILD = "command -v rayfleet >/dev/null && rayfleet internal build"
+# The system's Python comes first: the user's setup may well change the one on their PATH.
+_PYTHONS = r"""
+ray=$(type -P ray) && read -r first <"$ray"
+for python in /usr/bin/python3 $(type -aP python3 python python3.{15,14,13,12,11,10}) "${first#\#!}" \
+    $(uv python find '>=3.10' 2>/dev/null); do
+    "$python" -c 'import sys, venv; sys.exit(sys.version_info < (3, 10))' 2>/dev/null || continue
+    "$python" -c 'import pip' 2>/dev/null && pip=pip || pip=
+    printf '\n@rf\tpython\t%s\t%s\t%s\n' "$python" "$pip" "$("$python" -c "$PROBE")"
+done
+"""
+_FETCH_PYTHON = "command -v uv >/dev/null && uv python install 3.12"
+_NEW_ENVIRONMENT = """
+rm -rf "$2" && make_dirs "$2" && "$1" -m venv --without-pip "$2" &&
+    reply site "$(echo "$2"/lib/python*/site-packages)"
+"""
+_FINISH = """
+"$1/bin/python" -I -c 'import orchestrator.coordinator.server, orchestrator.jobs.handler
+import orchestrator.remote.ssh' && : >"$1/complete"
+"""
+
+
+class NoPython(LaunchError):
+    pass
+
+
+@dataclass(frozen=True)
+class _Python:
+    path: str
+    has_pip: bool
+    runs_our_libraries: bool
+
+
+def program_text(python: str, *options: str) -> bytes:
+    """The head's `rayfleet`: a shell script and a Python script at once, as a #! line cannot be quoted."""
+    return f"""#!/bin/sh
+''':'
+exec {shlex.join([python, *options])} "$0" "$@"
+'''
+from orchestrator.cli.main import main
+
+if __name__ == "__main__":
+    main()
+""".encode()
+
+
+def install_runtime(head: Head, say: Callable[[str], None]) -> bytes:
+    """Returns the text of the program that runs it."""
+    provider_type = head.spec.provider.type
+    if head.session.line.shell and head.session.line.shell.is_local:
+        return program_text(sys.executable) + f"# build {build.build_id()}\n".encode()
+    replies = head.script(_INSTALLED, digest(build.build_id(), build.pins(provider_type)))
+    folder = replies[0][1]
+    if ["complete"] not in replies:
+        for _, build_id, python in _in_login_shell(head, _SAME_BUILD):
+            if build_id == build.build_id():
+                return program_text(python) + f"# build {build_id}\n".encode()
+        _install(head, folder, say)
+    return program_text(f"{folder}/bin/python", "-I")
+
+
+def _install(head: Head, folder: str, say: Callable[[str], None]) -> None:
+    provider_type = head.spec.provider.type
+    pythons = _find_pythons(head)
+    with_pip = next((python for python in pythons if python.has_pip), None)
+    matching = next((python for python in pythons if python.runs_our_libraries), None)
+    pinned, unpinned = build.pins(provider_type), list(build.direct_requirements(provider_type))
+    ways = (
+        (with_pip, pinned, "from its package index"),
+        (matching, None, "from this machine's files"),
+        (with_pip, unpinned, "with the newest libraries that its Python takes"),
+    )
+    errors = []
+    for python, requirements, how in ways:
+        if python:
+            say(f"installing rayfleet on the head, {how}")
+            try:
+                _install_with(head, folder, python, requirements)
+                return
+            except CallFailed as error:
+                errors.append(
+                    f"\n  {how}:" + "".join(f"\n  | {line}" for line in str(error).splitlines()[-4:])
+                )
+    if errors:
+        raise NoPython("rayfleet cannot be installed on the head" + "".join(errors))
+    raise NoPython(
+        "the head has no Python 3.10 or later with pip; install one, in `head_setup_commands` if you like"
+    )
+
+
+def _find_pythons(head: Head) -> list[_Python]:
+    probe = f"PROBE={shlex.quote(build.PLATFORM_PROBE)}\n{_PYTHONS}"
+    found = _in_login_shell(head, probe) or _in_login_shell(head, f"{_FETCH_PYTHON} && {{ {probe} }}")
+    return [_Python(path, bool(pip), build.runs_our_libraries(probed)) for _, path, pip, probed in found]
+
+
+def _install_with(head: Head, folder: str, python: _Python, requirements: list[str] | None) -> None:
+    ((_, site),) = head.script(_NEW_ENVIRONMENT, python.path, folder)
+    files = build.own_files()
+    if requirements:
+        options = [
+            "--quiet",
+            "--retries=1",
+            "--no-compile",
+            "--only-binary=:all:",
+            "--no-user",
+            f"--target={site}",
+        ]
+        _in_login_shell(
+            head, shlex.join([python.path, "-m", "pip", "install", *options, *requirements]), True
+        )
+    else:
+        files |= build.library_files(head.spec.provider.type)
+    _send(head, files, site)
+    head.script(_FINISH, folder)
+
+
+def _send(head: Head, files: dict[str, Path], destination: str) -> None:
+    with tempfile.TemporaryFile() as archive:
+        pack({name: path.resolve() for name, path in files.items()}, archive)
+        head.session.call("unpack", destination, "", data=archive)
+
+
+def _in_login_shell(head: Head, script: str, must_succeed: bool = False) -> list[list[str]]:
+    text = 'in_login_shell "$1"' if must_succeed else 'in_login_shell "$1"; return 0'
+    return head.session.retrying(lambda caller: caller.script(text, script, silence=_INSTALL_SECONDS))

@@ -1,0 +1,40 @@
+"""How the launcher tells its caller what is going on, and follows a deployment until it is decided."""
+
+import time
+from typing import Protocol
+
+from orchestrator.launcher.deploy import COORDINATOR_PATIENCE
+from orchestrator.launcher.errors import LaunchError
+from orchestrator.launcher.head import Head, Status
+
+_POLL_SECONDS = 0.15
+
+
+class Audience(Protocol):
+    def say(self, text: str) -> None: ...
+    def warn(self, text: str) -> None: ...
+    def show(self, status: Status) -> None: ...
+
+    def confirm(self, question: str) -> None:
+        """Raises if the answer is no."""
+
+
+def follow(head: Head, status: Status, deployment_id: str, audience: Audience) -> Status:
+    coordinator, after = status["coordinator"]["pid"], None
+    while True:
+        if status["deployment"] != deployment_id:
+            raise LaunchError("another `rayfleet up` has changed this cluster in the meantime")
+        audience.show(status)
+        if status["rollout"] != "working":
+            return status
+        after = status["events"][-1]["seq"] if status["events"] else after
+        time.sleep(_POLL_SECONDS)
+        reply = head.ask("status", after, COORDINATOR_PATIENCE)
+        if (
+            reply and reply["coordinator"]["pid"] != coordinator
+        ):  # A new one does not know that we are waiting.
+            coordinator = reply["coordinator"]["pid"]
+            reply = head.ask("apply", after, COORDINATOR_PATIENCE)
+        if reply is None:
+            raise head.silence()
+        status = reply

@@ -1,0 +1,37 @@
+"""A node's trouble, as a value."""
+
+import enum
+from dataclasses import dataclass
+
+from orchestrator.model.text import one_line
+
+
+class Cause(enum.Enum):
+    UNREACHABLE = "unreachable"
+    ACCESS = "access"
+    SETUP = "setup"
+    PORT = "port"
+    VERSION = "version"
+    START = "start"
+    RAY = "ray"
+    INTERNAL = "internal"
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: Cause
+    summary: str  # Never names the node, so that identical failures can be shown once.
+    command: str | None = None
+    exit_status: int | None = None
+    output: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.summary}: {one_line(self.command)}" if self.command else self.summary
+
+
+class NodeError(Exception):
+    """Carries a Failure to the top of a job, where it becomes the result."""
+
+    def __init__(self, failure: Failure, node: str | None = None) -> None:
+        super().__init__(failure)
+        self.failure, self.node = failure, node

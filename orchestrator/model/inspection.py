@@ -1,0 +1,51 @@
+"""What can be seen on a node: its own record, its sockets and its Ray processes."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Moves = Mapping[str, int]  # A `ray start` flag, and the port that stands in for its literal value.
+Owner = Literal["node", "unmarked", "other"]  # Who started a Ray process: this node, nobody we know, another.
+
+
+@dataclass(frozen=True)
+class StartRecord:
+    digest: str
+    token: str
+    state: Literal["running", "done", "failed"]
+    moves: Moves
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Record:
+    prepared: bool
+    start: StartRecord | None = None  # Only one made since this boot and this setup.
+
+
+@dataclass(frozen=True)
+class Socket:
+    port: int
+    listening: bool
+    user: str
+    pid: int | None = None  # Only root can see whose sockets other users' are.
+    command: str = ""
+    pid_is_guess: bool = False
+
+
+@dataclass(frozen=True)
+class Inspection:
+    sockets: tuple[Socket, ...]
+    ray_processes: Mapping[int, Owner]
+    cpus: int
+
+
+@dataclass(frozen=True)
+class Versions:
+    ray: str
+    python: str | None = None
+
+    def is_before(self, release: tuple[int, int]) -> bool:
+        match = re.match(r"(\d+)\.(\d+)", self.ray)
+        return match is not None and (int(match[1]), int(match[2])) < release

@@ -1,0 +1,121 @@
+"""The jobs that the coordinator hands out, their progress and their results. Each is safe to repeat."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.model.inspection import Moves, Versions
+from orchestrator.model.machines import LaunchRequest, Machine, ProviderError
+from orchestrator.model.recipes import SetupRecipe, StartRecipe
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Do whatever the node's record does not show as done. Gives a Record."""
+
+    recipe: SetupRecipe
+    attempt: str  # A step that failed under this name is reported again, not run again.
+    ray_version: str | None = None
+    only_if_recorded: bool = False
+    ahead_of_head: bool = False
+
+
+@dataclass(frozen=True)
+class Inspect:
+    """Gives an Inspection."""
+
+
+@dataclass(frozen=True)
+class StopRay:
+    """Stop this node's Ray. Gives an Inspection."""
+
+    unmarked_too: bool
+
+
+@dataclass(frozen=True)
+class Start:
+    """Run the start commands, if the record shows all of `setup` done. Gives a StartRecord."""
+
+    setup: SetupRecipe
+    recipe: StartRecipe
+    token: str
+    moves: Moves
+    notes: tuple[str, ...]
+    head_versions: Versions | None
+
+
+@dataclass(frozen=True)
+class Diagnose:
+    """Look for the reason why a started Ray is not there. Gives a Failure."""
+
+    symptom: str
+    head_versions: Versions | None
+
+
+@dataclass(frozen=True)
+class Vacate:
+    """Stop all that we started on a machine that is about to be released. Gives None."""
+
+
+NodeJob = Prepare | Inspect | StopRay | Start | Diagnose | Vacate
+
+
+@dataclass(frozen=True)
+class OnNode:
+    """Any node job can give a Failure in place of its result."""
+
+    machine: Machine
+    host_keys: tuple[str, ...]
+    job: NodeJob
+
+
+@dataclass(frozen=True)
+class ListMachines:
+    """Gives a ProviderReply."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Gives a ProviderReply."""
+
+    request: LaunchRequest
+
+
+@dataclass(frozen=True)
+class Release:
+    """Gives a ProviderReply."""
+
+    machines: tuple[Machine, ...]
+
+
+ProviderJob = ListMachines | Launch | Release
+
+
+@dataclass(frozen=True)
+class ProviderReply:
+    machines: tuple[Machine, ...] = ()
+    error: ProviderError | None = None
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Progress: a step of the pipeline is really being run."""
+
+    state: Literal["syncing", "setting-up", "starting"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Output:
+    """Progress: the latest line of a step, or why it is taking long."""
+
+    line: str
+
+
+@dataclass(frozen=True)
+class Reached:
+    """Progress: the node answered."""
+
+    host_key: str | None
+
+
+JobProgress = Phase | Output | Reached

@@ -1,0 +1,83 @@
+"""What Ray says: the GCS about the cluster, and each raylet about itself."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from orchestrator.model.inspection import Versions
+from orchestrator.model.machines import Machine
+
+Resources = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class RayNode:
+    """One run of a raylet. A restart makes a new one with the same instance id."""
+
+    id: str
+    instance_id: str
+    ip: str
+    port: int
+    alive: bool
+    is_head: bool = False
+    started_ms: int = 0
+    death: str = ""
+
+
+@dataclass(frozen=True)
+class RayState:
+    at: float  # When it was asked for, so nothing in it is older.
+    cluster_id: str
+    address: str
+    versions: Versions
+    nodes: tuple[RayNode, ...]
+
+    def node_on(self, machine: Machine) -> RayNode | None:
+        """The newest live raylet of a machine, or else its last one."""
+        if machine.is_head:
+            return self._newest.get(("head", ""))
+        found = (self._newest.get(("instance", machine.id)), self._newest.get(("ip", machine.ip)))
+        return max(filter(None, found), key=_recency, default=None)
+
+    @cached_property
+    def _newest(self) -> dict[tuple[str, str], RayNode]:
+        # A start command that clears the environment, as sudo does, leaves only the address to go by.
+        return {
+            ("head", "") if n.is_head else ("instance", n.instance_id) if n.instance_id else ("ip", n.ip): n
+            for n in sorted(self.nodes, key=_recency)
+        }
+
+
+def _recency(node: RayNode) -> tuple[bool, int]:
+    return node.alive, node.started_ms
+
+
+@dataclass(frozen=True)
+class RayOutage:
+    at: float
+    reason: str
+    is_down: bool  # Nothing listens. Otherwise the GCS may only be busy, or we may be locked out.
+
+
+class Answer(enum.Enum):
+    SERVING = "serving"
+    REFUSED = "refused"
+    SILENT = "silent"
+    WALLED_OFF = "walled off"  # The raylet serves, but a port that we moved cannot be reached.
+
+
+@dataclass(frozen=True)
+class ProbeTarget:
+    node_id: str
+    ray_id: str
+    ip: str
+    port: int
+    moved_ports: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Probe:
+    at: float
+    target: ProbeTarget
+    answer: Answer

@@ -1,0 +1,86 @@
+"""What must have been done on a node, worked out from the deployment. Equal digests mean equal work."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from orchestrator.config.spec import ClusterSpec, Commands
+from orchestrator.model.deployment import Deployment, Mount
+from orchestrator.model.machines import Machine
+from orchestrator.model.text import digest
+
+
+@dataclass(frozen=True)
+class Step:
+    key: str
+    title: str
+    command: str
+
+
+@dataclass(frozen=True)
+class SetupRecipe:
+    digest: str
+    mounts: tuple[Mount, ...]
+    initialization: tuple[Step, ...]
+    setup: tuple[Step, ...]
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return ("mounts", *(step.key for step in self.initialization + self.setup))
+
+
+@dataclass(frozen=True)
+class StartRecipe:
+    digest: str
+    commands: tuple[str, ...]
+    environment: Mapping[str, str]
+
+
+def commands_of(spec: ClusterSpec, machine: Machine) -> Commands:
+    return spec.head_commands if machine.is_head else spec.node_types[machine.node_type].commands
+
+
+def steps(key: str, title: str, commands: tuple[str, ...]) -> tuple[Step, ...]:
+    return tuple(
+        Step(f"{key}-{n}", f"{title} command {n}/{len(commands)}", command)
+        for n, command in enumerate(commands, 1)
+    )
+
+
+def setup_recipe(deployment: Deployment, machine: Machine) -> SetupRecipe:
+    commands = commands_of(deployment.spec, machine)
+    mounts = [(mount.destination, mount.digest) for mount in deployment.mounts]
+    return SetupRecipe(
+        digest(mounts, commands.initialization, commands.setup),
+        deployment.mounts,
+        steps("init", "initialization", commands.initialization),
+        steps("setup", "setup", commands.setup),
+    )
+
+
+def start_recipe(deployment: Deployment, machine: Machine) -> StartRecipe:
+    spec = deployment.spec
+    node_type = spec.node_types[machine.node_type]
+    environment = {"RAY_CLOUD_INSTANCE_ID": machine.id, "RAY_NODE_TYPE_NAME": machine.node_type}
+    if node_type.resources:
+        whole = {name: int(n) if n.is_integer() else n for name, n in node_type.resources.items()}
+        environment["RAY_OVERRIDE_RESOURCES"] = json.dumps(whole, sort_keys=True)
+    if node_type.labels:
+        environment["RAY_OVERRIDE_LABELS"] = json.dumps(dict(node_type.labels), sort_keys=True)
+    if spec.auth_mode:
+        environment["RAY_AUTH_MODE"] = spec.auth_mode
+    if not machine.is_head:
+        environment["RAY_HEAD_IP"] = deployment.head.ip
+    commands = commands_of(spec, machine).start
+    identity = digest(commands, environment)
+    # What follows is ours, not the user's: a change to it is no reason to restart a running Ray.
+    environment["RAYFLEET_NODE_IP"] = machine.ip
+    if not deployment.usage_stats:
+        environment["RAY_USAGE_STATS_ENABLED"] = "0"
+    if machine.is_head:
+        environment |= INERT_AUTOSCALER
+    return StartRecipe(identity, commands, environment)
+
+
+# Ray's tools then read our reports, and its own autoscaler ticks once and sleeps.
+INERT_AUTOSCALER = {"RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1000000000"}

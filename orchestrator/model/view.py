@@ -1,0 +1,68 @@
+"""All that the coordinator knows. Only its loop writes this; policy reads it."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.deployment import Deployment
+from orchestrator.model.machines import LaunchRequest
+from orchestrator.model.nodes import Node
+from orchestrator.model.ray_state import RayOutage, RayState
+
+
+@dataclass
+class Intent:
+    """A launch whose outcome is not settled."""
+
+    request: LaunchRequest
+    since: float
+    arrived: set[str] = field(default_factory=set)
+    in_flight: bool = False
+    errors: int = 0
+    error: str = ""
+    retry_at: float = 0.0
+
+    @property
+    def outstanding(self) -> int:
+        return max(self.request.count - len(self.arrived), 0)
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A node type that is not launched for a while."""
+
+    reason: str
+    since: float
+    until: float
+    strikes: int
+
+
+@dataclass
+class View:
+    deployment: Deployment
+    nodes: dict[str, Node] = field(default_factory=dict)
+    intents: dict[str, Intent] = field(default_factory=dict)
+    ray: RayState | None = None  # None during an outage.
+    outage: RayOutage | None = None
+    outage_since: float = 0.0
+    listed_at: float | None = None
+    listing_error: str | None = None
+    head_asked: bool = False  # An `up` is waiting, so the head's Ray may be started.
+    bars: dict[str, Bar] = field(default_factory=dict)
+    failed_hosts: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def spec(self) -> ClusterSpec:
+        return self.deployment.spec
+
+    @property
+    def head(self) -> Node:
+        return self.nodes[self.deployment.head.id]
+
+    @property
+    def workers(self) -> list[Node]:
+        return [node for node in self.nodes.values() if not node.machine.is_head]
+
+    @property
+    def ray_checked_at(self) -> float:
+        seen = self.ray or self.outage
+        return seen.at if seen else float("-inf")

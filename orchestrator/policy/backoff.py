@@ -1,0 +1,25 @@
+"""How often, and how soon, a failed thing is tried again."""
+
+from orchestrator.model.failures import Cause
+
+ATTEMPTS = 3
+RESTARTS = 5
+STABLE_SECONDS = 600.0  # A node that stays ready this long has its restarts forgiven.
+
+# Trying these again runs none of the user's commands, so on a private host it can go on for ever.
+_LONGEST_WAIT = {Cause.UNREACHABLE: 5.0, Cause.PORT: 20.0, Cause.ACCESS: 600.0}
+
+
+def exponential(first: float, count: int, longest: float) -> float:
+    return min(first * 2.0 ** min(max(count - 1, 0), 32), longest)
+
+
+def retry_delay(cause: Cause, attempts: int) -> float | None:
+    """None where only another `up` may try again."""
+    if cause in _LONGEST_WAIT:
+        return exponential(5, attempts, _LONGEST_WAIT[cause])
+    return None if attempts >= ATTEMPTS or cause is Cause.RAY else exponential(10, attempts, 300)
+
+
+def restart_delay(earlier_restarts: int) -> float:
+    return 0.0 if earlier_restarts < 2 else exponential(5, earlier_restarts - 1, 60)

@@ -1,0 +1,97 @@
+"""Verdicts on raylets, and on our own view of them."""
+
+import enum
+
+from orchestrator.model.failures import Cause
+from orchestrator.model.nodes import Node, State
+from orchestrator.model.ray_state import Answer, ProbeTarget, RayNode
+from orchestrator.model.view import View
+
+GCS_PATIENCE_SECONDS = 30.0
+_PORTS_THAT_PEERS_USE = ("--object-manager-port", "--node-manager-port")
+
+
+class Health(enum.Enum):
+    HEALTHY = "healthy"  # Alive in the GCS, and answering us.
+    UNSURE = "unsure"  # Alive in the GCS, but not answering yet. A busy node looks like this.
+    DEAD = "dead"
+    UNKNOWN = "unknown"  # There is no GCS to ask.
+
+
+def live_raylet(view: View, node: Node) -> RayNode | None:
+    raylet = view.ray.node_on(node.machine) if view.ray else None
+    return raylet if raylet and raylet.alive else None
+
+
+def answer(view: View, node: Node) -> Answer | None:
+    raylet = live_raylet(view, node)
+    return node.probe.answer if raylet and node.probe and node.probe.target.ray_id == raylet.id else None
+
+
+def health(view: View, node: Node) -> Health:
+    if view.ray is None:
+        return Health.UNKNOWN
+    heard = answer(view, node)
+    if heard is Answer.REFUSED or live_raylet(view, node) is None:
+        return Health.DEAD
+    return Health.HEALTHY if heard is Answer.SERVING else Health.UNSURE
+
+
+def cause_of_death(view: View, node: Node) -> str:
+    raylet = view.ray.node_on(node.machine) if view.ray else None
+    if raylet is None:
+        return "Ray lists no raylet on this node"
+    if raylet.alive:
+        return "the raylet refuses connections"
+    return (
+        f"Ray lists the raylet as dead ({raylet.death})" if raylet.death else "Ray lists the raylet as dead"
+    )
+
+
+def gcs_is_lost(view: View, now: float) -> bool:
+    return view.outage is not None and (view.outage.is_down or now - view.outage_since > GCS_PATIENCE_SECONDS)
+
+
+def head_is_up(view: View) -> bool:
+    """Whether worker nodes can join: the GCS answers, and no restart of it is on its way."""
+    head = view.head
+    if view.ray is None or head.job is not None:
+        return False
+    if head.state is State.FAILED:
+        return head.failure is not None and head.failure.cause is Cause.RAY
+    return head.state is State.READY and head.record is not None
+
+
+def doubt(view: View) -> str | None:
+    """Why nothing may be launched or released for now. Our own view is the likeliest thing to be wrong."""
+    if view.listed_at is None:
+        return f"the provider has not listed its machines yet{_detail(view.listing_error)}"
+    if view.ray is None:
+        return f"Ray's GCS does not answer{_detail(view.outage.reason if view.outage else None)}"
+    once_ready = [node for node in view.workers if node.cluster_id and node.state is not State.RELEASING]
+    sick = sum(_is_out_of_touch(view, node) for node in once_ready)
+    if sick >= 3 and sick * 2 > len(once_ready) and not view.spec.has_fixed_hosts:
+        return f"{sick} of {len(once_ready)} worker nodes stopped answering together"
+    return None
+
+
+def _detail(text: str | None) -> str:
+    return f": {text}" if text else ""
+
+
+def _is_out_of_touch(view: View, node: Node) -> bool:
+    if node.state is State.READY:
+        return answer(view, node) is Answer.SILENT
+    return not node.reached and live_raylet(view, node) is None
+
+
+def probe_targets(view: View) -> tuple[ProbeTarget, ...]:
+    targets = []
+    for node in view.nodes.values():
+        if raylet := live_raylet(view, node):
+            start = node.record.start if node.record and node.state is State.STARTING else None
+            moved = (
+                tuple(p for flag, p in start.moves.items() if flag in _PORTS_THAT_PEERS_USE) if start else ()
+            )
+            targets.append(ProbeTarget(node.id, raylet.id, raylet.ip, raylet.port, moved))
+    return tuple(targets)

@@ -1,0 +1,134 @@
+"""What one node does next, given its state. Each function returns the node as it should now be."""
+
+from dataclasses import replace
+
+from orchestrator.config.command_checks import OLDEST_RAY
+from orchestrator.model.failures import Cause, Failure
+from orchestrator.model.inspection import Record
+from orchestrator.model.jobs import Prepare, Vacate
+from orchestrator.model.nodes import PIPELINE, Node, State
+from orchestrator.model.recipes import commands_of, setup_recipe, start_recipe
+from orchestrator.model.text import digest
+from orchestrator.model.view import View
+from orchestrator.policy import backoff
+from orchestrator.policy.health import Health, cause_of_death, gcs_is_lost, head_is_up, health
+from orchestrator.policy.moves import HEALTHY, become_ready, fail, start_over
+from orchestrator.policy.starting import head_is_down, steer_start
+
+
+def steer(view: View, node: Node, now: float) -> Node:
+    if node.state is State.RELEASING:
+        return node if node.job or node.vacated else replace(node, job=Vacate())
+    if node.is_head and not view.deployment.manages_head:
+        return _follow_own_head(view, node, now)
+    if node.machine.node_type not in view.spec.node_types:
+        return node  # It has no recipe any more, and is on its way out.
+    if node.state is State.READY:
+        return _watch(view, node, now)
+    if node.job:
+        return node
+    if node.state is State.FAILED:
+        return _retry(view, node, now)
+    if node.state is State.STARTING and node.record:
+        return steer_start(view, node, node.record, now)
+    return _prepare(view, node, now) if node.state in PIPELINE else node
+
+
+def _prepare(view: View, node: Node, now: float) -> Node:
+    if now < node.retry_at:
+        return node
+    ahead_of_head = not node.is_head and not head_is_up(view)
+    if ahead_of_head and (node.waits_for_head or _may_need_head(view, node)):
+        keeps_reason = node.waits_for_head or node.state not in PIPELINE
+        return node if keeps_reason else node.because("waiting for the head, which its setup may need")
+    if node.is_head:
+        ray_version: str | None = view.deployment.launcher_ray_version
+    else:
+        ray_version = view.ray.versions.ray if view.ray and not ahead_of_head else None
+    recipe = setup_recipe(view.deployment, node.machine)
+    return replace(node, job=Prepare(recipe, digest(node.id, now), ray_version, node.adopted, ahead_of_head))
+
+
+def _may_need_head(view: View, node: Node) -> bool:
+    spec, head = view.spec, view.deployment.head
+    commands = commands_of(spec, node.machine)
+    text = "\n".join(commands.initialization + commands.setup)
+    names_head = any(name in text for name in ("RAY_HEAD_IP", head.ip))
+    return names_head or bool(spec.cluster_synced_files) or not spec.settings.overlap_setup
+
+
+def _retry(view: View, node: Node, now: float) -> Node:
+    """A failed node stays failed until the retry gets somewhere, so that `status` keeps showing why."""
+    if node.is_head:
+        came_back = node.failure and node.failure.cause is Cause.RAY and health(view, node) is Health.HEALTHY
+        return start_over(node, "Ray answers again", now) if came_back else node
+    return _prepare(view, node, now) if head_is_up(view) else node
+
+
+def _watch(view: View, node: Node, now: float) -> Node:
+    verdict = health(view, node)
+    if node.is_head:
+        if not view.head_asked and (verdict is Health.DEAD or gcs_is_lost(view, now)):
+            return fail(node, head_is_down(view, node), now)
+        if view.head_asked and node.record and verdict is not Health.HEALTHY:
+            return node.moved(State.STARTING, "checking Ray", now)
+        if too_old := _too_old(view):
+            return fail(node, too_old, now)
+    elif verdict is Health.DEAD and view.ray:
+        return _repair(view, node, view.ray.cluster_id, now)
+    if node.job:
+        return node
+    if node.record is None:
+        return _prepare(view, node, now)
+    return _restart_if_changed(view, node, node.record, now) or _refresh(view, node, verdict, now)
+
+
+def _too_old(view: View) -> Failure | None:
+    if view.ray and view.ray.versions.is_before(OLDEST_RAY):
+        return Failure(Cause.VERSION, f"this is Ray {view.ray.versions.ray}, and rayfleet needs 2.7 or later")
+    return None
+
+
+def _restart_if_changed(view: View, node: Node, record: Record, now: float) -> Node | None:
+    wanted = start_recipe(view.deployment, node.machine).digest
+    if not record.prepared or (
+        record.start and record.start.digest == wanted and record.start.state == "done"
+    ):
+        return None
+    return node.moved(State.STARTING, "Ray is not running as the cluster file now says", now)
+
+
+def _refresh(view: View, node: Node, verdict: Health, now: float) -> Node:
+    if verdict is Health.UNKNOWN:
+        return node.because("was ready, but Ray's GCS does not answer")
+    if verdict is not Health.HEALTHY:
+        return node.because("alive in Ray, but slow to answer")
+    if view.ray and node.cluster_id != view.ray.cluster_id:
+        return become_ready(view, node, now)
+    if node.restarts and now - node.since > backoff.STABLE_SECONDS:
+        return replace(node, restarts=0)
+    return node.because(HEALTHY)
+
+
+def _repair(view: View, node: Node, cluster_id: str, now: float) -> Node:
+    if node.cluster_id != cluster_id:
+        return start_over(node, "Ray was restarted on the head; joining again", now)
+    cause = cause_of_death(view, node)
+    if node.restarts >= backoff.RESTARTS:
+        return fail(node, Failure(Cause.RAY, f"{cause}, after {node.restarts} restarts in a row"), now)
+    again = start_over(node, f"{cause}; restarting Ray", now, backoff.restart_delay(node.restarts))
+    return replace(again, restarts=node.restarts + 1)
+
+
+def _follow_own_head(view: View, head: Node, now: float) -> Node:
+    """The user runs this head's Ray, so it is only watched."""
+    if view.ray is None:
+        lost = head.state is not State.FAILED and gcs_is_lost(view, now)
+        return fail(head, head_is_down(view, head), now) if lost else head
+    if too_old := _too_old(view):
+        return head if head.failure == too_old else fail(head, too_old, now)
+    if head.state is State.READY and head.record:
+        return head
+    if head.state in (State.STARTING, State.READY):
+        return replace(become_ready(view, head, now), record=Record(prepared=False))
+    return head.moved(State.STARTING, "Ray answers", now)

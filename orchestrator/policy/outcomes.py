@@ -1,0 +1,87 @@
+"""What a job's progress, its result, or a new deployment means for a node."""
+
+from dataclasses import replace
+
+from orchestrator.model.failures import Cause, Failure
+from orchestrator.model.inspection import Inspection, Record, StartRecord
+from orchestrator.model.jobs import JobProgress, Output, Phase, Prepare, Reached, Vacate
+from orchestrator.model.machines import Machine
+from orchestrator.model.nodes import LEAVING, Node, State
+from orchestrator.model.recipes import setup_recipe
+from orchestrator.model.view import View
+from orchestrator.policy import backoff
+from orchestrator.policy.health import live_raylet
+from orchestrator.policy.moves import fail, start_over
+
+
+def arrival(view: View, machine: Machine, now: float, launched: bool) -> Node:
+    """A machine that we just launched, or one that was there before this coordinator."""
+    node = Node(machine, State.REQUESTED, "", since=now, created_at=now)
+    if not launched and view.ray and live_raylet(view, node):
+        reason = "found alive in Ray"
+        return node.moved(State.READY, reason, now, adopted=True, cluster_id=view.ray.cluster_id)
+    return node.moved(State.BOOTING, "waiting for it to answer", now)
+
+
+def after_progress(node: Node, progress: JobProgress, now: float) -> Node:
+    match progress:
+        case Reached(host_key):
+            return replace(node, reached=True, host_key=host_key)
+        case Output(line):
+            return replace(node, output=line)
+        case Phase(state, reason):
+            return replace(node.moved(State(state), reason, now), output="")
+
+
+def after_result(node: Node, result: object, now: float) -> Node:
+    job, node = node.job, replace(node, job=None, output="")
+    if isinstance(job, Vacate):
+        return replace(node, vacated=True)
+    match result:
+        case Failure():
+            return _after_failure(node, job, result, now)
+        case Record():
+            return _after_prepare(node, result, now)
+        case Inspection():
+            return replace(node, inspection=result, inspected_at=now)
+        case StartRecord():
+            record = node.record and replace(node.record, start=result)
+            return replace(node, record=record, started_at=now)
+    raise TypeError(f"{job} gave {result!r}")
+
+
+def _after_prepare(node: Node, record: Record, now: float) -> Node:
+    node = replace(node, record=record, record_at=now, waits_for_head=False, adopted=False)
+    if record.start:
+        node = replace(node, notes=record.start.notes)
+    if node.state is State.READY:
+        return replace(node, failure=None, attempts=0)
+    return node.moved(State.STARTING, "its setup is done", now)
+
+
+def _after_failure(node: Node, job: object, failure: Failure, now: float) -> Node:
+    if node.state is State.READY:
+        # We only could not read its record. Ray runs there, and is not disturbed for that.
+        attempts = node.attempts + 1
+        return replace(
+            node, failure=failure, attempts=attempts, retry_at=now + backoff.exponential(5, attempts, 300)
+        )
+    if isinstance(job, Prepare) and job.ahead_of_head and failure.cause is Cause.SETUP:
+        reason = f"{failure}; to be tried again once the head is up"
+        return replace(node, reason=reason, waits_for_head=True)
+    if failure.cause is Cause.UNREACHABLE:
+        node = replace(node, reached=False)
+    return fail(node, failure, now)
+
+
+def after_up(view: View, node: Node, now: float) -> Node:
+    """`up` reads every node's record again, and gives failed nodes a fresh set of attempts."""
+    if node.state in LEAVING or node.machine.node_type not in view.spec.node_types:
+        return node
+    node = replace(node, failure=None, attempts=0, restarts=0, retry_at=0.0, record=None, adopted=False)
+    if node.state is State.FAILED:
+        return start_over(node, "trying again", now)
+    wanted = setup_recipe(view.deployment, node.machine)
+    if isinstance(node.job, Prepare) and (node.job.recipe != wanted or node.job.only_if_recorded):
+        return replace(node, job=None)
+    return node

@@ -1,0 +1,52 @@
+"""When `up` may return, and with what verdict."""
+
+import enum
+
+from orchestrator.model.nodes import PIPELINE, Node, State
+from orchestrator.model.view import View
+from orchestrator.policy.health import Health, health
+
+
+class Rollout(enum.Enum):
+    WORKING = "working"
+    READY = "ready"
+    SHORT = "short"  # The head is up, but the minimum of worker nodes is not.
+    FAILED = "failed"
+
+
+def rollout(view: View) -> Rollout:
+    if view.head.state is State.FAILED:
+        return Rollout.FAILED
+    if not _is_current(view, view.head) or (view.listed_at is None and not view.listing_error):
+        return Rollout.WORKING
+    if any(node.cluster_id and _is_undecided(view, node) for node in view.workers):
+        return Rollout.WORKING
+    short = shortfall(view)
+    if not short:
+        return Rollout.READY
+    launching = any(each.request.node_type in short and not each.errors for each in view.intents.values())
+    settling = any(
+        (node.state is State.RELEASING and not node.retry_at)
+        or (node.machine.node_type in short and _is_undecided(view, node))
+        for node in view.workers
+    )
+    return Rollout.WORKING if launching or settling else Rollout.SHORT
+
+
+def shortfall(view: View) -> dict[str, int]:
+    missing = {name: node_type.min_workers for name, node_type in view.spec.node_types.items()}
+    for node in view.workers:
+        if node.machine.node_type in missing and _is_current(view, node):
+            missing[node.machine.node_type] -= 1
+    return {name: count for name, count in missing.items() if count > 0}
+
+
+def _is_current(view: View, node: Node) -> bool:
+    """Ready, and known to be set up as the deployment says."""
+    return node.state is State.READY and node.record is not None and health(view, node) is not Health.UNKNOWN
+
+
+def _is_undecided(view: View, node: Node) -> bool:
+    if node.failure:
+        return False
+    return node.state in PIPELINE or (node.state is State.READY and not _is_current(view, node))

@@ -1,0 +1,115 @@
+"""From a prepared node to a ready one: check the ports, start Ray, and see it answer."""
+
+from dataclasses import replace
+
+from orchestrator.config.ray_start import only_ray_start
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.failures import Cause, Failure
+from orchestrator.model.inspection import Moves, Record, Versions
+from orchestrator.model.jobs import Diagnose, Inspect, Start, StopRay
+from orchestrator.model.nodes import Node
+from orchestrator.model.ray_state import Answer
+from orchestrator.model.recipes import StartRecipe, setup_recipe, start_recipe
+from orchestrator.model.text import digest
+from orchestrator.model.view import View
+from orchestrator.policy import ports
+from orchestrator.policy.health import Health, answer, cause_of_death, gcs_is_lost, head_is_up, health
+from orchestrator.policy.moves import become_ready, fail
+
+READY_DEADLINE_SECONDS = 90.0
+_REGISTRATION_SECONDS = 5.0
+_INSPECTION_SHELF_LIFE = 1.0
+
+
+def port_rules(spec: ClusterSpec, patient: bool = True) -> ports.Rules:
+    return ports.Rules(spec.settings.on_port_collision == "move", spec.provider.type != "sandbox", patient)
+
+
+def steer_start(view: View, node: Node, record: Record, now: float) -> Node:
+    recipe = start_recipe(view.deployment, node.machine)
+    earlier = record.start if record.start and record.start.digest == recipe.digest else None
+    if earlier and earlier.state == "running":
+        return _start(view, node, recipe, earlier.token, earlier.moves)
+    if earlier and earlier.state == "done":
+        if node.started_at is not None:
+            return _await_ready(view, node, recipe, node.started_at, now)
+        if decided := _judge_earlier_start(view, node, recipe, now):
+            return decided
+    if not node.is_head and not head_is_up(view):
+        waiting = node.because("waiting for the head's Ray")
+        return replace(waiting, inspection=None, ports_busy_since=None) if node.inspection else waiting
+    return _claim_ports(view, node, recipe, now)
+
+
+def _judge_earlier_start(view: View, node: Node, recipe: StartRecipe, now: float) -> Node | None:
+    """Ray was started here as it should be. None means that it is gone, and may be started again."""
+    verdict = health(view, node)
+    if view.ray_checked_at < node.record_at or (verdict is Health.UNKNOWN and not gcs_is_lost(view, now)):
+        return node
+    if verdict in (Health.HEALTHY, Health.UNSURE):
+        return _await_ready(view, node, recipe, node.record_at, now)
+    if node.is_head and not view.head_asked:
+        return fail(node, head_is_down(view, node), now)
+    return None
+
+
+def head_is_down(view: View, head: Node) -> Failure:
+    what = f"Ray's GCS does not answer ({view.outage.reason})" if view.outage else cause_of_death(view, head)
+    remedy = "`rayfleet up` starts it again" if view.deployment.manages_head else "start Ray here again"
+    return Failure(Cause.RAY, f"{what}; {remedy}")
+
+
+def _await_ready(view: View, node: Node, recipe: StartRecipe, since: float, now: float) -> Node:
+    verdict = health(view, node)
+    if verdict is Health.HEALTHY and view.ray_checked_at >= since:
+        return become_ready(view, node, now)
+    if answer(view, node) is Answer.WALLED_OFF and node.probe:
+        moved = ", ".join(map(str, node.probe.target.moved_ports))
+        summary = (
+            f"Ray was moved to port {moved}, which the head cannot reach; open it, or free the usual one"
+        )
+        return fail(node, Failure(Cause.START, summary), now)
+    start = only_ray_start(recipe.commands)
+    should_be_there = (
+        start and not start.in_background and view.ray_checked_at > since + _REGISTRATION_SECONDS
+    )
+    if now - since < READY_DEADLINE_SECONDS and not (should_be_there and verdict is Health.DEAD):
+        return node.because("waiting for the raylet to answer")
+    if view.outage:
+        symptom = f"Ray's GCS does not answer ({view.outage.reason})"
+    else:
+        symptom = cause_of_death(view, node) if verdict is Health.DEAD else "the head cannot reach the raylet"
+    return replace(
+        node, job=Diagnose(f"the start commands succeeded, but {symptom}", _head_versions(view, node))
+    )
+
+
+def _claim_ports(view: View, node: Node, recipe: StartRecipe, now: float) -> Node:
+    if node.inspection is None or now - node.inspected_at > _INSPECTION_SHELF_LIFE:
+        return replace(node, job=Inspect(), reason=node.reason if node.ports_busy_since else "checking ports")
+    busy_since = now if node.ports_busy_since is None else node.ports_busy_since
+    rules = port_rules(view.spec, patient=now - busy_since < ports.PATIENCE_SECONDS)
+    match ports.check_ports(recipe.commands, node.inspection, rules):
+        case ports.StopLeftover(unmarked_too):
+            reason = "stopping the Ray that was left here"
+            return replace(node, job=StopRay(unmarked_too), reason=reason, ports_busy_since=busy_since)
+        case ports.Wait(reason):
+            return (
+                node if node.reason == reason else replace(node, reason=reason, ports_busy_since=busy_since)
+            )
+        case ports.Taken(reason):
+            return fail(node, Failure(Cause.PORT, reason), now)
+        case ports.Clear(moves, notes):
+            node = replace(node, notes=notes)
+            return _start(view, node, recipe, digest(node.id, now), moves)
+
+
+def _start(view: View, node: Node, recipe: StartRecipe, token: str, moves: Moves) -> Node:
+    moved = replace(recipe, commands=ports.with_moves(recipe.commands, moves))
+    versions = _head_versions(view, node)
+    job = Start(setup_recipe(view.deployment, node.machine), moved, token, moves, node.notes, versions)
+    return replace(node, job=job, inspection=None, ports_busy_since=None)
+
+
+def _head_versions(view: View, node: Node) -> Versions | None:
+    return view.ray.versions if view.ray and not node.is_head else None

@@ -1,0 +1,167 @@
+"""Real Ray nodes on this machine, each with its own directory and loopback address."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import site
+import socket
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from orchestrator.config.frozen import FrozenDict
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.inspection import Versions
+from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
+from orchestrator.model.text import digest, slug
+from orchestrator.providers.claims import Claims
+
+_MOST_NODES = 250
+_OBJECT_STORE_BYTES = 200 * 2**20
+_USERS_OWN_RAY = (
+    "RAY_ADDRESS",
+    "RAY_API_SERVER_ADDRESS",
+    "RAY_AUTH_",
+    "RAY_REDIS_",
+    "RAY_TMPDIR",
+    "RAY_OVERRIDE_",
+)
+# Port 0 lets the kernel choose, so no node clashes with another, or with a Ray of the user's.
+_EVERY_NODE = (
+    '--node-ip-address="$RAYFLEET_NODE_IP" --dashboard-agent-listen-port=0 '
+    '--min-worker-port=0 --max-worker-port=0 --temp-dir="$HOME"'
+)
+
+
+def sandbox_root(cluster: str) -> Path:
+    """Short, as the paths of Ray's sockets below it may have 107 bytes."""
+    return Path(f"/tmp/rayfleet-{os.getuid()}") / digest(cluster)[:6]
+
+
+def sandbox_environment(cluster: str, machine: Machine) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_USERS_OWN_RAY)}
+    return inherited | {"HOME": str(_home(cluster, machine)), "PYTHONUSERBASE": site.getuserbase()}
+
+
+def _home(cluster: str, machine: Machine) -> Path:
+    return sandbox_root(cluster) / slug(machine.id)
+
+
+def _ray_has_a_directory_per_node() -> bool:
+    try:
+        return not Versions(metadata.version("ray")).is_before((2, 61))
+    except metadata.PackageNotFoundError:
+        return False
+
+
+class SandboxProvider:
+    def __init__(self, spec: ClusterSpec) -> None:
+        self._spec = spec
+        self._root = sandbox_root(spec.name)
+        self._claims = Claims(self._root / "claims")
+        number = int(digest(os.getuid(), spec.name), 16)
+        self._network = f"127.{1 + number % 250}.{number // 250 % 256}"
+        self._head = Machine("head", spec.head_node_type, f"{self._network}.1", is_head=True)
+
+    def find_head(self) -> Machine | None:
+        return self._head if self._is_ours() and _home(self._spec.name, self._head).is_dir() else None
+
+    def create_head(self) -> Machine:
+        self._make_home(self._head)
+        return self._head
+
+    def resolve(self) -> ClusterSpec:
+        spec, ports = self._spec, self._ports()
+        dashboard = f"--dashboard-port={ports['dashboard']}" if spec.provider.dashboard else ""
+        head = (
+            f"DASHBOARD_METRIC_PORT={ports['metrics']} ray start --head --no-monitor --port={ports['gcs']} "
+            f"--ray-client-server-port={ports['client']} {dashboard or '--include-dashboard=false'} "
+            f"{_EVERY_NODE}"
+        )
+        worker = f'ray start --address="$RAY_ADDRESS" {_EVERY_NODE}'
+        if not _ray_has_a_directory_per_node():  # Two nodes that start together would pick one socket name.
+            worker = f"flock -o {self._root}/start.lock {worker}"
+        self._write_profile(f"{self._head.ip}:{ports['gcs']}")
+        types = {
+            name: each.model_copy(update={"commands": each.commands.model_copy(update={"start": (worker,)})})
+            for name, each in spec.node_types.items()
+        }
+        head_commands = spec.head_commands.model_copy(update={"start": (head,)})
+        return spec.model_copy(update={"head_commands": head_commands, "node_types": FrozenDict(types)})
+
+    def list_workers(self) -> list[Machine]:
+        return self._claims.machines() if self._is_ours() else []
+
+    def launch(self, request: LaunchRequest) -> list[Machine]:
+        candidates = (
+            Machine(f"node-{n}", request.node_type, f"{self._network}.{n + 1}", token=request.token)
+            for n in range(1, _MOST_NODES + 1)
+        )
+        machines = self._claims.take(request, candidates)
+        for machine in machines:
+            self._make_home(machine)
+        return machines
+
+    def release(self, machines: Sequence[Machine]) -> None:
+        current = self.list_workers()
+        for machine in machines:
+            if machine in current:
+                shutil.rmtree(_home(self._spec.name, machine), ignore_errors=True)
+        if current:
+            self._claims.give_back(machines)
+        if any(machine.is_head for machine in machines) and self._is_ours():
+            shutil.rmtree(self._root, ignore_errors=True)
+
+    def _is_ours(self) -> bool:
+        """Anyone can make a directory in /tmp, and ours holds programs that we run."""
+        try:
+            status = self._root.parent.lstat()
+        except FileNotFoundError:
+            return False
+        if status.st_uid != os.getuid() or status.st_mode & 0o077:
+            raise ProviderError(Refusal.FATAL, f"{self._root.parent} is not a private directory of yours")
+        return True
+
+    def _make_root(self) -> None:
+        self._root.parent.mkdir(mode=0o700, exist_ok=True)
+        self._is_ours()
+        self._root.mkdir(exist_ok=True)
+
+    def _make_home(self, machine: Machine) -> None:
+        self._make_root()
+        home = _home(self._spec.name, machine)
+        home.mkdir(exist_ok=True)
+        if not (home / ".bashrc").exists():
+            (home / ".bashrc").write_text(f"source {self._root}/profile\n")
+
+    def _ports(self) -> dict[str, int]:
+        """Picked once, so that a second `up` finds the same start commands."""
+        self._make_root()
+        path = self._root / "ports.json"
+        if not path.exists():
+            with contextlib.ExitStack() as held:
+                roles = ("gcs", "client", "dashboard", "metrics")
+                sockets = {role: held.enter_context(socket.create_server(("", 0))) for role in roles}
+                path.write_text(json.dumps({role: each.getsockname()[1] for role, each in sockets.items()}))
+        ports: dict[str, int] = json.loads(path.read_text())
+        return ports
+
+    def _write_profile(self, address: str) -> None:
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
+        if sys.platform != "linux":
+            raise ProviderError(Refusal.FATAL, "the sandbox runs on Linux only")
+        if not shutil.which("ray", path=path):
+            raise ProviderError(Refusal.FATAL, "the sandbox runs this machine's Ray: `pip install ray` first")
+        variables = {
+            "PATH": path,
+            "RAY_ADDRESS": address,
+            "RAY_AUTH_MODE": self._spec.auth_mode or "token",
+            "RAY_TMPDIR": str(self._root),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(_OBJECT_STORE_BYTES),
+        }
+        lines = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+        (self._root / "profile").write_text("".join(lines))

@@ -1,0 +1,1 @@
+"""Doing things on a node: SSH, detached steps and file sync."""

@@ -1,0 +1,150 @@
+"""Calls the functions of node.sh through a shell, and reads their replies."""
+
+import base64
+import contextlib
+import io
+import shlex
+import socket
+import time
+from collections.abc import Callable, Generator, Iterator
+from functools import cache
+from importlib import resources
+from typing import IO
+
+from orchestrator.model.machines import Machine
+from orchestrator.model.text import digest, plain_text, slug
+from orchestrator.remote.shell import ConnectionLost, Shell, Stream
+
+Reply = list[str]
+SILENCE_SECONDS = 60.0
+
+# The script comes on standard input. That suits any login shell, and keeps users' commands out of
+# command lines, where `ray stop` and other users would find them.
+_BOOTSTRAP = """bash -c 'IFS= read -r -d "" script && eval "$script"' rayfleet-call"""
+
+
+class CallFailed(Exception):
+    """The function ran, and failed. The message is what it printed."""
+
+
+def decode(field: str) -> bytes:
+    return base64.b64decode(field)
+
+
+@cache
+def _library() -> str:
+    lines = resources.files(__package__).joinpath("node.sh").read_text().splitlines()
+    return "\n".join(line.lstrip() for line in lines if not line.lstrip().startswith("#"))
+
+
+class Caller:
+    def __init__(
+        self, shell: Shell, cluster: str, machine: Machine, on_wait: Callable[[], None] = lambda: None
+    ) -> None:
+        self.shell = shell
+        self._init = shlex.join(["init", slug(cluster), slug(machine.id), digest(cluster, machine.id)])
+        self._on_wait = on_wait
+
+    def call(
+        self, *words: str, data: IO[bytes] | None = None, silence: float = SILENCE_SECONDS
+    ) -> list[Reply]:
+        return list(self.follow(*words, data=data, silence=silence))
+
+    def script(self, text: str, *arguments: str, silence: float = SILENCE_SECONDS) -> list[Reply]:
+        """Run shell text of ours that may use the library, with `arguments` as $1 and on."""
+        return self.call("eval", f"main() {{\n{text}\n}}; main {shlex.join(arguments)}", silence=silence)
+
+    def put(self, path: object, content: bytes | IO[bytes], mode: str = "600") -> None:
+        file = io.BytesIO(content) if isinstance(content, bytes) else content
+        size = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        self.call("put", str(path), mode, str(size), data=file)
+
+    def get(self, path: object, last_lines: int | None = None) -> bytes | None:
+        replies = self.call("get", str(path), *([] if last_lines is None else [str(last_lines)]))
+        return decode(replies[0][1]) if replies else None
+
+    def follow(
+        self, *words: str, data: IO[bytes] | None = None, silence: float = SILENCE_SECONDS
+    ) -> Generator[Reply, None, None]:
+        printed = ""
+        with contextlib.closing(self._open(f"{shlex.join(words)}; reply end $?")) as stream:
+            self._send(stream, data)
+            for line in _lines(stream, silence, self._on_wait):
+                if not line.startswith("@rf\t"):
+                    printed = f"{printed}\n{line}"[-2000:] if line else printed
+                elif (reply := line.split("\t")[1:])[0] == "begin":
+                    printed = ""  # What came before is the start-up files' chatter.
+                elif reply == ["end", "0"]:
+                    return
+                elif reply[0] == "end":
+                    raise CallFailed(
+                        plain_text(printed).strip() or f"{words[0]} exited with status {reply[1]}"
+                    )
+                elif reply[0] != "alive":
+                    yield reply
+        raise ConnectionLost(f"the connection closed early. {plain_text(printed).strip()}".strip(". "))
+
+    def converse(self, *words: str) -> "Conversation":
+        """Hand the stream over to a program that talks in lines."""
+        return Conversation(self._open(f"exec {shlex.join(words)}"))
+
+    def _open(self, call: str) -> Stream:
+        stream = self.shell.open(_BOOTSTRAP)
+        script = f"{_library()}\nreply begin; {self._init} || {{ reply end 1; exit; }}\n{call}\0"
+        stream.settimeout(SILENCE_SECONDS)
+        with contextlib.suppress(OSError, EOFError):  # Reading then tells what happened.
+            stream.sendall(script.encode(errors="surrogateescape"))
+        return stream
+
+    def _send(self, stream: Stream, data: IO[bytes] | None) -> None:
+        if data:
+            data.seek(0)
+        while data and (chunk := data.read(1 << 18)):
+            self._on_wait()
+            try:
+                stream.sendall(chunk)
+            except TimeoutError as error:
+                raise ConnectionLost("the node stopped taking data") from error
+            except (OSError, EOFError):
+                return
+        with contextlib.suppress(OSError, EOFError):
+            stream.shutdown(socket.SHUT_WR)
+
+
+def _lines(stream: Stream, silence: float, on_wait: Callable[[], None]) -> Iterator[str]:
+    stream.settimeout(0.5)
+    pending = bytearray()
+    heard_at = time.monotonic()
+    while True:
+        on_wait()
+        try:
+            chunk = stream.recv(1 << 18)
+        except TimeoutError:
+            if time.monotonic() - heard_at > silence:
+                raise ConnectionLost(f"the node was silent for {silence:.0f} s") from None
+            continue
+        except OSError:
+            return
+        if not chunk:
+            return
+        pending += chunk
+        if b"\n" in chunk:
+            *lines, pending = pending.split(b"\n")
+            yield from (line.decode(errors="replace") for line in lines)
+        heard_at = time.monotonic()
+
+
+class Conversation:
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def ask(self, request: str) -> str | None:
+        """The next line of JSON, or None if the program has ended."""
+        with contextlib.suppress(OSError, EOFError):
+            self._stream.sendall(f"{request}\n".encode())
+        lines = _lines(self._stream, SILENCE_SECONDS, lambda: None)
+        return next((line for line in lines if line.startswith('{"ok"')), None)
+
+    def close(self) -> None:
+        self._stream.close()

@@ -1,0 +1,351 @@
+# What rayfleet does on a node. This text is sent with every call and never stored there.
+# It needs bash, coreutils, grep, awk, tar and util-linux. Replies are lines that start with "@rf".
+# shellcheck shell=bash
+
+RECORD_FORMAT=1
+
+reply() {
+    local IFS=$'\t'
+    printf '\n@rf\t%s\n' "$*"
+}
+
+encode() { base64 | tr -d '\n'; }
+
+# init CLUSTER NODE INSTANCE: finds this cluster's directory. Locks and sockets must not be on a network disk.
+init() {
+    marker="RAYFLEET_NODE=$1/$2" instance=$3 base=$HOME/.rayfleet
+    case $(stat -f -c %T "$HOME" 2>/dev/null) in
+        nfs* | cifs | smb* | lustre | gpfs | ceph | afs | panfs | fhgfs | beegfs | v9fs | fuse* | '')
+            base=/var/tmp/rayfleet-$UID
+            mkdir -m 700 "$base" 2>/dev/null
+            if [[ -L $base || ! -O $base ]]; then
+                echo "$base must be a directory of user $UID"
+                return 1
+            fi
+            ;;
+    esac
+    cluster_dir=$base/clusters/$1
+    node_dir=$cluster_dir/nodes/$2
+}
+
+make_dirs() { (umask 077 && mkdir -p "$@"); }
+
+where() { reply where "$cluster_dir" "$HOME"; }
+
+# put PATH MODE SIZE: standard input becomes the file, whole or not at all.
+put() {
+    local path=${1/#\~\//$HOME/} partial
+    make_dirs "${path%/*}" && partial=$(mktemp "$path.XXXXXX") || return
+    if cat >"$partial" && [[ $(stat -c %s "$partial") == "$3" ]] && chmod "$2" "$partial"; then
+        mv -f "$partial" "$path"
+    else
+        rm -f "$partial"
+        return 1
+    fi
+}
+
+# get PATH [LINES]
+get() {
+    [[ ! -f $1 ]] || reply file "$(tail -n "${2:-+1}" "$1" | encode)"
+}
+
+write_line() { printf '%s\n' "$2" >"$1.$$" && mv -f "$1.$$" "$1"; }
+
+# ---- Processes ----
+
+# Prints the ids of this user's live processes whose /proc FILE matches. matching FILE GREP-ARGUMENTS...
+matching() {
+    local file=$1 path
+    shift
+    for path in $(printf '%s\0' /proc/[0-9]*/"$file" | xargs -0 grep -ls "$@"); do
+        path=${path%/*}
+        [[ -O $path && -e $path/exe ]] && echo "${path#/proc/}"
+    done
+    return 0
+}
+
+with_variable() { matching environ -zxF -e "$1"; }
+
+RAY_SCRIPTS='_private/(log_monitor|ray_process_reaper|workers/[a-z_]+|runtime_env/agent/main)'
+RAY_SCRIPTS+='|dashboard/(dashboard|agent)|autoscaler/(_private|v2)/monitor'
+
+# Prints "PID OWNER" for each Ray process of this user.
+ray_processes() {
+    local pid ours marked
+    ours=" $(with_variable "$marker" | tr '\n' ' ')"
+    marked=" $(matching environ -z '^RAYFLEET_NODE=' | tr '\n' ' ')"
+    for pid in $({
+        matching comm -xE 'raylet|gcs_server|plasma_store|ray::.*'
+        matching cmdline -zE "/ray/($RAY_SCRIPTS)\.py\$|^ray\.util\.client\.server\$|^ray::|^ray-dashboard-"
+    } | sort -u); do
+        if [[ $ours == *" $pid "* ]]; then
+            echo "$pid node"
+        elif [[ $marked == *" $pid "* ]]; then
+            echo "$pid other"
+        else
+            echo "$pid unmarked"
+        fi
+    done
+}
+
+ray_of() { ray_processes | awk -v owners=" $* " 'index(owners, " " $2 " ") { print $1 }'; }
+
+# end_all GRACE COMMAND...: ends the processes that COMMAND lists, firmly after GRACE seconds.
+end_all() {
+    local grace=$1 pids signal=TERM began=$SECONDS
+    shift
+    while pids=$("$@") && [[ $pids ]]; do
+        ((SECONDS - began < grace)) || signal=KILL
+        if ((SECONDS - began > grace + 10)); then
+            echo "these processes cannot be ended: ${pids//$'\n'/ }"
+            return 1
+        fi
+        # shellcheck disable=SC2086
+        [[ ! $signal ]] || kill -s "$signal" $pids 2>/dev/null
+        signal=
+        reply alive
+        sleep 0.1
+    done
+}
+
+stop_ray() { end_all 3 ray_of "$@"; }
+
+stop_marked() { end_all 3 with_variable "${1:-$marker}"; }
+
+# Ray's own autoscaler rereads its file, and would remove every worker node on seeing our stub.
+ray_autoscalers() {
+    local pid
+    for pid in $(matching cmdline -zE '/ray/autoscaler/(_private|v2)/monitor\.py$'); do
+        grep -qsz '^--autoscaling-config' "/proc/$pid/cmdline" &&
+            ! grep -qsz '^RAYFLEET_NODE=' "/proc/$pid/environ" && echo "$pid"
+    done
+    return 0
+}
+
+stop_ray_autoscaler() {
+    local pids
+    pids=$(ray_autoscalers)
+    [[ ! $pids ]] || reply stopped "${pids//$'\n'/ }"
+    end_all 0 ray_autoscalers # Asked politely, it would release the worker nodes on its way out.
+}
+
+# ---- The record ----
+
+# A record counts only on the instance that wrote it: a cloned disk or a shared home proves nothing.
+identity() {
+    local file key=
+    for file in /etc/ssh/ssh_host_{ed25519,ecdsa,rsa}_key.pub; do
+        [[ -r $file ]] && read -r _ key _ <"$file" && break
+    done
+    echo "$RECORD_FORMAT $instance ${key: -32}"
+}
+
+# In a container the kernel's boot id outlives a restart, but the first process does not.
+boot() {
+    local id first=()
+    read -r id </proc/sys/kernel/random/boot_id
+    [[ ! -r /proc/1/stat ]] || read -r -a first </proc/1/stat
+    echo "$id-${first[21]}"
+}
+
+read_line() {
+    line=
+    [[ ! -f $1 ]] || IFS= read -r line <"$1"
+    return 0
+}
+
+record_is() { read_line "$node_dir/record" && [[ $line == "$(identity) $1" ]]; }
+
+# open_record DIGEST ONLY_IF_RECORDED: reports what is done, after forgetting a record of other work.
+open_record() {
+    local file
+    if ! record_is "$1"; then
+        if [[ ${line%% *} =~ ^[0-9]+$ ]] && ((${line%% *} > RECORD_FORMAT)); then
+            echo "its record was written by a newer rayfleet (format ${line%% *})"
+            return 1
+        fi
+        if [[ $2 && $line != "$(identity) "* ]]; then
+            reply absent
+            return
+        fi
+        rm -f "$node_dir/record" && stop_step && rm -rf "$node_dir/steps" "$node_dir/start" &&
+            make_dirs "$node_dir/steps" && write_line "$node_dir/record" "$(identity) $1" || return
+    fi
+    for file in "$node_dir"/steps/*.status; do
+        read_line "$file"
+        file=${file##*/}
+        [[ $line != "0 "* ]] || reply finished "${file%.status}" "${line#0 }"
+    done
+    read_line "$node_dir/start"
+    [[ $line != "$(boot) "* ]] || reply start "${line#* }"
+}
+
+# mark_done DIGEST KEY NOTE
+mark_done() { record_is "$1" && write_line "$node_dir/steps/$2.status" "0 $3"; }
+
+# begin_start DIGEST TOKEN JSON KEY...: refuses unless the record shows every one of the steps done.
+begin_start() {
+    local digest=$1 token=$2 json=$3 key
+    shift 3
+    record_is "$digest" || { reply unprepared record; return; }
+    for key; do
+        read_line "$node_dir/steps/$key.status"
+        [[ $line == "0 "* ]] || { reply unprepared "$key"; return; }
+    done
+    read_line "$node_dir/start"
+    [[ $line != "$(boot) "*"\"$token\""* ]] || return 0
+    stop_step && rm -f "$node_dir"/steps/run-* && note_start "$json"
+}
+
+note_start() { write_line "$node_dir/start" "$(boot) $1"; }
+
+# ---- Steps ----
+
+# Output before the redirection is the start-up files' own, and is kept apart from the command's.
+# shellcheck disable=SC2016
+LOGIN='[ ! -f ~/.bashrc ] || source ~/.bashrc; exec >>"$RAYFLEET_STEP.out" 2>&1
+source "$RAYFLEET_STEP.env"; : >>"$RAYFLEET_STEP.began"; (eval "$(<"$RAYFLEET_STEP.command")")'
+# shellcheck disable=SC2016
+RUNNER='bash --login -i -c "$1" >"$RAYFLEET_STEP.login" 2>&1 9>&-; status=$?
+if [[ ! -e $RAYFLEET_STEP.began ]]; then
+    status=1
+    { cat "$RAYFLEET_STEP.login"; echo "The login shell ended in its start-up files."; } >>"$RAYFLEET_STEP.out"
+fi
+echo "$status $2" >"$RAYFLEET_STEP.partial" && mv -f "$RAYFLEET_STEP.partial" "$RAYFLEET_STEP.status"'
+
+# Ends the step that is running, or what remains of one that died. Daemons of finished steps stay.
+stop_step() {
+    read_line "$node_dir/current"
+    [[ ! $line || -e $node_dir/steps/$line.status ]] ||
+        end_all 0 with_variable "RAYFLEET_STEP=$node_dir/steps/$line"
+}
+
+# step DIGEST KEY ATTEMPT OFFSET ENVIRONMENT COMMAND: starts the step unless it runs or has run, and follows it.
+# The runner inherits the lock, so the lock is free exactly when no step runs.
+step() {
+    local step=$node_dir/steps/$2 offset=$4 wait=0 launched=
+    exec 9>>"$node_dir/lock" || return
+    while :; do
+        if ! flock -w "$wait" 9; then
+            follow
+        elif read_line "$step.status" && [[ $line == "0 "* || $line == *" $3" ]]; then
+            follow
+            reply exit "${line%% *}" "$(tail -c 4000 "$step.out" | encode)"
+            return
+        elif [[ $launched ]] || ! record_is "$1"; then
+            reply died
+            return
+        else
+            launch "$2" "$3" "$5" "$6" || return
+            launched=1 offset=0
+            exec 9>&- 9>>"$node_dir/lock"
+        fi
+        wait=1
+    done
+}
+
+launch() {
+    stop_step && rm -f "$step".* && write_line "$node_dir/current" "$1" && : >"$step.out" &&
+        printf '%s' "$3" >"$step.env" && printf '%s' "$4" >"$step.command" || return
+    set -m # Without job control, a background job ignores SIGINT, and so would Ray.
+    env "$marker" "RAYFLEET_STEP=$step" setsid bash -c "$RUNNER" rayfleet-step "$LOGIN" "$2" \
+        </dev/null >/dev/null 2>&1 &
+    disown
+    set +m
+    reply launched
+}
+
+# Sends new output, at most the last 64 KiB of it, with the step's age and silence in seconds.
+follow() {
+    local size changed began now data=
+    read -r size changed began < <(stat -c '%s %Y' "$step.out" "$step.command" 2>/dev/null |
+        awk 'NR == 1 { out = $0 } NR == 2 { print out, $2 }')
+    [[ $began ]] || { reply alive; return; }
+    ((offset <= size)) || offset=0
+    ((size - offset <= 65536)) || offset=$((size - 65536))
+    ((size == offset)) || data=$(tail -c "+$((offset + 1))" "$step.out" | head -c "$((size - offset))" | encode)
+    offset=$size
+    printf -v now '%(%s)T' -1
+    reply output "$size" "$((now - began))" "$((now - changed))" "$data"
+}
+
+# in_login_shell SCRIPT: for a quick question of ours. The answer comes on descriptor 8.
+in_login_shell() {
+    # shellcheck disable=SC2016
+    RAYFLEET_SCRIPT=$1 setsid -w bash --login -i -c \
+        '[ ! -f ~/.bashrc ] || source ~/.bashrc; eval "$RAYFLEET_SCRIPT" >&8 2>&8' \
+        8>&1 >/dev/null 2>&1 </dev/null
+}
+
+# ---- Files ----
+
+# unpack DESTINATION [FILE]: standard input is a tar of a directory's contents, or of the one FILE.
+unpack() {
+    local target=${1/#\~\//$HOME/} partial
+    [[ $1 != "~" ]] || target=$HOME
+    [[ $target == /* ]] || target=$HOME/$target
+    if [[ ! $2 ]]; then
+        mkdir -p "$target" && tar -xzpf - --no-same-owner --warning=no-timestamp -C "$target"
+        return
+    fi
+    [[ ! -d $target && $target != */ ]] || target=${target%/}/$2
+    mkdir -p "${target%/*}/" && partial=$(mktemp -d "${target%/*}/.rayfleet.XXXXXX") || return
+    tar -xzpf - --no-same-owner --warning=no-timestamp -C "$partial" && mv -fT "$partial/$2" "$target"
+    set -- $?
+    rm -rf "$partial"
+    return "$1"
+}
+
+# ---- Looking ----
+
+list_ray() {
+    local pid owner
+    while read -r pid owner; do reply ray "$pid" "$owner"; done < <(ray_processes)
+    reply cpus "$(getconf _NPROCESSORS_ONLN)"
+}
+
+# Replies "socket PORT(hex) STATE UID INODE", "holder INODE PID", "user UID NAME" and "process PID UID COMMAND".
+list_sockets() {
+    cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | awk '$10 ~ /^[1-9]/ {
+        sub(/.*:/, "", $2); print "@rf\tsocket\t" $2 "\t" $4 "\t" $8 "\t" $10 }'
+    find /proc/[0-9]*/fd -maxdepth 1 -lname 'socket:*' -printf '%l %h\n' 2>/dev/null |
+        awk '{ gsub(/[^0-9 ]/, ""); print "@rf\tholder\t" $1 "\t" $2 }'
+    awk -F: '{ print "@rf\tuser\t" $3 "\t" $1 }' /etc/passwd
+    find /proc/[0-9]* -maxdepth 0 -printf '%f %U\n' 2>/dev/null | awk '{
+        file = "/proc/" $1 "/cmdline"; command = ""; RS = "\0"
+        while (length(command) < 300 && (getline word <file) > 0) command = command word " "
+        close(file); RS = "\n"; gsub(/[\t\n]/, " ", command)
+        if (command != "") print "@rf\tprocess\t" $1 "\t" $2 "\t" substr(command, 1, 300) }'
+}
+
+# Lines of Ray's logs, since the last start began, that tell why it did not come up.
+ray_complaints() {
+    find "${1:-${RAY_TMPDIR:-/tmp}/ray}"/session_2*/logs -maxdepth 1 -type f -newer "$node_dir/current" \
+        \( -name 'raylet*' -o -name 'gcs_server*' -o -name '*agent*' \) -print0 2>/dev/null |
+        xargs -0 -r grep -hiE -m 2 'failed to (start the grpc server|bind)|address already in use|check failed' |
+        cut -c 1-600 | while IFS= read -r line; do reply complaint "${line//$'\t'/ }"; done
+}
+
+# The versions that `ray` in a login shell would run with. Its own interpreter answers faster than it does.
+ray_versions() {
+    # shellcheck disable=SC2016
+    in_login_shell 'ray=$(type -P ray) || exit; read -r first <"$ray"
+        [[ $first =~ ^#!(/[^\ ]*python[0-9.]*)$ ]] && "${BASH_REMATCH[1]}" -c "
+import importlib.metadata as m, platform
+print(\"\n@rf\", \"versions\", m.version(\"ray\"), platform.python_version(), sep=\"\t\")" ||
+        "$ray" --version | awk "/version/ { print \"\n@rf\tversions\t\" \$NF }"'
+    return 0
+}
+
+# ---- Leaving ----
+
+# vacate OWNER...: stops the running step and Ray. What setup left on the disk stays, and so does its record.
+vacate() {
+    stop_step && stop_ray "$@" && rm -f "$node_dir/start"
+}
+
+forget_node() {
+    rm -rf "$node_dir"
+    rmdir "$cluster_dir/nodes" "$cluster_dir" 2>/dev/null
+    return 0
+}

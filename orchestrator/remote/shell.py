@@ -1,0 +1,35 @@
+"""The little that is needed of a way to run commands on a machine."""
+
+from typing import Protocol
+
+
+class ConnectionLost(Exception):
+    """The machine cannot be reached just now. Trying again may work."""
+
+
+class AccessDenied(Exception):
+    def __init__(self, message: str, may_pass: bool = False) -> None:
+        super().__init__(message)
+        self.may_pass = may_pass  # A new cloud machine answers before its key is installed.
+
+
+class Stream(Protocol):
+    """A command's input, and its output and errors together. Sockets and SSH channels both fit."""
+
+    def sendall(self, data: bytes, /) -> None: ...
+    def recv(self, size: int, /) -> bytes: ...
+    def settimeout(self, seconds: float | None, /) -> None: ...
+    def shutdown(self, how: int, /) -> None: ...
+    def close(self) -> None: ...
+
+
+class Shell(Protocol):
+    is_local: bool
+    host_key: str | None
+
+    def open(self, command: str) -> Stream: ...
+
+    def interact(self, command: str) -> int:
+        """Run on this process's standard streams, and return the exit status."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,67 @@
+"""Joins an SSH channel to this process's standard streams, with a terminal where there is one."""
+
+import contextlib
+import os
+import shutil
+import signal
+import termios
+import threading
+import tty
+from collections.abc import Callable, Iterator
+
+import paramiko
+
+from orchestrator.remote.shell import ConnectionLost
+
+_CHUNK = 32768
+
+
+def bridge(channel: paramiko.Channel, command: str) -> int:
+    with contextlib.closing(channel), contextlib.ExitStack() as stack:
+        if os.isatty(0) and os.isatty(1):
+            channel.get_pty(os.environ.get("TERM", "xterm"), *shutil.get_terminal_size())
+            stack.enter_context(_raw_terminal(channel))
+        channel.exec_command(command)
+        threading.Thread(target=_send_input, args=(channel,), daemon=True).start()
+        errors = threading.Thread(target=_copy, args=(channel.recv_stderr, 2), daemon=True)
+        errors.start()
+        if not _copy(channel.recv, 1):
+            return 128 + signal.SIGPIPE
+        errors.join()
+        status = channel.recv_exit_status()
+    if status < 0:
+        raise ConnectionLost(
+            "the command ended without an exit status: it was killed, or the connection broke"
+        )
+    return status
+
+
+@contextlib.contextmanager
+def _raw_terminal(channel: paramiko.Channel) -> Iterator[None]:
+    saved = termios.tcgetattr(0)
+    handler = signal.signal(signal.SIGWINCH, lambda *_: channel.resize_pty(*shutil.get_terminal_size()))
+    tty.setraw(0)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(0, termios.TCSADRAIN, saved)
+        signal.signal(signal.SIGWINCH, handler)
+
+
+def _send_input(channel: paramiko.Channel) -> None:
+    with contextlib.suppress(OSError):  # A closed standard input is an empty one.
+        while data := os.read(0, _CHUNK):
+            channel.sendall(data)
+    with contextlib.suppress(OSError, EOFError):
+        channel.shutdown_write()
+
+
+def _copy(receive: Callable[[int], bytes], descriptor: int) -> bool:
+    """False if the reader went away."""
+    try:
+        while data := receive(_CHUNK):
+            while data:
+                data = data[os.write(descriptor, data) :]
+    except BrokenPipeError:
+        return False
+    return True
