@@ -37,9 +37,7 @@ def start(
     spec = spec_to_launch(os.path.expanduser(file), None, processes)
     with Progress(True, "`rayfleet stop` ends what was started", live=False) as progress:
         link, status = here.start(spec, ray_flags, address, progress)
-        say(
-            f"The coordinator of {spec.name} runs as PID {status['coordinator']['pid']}; see `rayfleet status`."
-        )
+        say(f"The coordinator of {spec.name} is PID {status['coordinator']['pid']}; see `rayfleet status`.")
         if block:
             here.block(link, status, address is None, progress)
 

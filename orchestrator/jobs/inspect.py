@@ -51,7 +51,8 @@ def parse_sockets(replies: list[Reply]) -> tuple[Socket, ...]:
         rows[kind].append(fields)
     holders = {row[0]: int(row[1]) for row in sorted(rows["holder"], key=lambda row: -int(row[1]))}
     users = {row[0]: row[1] for row in rows["user"]}
-    processes = {int(pid): (users.get(uid, uid), command) for pid, uid, command in rows["process"]}
+    commands = {row[0]: row[1] for row in rows["command"]}
+    processes = {int(pid): (users.get(uid, uid), commands.get(pid, "")) for pid, uid in rows["owner"]}
     return tuple(
         _socket(
             int(port, 16), state == _LISTEN, users.get(uid, uid), holders.get(inode), processes, processes
@@ -70,8 +71,8 @@ def _socket(
         named = (n for n, (owner, command) in suspects.items() if user in ("", owner) and names_port(command))
         pid = max(named, default=None)
     owner, command = processes.get(pid or 0, (user, ""))
-    return Socket(port, listening, owner, pid, _shown(command), guessing)
+    return Socket(port, listening, owner, pid, shown_command(command), guessing)
 
 
-def _shown(command: str) -> str:
+def shown_command(command: str) -> str:
     return _SECRET.sub(r"\1***", plain_text(command).strip())[:300]

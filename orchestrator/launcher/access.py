@@ -27,7 +27,7 @@ def run_on_head(head: Head, command: str) -> int:
     encoded = base64.b64encode(script.encode(errors="surrogateescape")).decode()
     shell = head.session.retrying(lambda caller: caller.shell)
     try:
-        return shell.interact(f"""bash -c 'eval "$(echo {encoded} | base64 -d)"'""")
+        return shell.interact(f"""bash --norc -c 'eval "$(echo {encoded} | base64 -d)"'""")
     except ConnectionLost as error:
         raise LaunchError(str(error)) from error
 

@@ -20,7 +20,7 @@ SILENCE_SECONDS = 60.0
 
 # The script comes on standard input. That suits any login shell, and keeps users' commands out of
 # command lines, where `ray stop` and other users would find them.
-_BOOTSTRAP = """bash -c 'IFS= read -r -d "" script && eval "$script"' rayfleet-call"""
+_BOOTSTRAP = """bash --norc -c 'IFS= read -r -d "" script && eval "$script"' rayfleet-call"""
 
 
 class CallFailed(Exception):

@@ -13,7 +13,7 @@ from orchestrator.remote.shell import ConnectionLost, Stream
 
 # `down` ends every process that has this variable, and steps must outlive the coordinator.
 COORDINATOR_MARKER = "RAYFLEET_COORDINATOR"
-_NOT_INHERITED = (COORDINATOR_MARKER, "RAYFLEET_NODE", "RAYFLEET_STEP")
+_NOT_INHERITED = (COORDINATOR_MARKER, "RAYFLEET_NODE", "RAYFLEET_STEP", "RAYFLEET_RUN")
 
 
 class LocalShell:

@@ -168,7 +168,7 @@ open_record() {
             reply absent
             return
         fi
-        rm -f "$node_dir/record" && stop_step && rm -rf "$node_dir/steps" "$node_dir/start" &&
+        rm -f "$node_dir/record" && stop_step && rm -rf "$node_dir"/{current,steps,start} &&
             make_dirs "$node_dir/steps" && write_line "$node_dir/record" "$(identity) $1" || return
     fi
     for file in "$node_dir"/steps/*.status; do
@@ -194,7 +194,7 @@ begin_start() {
     done
     read_line "$node_dir/start"
     [[ $line != "$(boot) "*"\"$token\""* ]] || return 0
-    stop_step && rm -f "$node_dir"/steps/run-* && note_start "$json"
+    stop_step && rm -f "$node_dir/current" "$node_dir"/steps/run-* && note_start "$json"
 }
 
 note_start() { write_line "$node_dir/start" "$(boot) $1"; }
@@ -216,8 +216,7 @@ echo "$status $2" >"$RAYFLEET_STEP.partial" && mv -f "$RAYFLEET_STEP.partial" "$
 # Ends the step that is running, or what remains of one that died. Daemons of finished steps stay.
 stop_step() {
     read_line "$node_dir/current"
-    [[ ! $line || -e $node_dir/steps/$line.status ]] ||
-        end_all 0 with_variable "RAYFLEET_STEP=$node_dir/steps/$line"
+    [[ ! $line || -e $node_dir/steps/${line% *}.status ]] || end_all 0 with_variable "RAYFLEET_RUN=${line#* }"
 }
 
 # step DIGEST KEY ATTEMPT OFFSET ENVIRONMENT COMMAND: starts the step unless it runs or has run, and follows it.
@@ -245,11 +244,13 @@ step() {
 }
 
 launch() {
-    stop_step && rm -f "$step".* && write_line "$node_dir/current" "$1" && : >"$step.out" &&
+    local run
+    read -r run </proc/sys/kernel/random/uuid
+    stop_step && write_line "$node_dir/current" "$1 $run" && rm -f "$step".* && : >"$step.out" &&
         printf '%s' "$3" >"$step.env" && printf '%s' "$4" >"$step.command" || return
     set -m # Without job control, a background job ignores SIGINT, and so would Ray.
-    env "$marker" "RAYFLEET_STEP=$step" setsid bash -c "$RUNNER" rayfleet-step "$LOGIN" "$2" \
-        </dev/null >/dev/null 2>&1 &
+    env "$marker" "RAYFLEET_STEP=$step" "RAYFLEET_RUN=$run" \
+        setsid bash --norc -c "$RUNNER" rayfleet-step "$LOGIN" "$2" </dev/null >/dev/null 2>&1 &
     disown
     set +m
     reply launched
@@ -304,18 +305,23 @@ list_ray() {
     reply cpus "$(getconf _NPROCESSORS_ONLN)"
 }
 
-# Replies "socket PORT(hex) STATE UID INODE", "holder INODE PID", "user UID NAME" and "process PID UID COMMAND".
+# Replies "socket PORT(hex) STATE UID INODE", "holder INODE PID", "user UID NAME", "owner PID UID"
+# and "command PID TEXT".
 list_sockets() {
     cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | awk '$10 ~ /^[1-9]/ {
         sub(/.*:/, "", $2); print "@rf\tsocket\t" $2 "\t" $4 "\t" $8 "\t" $10 }'
     find /proc/[0-9]*/fd -maxdepth 1 -lname 'socket:*' -printf '%l %h\n' 2>/dev/null |
         awk '{ gsub(/[^0-9 ]/, ""); print "@rf\tholder\t" $1 "\t" $2 }'
     awk -F: '{ print "@rf\tuser\t" $3 "\t" $1 }' /etc/passwd
-    find /proc/[0-9]* -maxdepth 0 -printf '%f %U\n' 2>/dev/null | awk '{
-        file = "/proc/" $1 "/cmdline"; command = ""; RS = "\0"
-        while (length(command) < 300 && (getline word <file) > 0) command = command word " "
-        close(file); RS = "\n"; gsub(/[\t\n]/, " ", command)
-        if (command != "") print "@rf\tprocess\t" $1 "\t" $2 "\t" substr(command, 1, 300) }'
+    find /proc/[0-9]* -maxdepth 0 -printf '@rf\towner\t%f\t%U\n' 2>/dev/null
+    list_commands /proc/[0-9]*
+}
+
+# Processes end while they are being read, which grep passes over and awk does not.
+list_commands() {
+    printf '%s/cmdline\0' "$@" | xargs -0 grep -asHz '' | tr '\n\t\0' '  \n' | awk -F/ '
+        length(command[$3]) < 300 { pid = $3; sub(/^[^:]*:/, ""); command[pid] = command[pid] $0 " " }
+        END { for (pid in command) print "@rf\tcommand\t" pid "\t" substr(command[pid], 1, 300) }'
 }
 
 # Lines of Ray's logs, since the last start began, that tell why it did not come up.

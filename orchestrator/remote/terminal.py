@@ -14,6 +14,9 @@ import paramiko
 from orchestrator.remote.shell import ConnectionLost
 
 _CHUNK = 32768
+# sshd's own shell reads ~/.bashrc too. Whatever that prints comes before this mark, and is dropped.
+_MARK = "@rf-output-begins@"
+_PRINT_MARK = f"bash --norc -c 'printf {_MARK}; [ -t 2 ] || printf {_MARK} >&2'"
 
 
 def bridge(channel: paramiko.Channel, command: str) -> int:
@@ -21,7 +24,7 @@ def bridge(channel: paramiko.Channel, command: str) -> int:
         if os.isatty(0) and os.isatty(1):
             channel.get_pty(os.environ.get("TERM", "xterm"), *shutil.get_terminal_size())
             stack.enter_context(_raw_terminal(channel))
-        channel.exec_command(command)
+        channel.exec_command(f"{_PRINT_MARK}; {command}")
         threading.Thread(target=_send_input, args=(channel,), daemon=True).start()
         errors = threading.Thread(target=_copy, args=(channel.recv_stderr, 2), daemon=True)
         errors.start()
@@ -59,9 +62,17 @@ def _send_input(channel: paramiko.Channel) -> None:
 def _copy(receive: Callable[[int], bytes], descriptor: int) -> bool:
     """False if the reader went away."""
     try:
-        while data := receive(_CHUNK):
+        for data in _after_mark(receive):
             while data:
                 data = data[os.write(descriptor, data) :]
     except BrokenPipeError:
         return False
     return True
+
+
+def _after_mark(receive: Callable[[int], bytes]) -> Iterator[bytes]:
+    early = b""
+    while _MARK.encode() not in early and (data := receive(_CHUNK)):
+        early += data
+    yield early.split(_MARK.encode(), 1)[-1]  # With no mark, this is why the command never ran.
+    yield from iter(lambda: receive(_CHUNK), b"")

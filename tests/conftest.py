@@ -1,0 +1,27 @@
+import contextlib
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.lab.hosts import Lab, why_unavailable
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"lab", "shared_lab"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.lab)
+
+
+def _lab():
+    if reason := why_unavailable():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    with contextlib.closing(Lab()) as lab:
+        yield lab
+
+
+lab = pytest.fixture(_lab, name="lab")
+shared_lab = pytest.fixture(_lab, name="shared_lab", scope="module")

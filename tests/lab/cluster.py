@@ -1,0 +1,93 @@
+"""A cluster in the lab, driven through the real command line from a launching machine."""
+
+import json
+import shlex
+
+import yaml
+
+from tests.lab.hosts import USER
+from tests.waiting import until
+
+HEAD_START = "ray start --head --port=6379 --include-dashboard=false --num-cpus=0"
+WORKER_START = "ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --num-cpus=1"
+COUNT_START = "echo start >> ~/starts"
+
+ON_EVERY_NODE = """
+import json, socket, ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as Pin
+ray.init()
+name = ray.remote(num_cpus=0)(lambda: socket.gethostname())
+alive = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
+print(json.dumps(sorted(ray.get([name.options(scheduling_strategy=Pin(n, False)).remote() for n in alive]))))
+"""
+
+
+class Launcher:
+    def __init__(self, lab, name="laptop"):
+        self.lab = lab
+        self.laptop = lab.host(name)
+        self.laptop.write("key", lab.private_key)
+
+    def write(self, config):
+        self.config = config
+        self.laptop.write("cluster.yaml", yaml.safe_dump(config))
+
+    def edit(self, **keys):
+        self.write(self.config | keys)
+
+    def rayfleet(self, verb, *arguments, expect=0, **options):
+        result = self.laptop.run(shlex.join(["rayfleet", verb, "cluster.yaml", *arguments]), **options)
+        assert expect is None or result.returncode == expect, f"exit {result.returncode}\n{result.text}"
+        return result
+
+    def up(self, *arguments, expect=0):
+        return self.rayfleet("up", "-y", *arguments, expect=expect).text
+
+    def begin_up(self):
+        return self.laptop.start("exec rayfleet up -y cluster.yaml")
+
+    def down(self, *arguments, expect=0):
+        return self.rayfleet("down", "-y", *arguments, expect=expect).text
+
+    def status(self):
+        return json.loads(self.rayfleet("status", "--json").stdout)
+
+    def node(self, host):
+        return next((node for node in self.status()["nodes"] if node["ip"] == host.ip), {})
+
+    def until_ready(self, host, other_than=None, seconds=90):
+        def ready():
+            node = self.node(host)
+            return node.get("state") == "ready" and node["ray_node_id"] not in (None, other_than) and node
+
+        return until(ready, f"{host.name} to be ready", seconds)
+
+    def python(self, program):
+        """Runs a driver on the head, and returns the JSON on its last line."""
+        return json.loads(self.rayfleet("exec", "python -", text_in=program).stdout.splitlines()[-1])
+
+    def hosts_that_run_tasks(self):
+        return self.python(ON_EVERY_NODE)
+
+
+class Cluster(Launcher):
+    """Private hosts: `head`, and `workers` called w1, w2 and so on."""
+
+    def __init__(self, lab, workers, host_options=None, **keys):
+        super().__init__(lab)
+        self.head = lab.host("head", **host_options or {})
+        self.workers = [lab.host(f"w{n + 1}", **host_options or {}) for n in range(workers)]
+        self.write(
+            {
+                "cluster_name": "lab",
+                "provider": {
+                    "type": "local",
+                    "head_ip": self.head.ip,
+                    "worker_ips": [w.ip for w in self.workers],
+                },
+                "auth": {"ssh_user": USER, "ssh_private_key": "~/key"},
+                "head_start_ray_commands": [HEAD_START],
+                "worker_start_ray_commands": [COUNT_START, WORKER_START],
+                **keys,
+            }
+        )

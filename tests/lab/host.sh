@@ -1,0 +1,29 @@
+#!/bin/bash
+# A host's first process: its own disks, name and sshd. As PID 1, bash reaps orphans.
+# Usage: host.sh NAME ADDRESS PATH...
+set -euo pipefail
+name=$1 address=$2 disk=/run/lab/disks/$1
+shift 2
+hostname "$name"
+for folder in /tmp /dev/shm; do mount -t tmpfs -o mode=1777 lab "$folder"; done
+for folder in /home /root; do mount -t tmpfs -o mode=755 lab "$folder"; done
+mount --bind "$disk/var-tmp" /var/tmp
+mkdir /home/tester
+mount --bind "$disk/home" /home/tester
+mount --bind "$disk/ssh" /etc/ssh
+for file in passwd group hosts resolv.conf; do mount --bind -o ro "/run/lab/$file" "/etc/$file"; done
+number=0
+for path; do
+    mkdir -p "$path"
+    mount --bind -o ro "/run/lab/kept/$number" "$path"
+    number=$((number + 1))
+done
+echo unplugged
+read -r _
+ip link set lo up
+ip address add "$address/16" dev eth0
+ip link set eth0 up
+ip route add default via 10.77.0.1 # Ray finds its own address by its route.
+/usr/sbin/sshd -f /etc/ssh/sshd_config -E "$disk/sshd.log"
+echo ready
+read -r _ || true

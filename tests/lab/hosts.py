@@ -1,0 +1,265 @@
+"""The lab and its hosts. The test process stays outside, and steps in with nsenter."""
+
+import contextlib
+import functools
+import itertools
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ed25519
+
+PROJECT = Path(__file__).parents[2]
+USER, UID = "tester", 4242
+HOME = f"/home/{USER}"
+VENV_BIN = os.path.dirname(sys.executable)
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+ROOT_PATH = f"{SYSTEM_PATH}:/usr/sbin:/sbin"
+
+_UNSHARE = ["unshare", "--net", "--mount", "--pid", "--uts", "--fork", "--mount-proc", "--kill-child"]
+_KEPT = sorted({sys.base_prefix, sys.prefix, str(PROJECT)} - {"/usr", "/usr/local"})
+ENVIRONMENT = {
+    "LANG": "C.UTF-8",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(100 * 2**20),
+    "RAY_health_check_timeout_ms": "3000",
+    "RAY_health_check_period_ms": "1000",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "PIP_NO_INDEX": "1",
+    "PIP_CONFIG_FILE": "/dev/null",
+}
+# As on Ubuntu, only an interactive shell gets as far as the PATH.
+_BASHRC = """echo "a chatty start-up file"
+case $- in *i*) ;; *) return ;; esac
+export PATH={path}:$PATH
+"""
+
+
+@functools.cache
+def why_unavailable():
+    if sys.platform != "linux" or os.geteuid() != 0:
+        return "the lab needs root on Linux, to make namespaces and run sshd"
+    if missing := [
+        t for t in ("sshd", "ip", "nft", "nsenter", "setpriv") if not shutil.which(t, path=ROOT_PATH)
+    ]:
+        return f"the lab needs {', '.join(missing)}; scripts/test says what to install"
+    tried = subprocess.run([*_UNSHARE, "true"], capture_output=True, text=True)
+    return f"namespaces are forbidden here: {tried.stderr.strip()}" if tried.returncode else None
+
+
+def new_key():
+    key = ed25519.Ed25519PrivateKey.generate()
+    private = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
+    )
+    public = key.public_key().public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
+    return private.decode(), public.decode()
+
+
+class Namespace:
+    """A process tree whose first process is one of our scripts."""
+
+    def _begin(self, prefix, script, arguments, first_word):
+        text = (Path(__file__).parent / script).read_text()
+        self._process = subprocess.Popen(
+            [*prefix, *_UNSHARE, "bash", "-c", text, script, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env={"PATH": ROOT_PATH},
+            cwd="/",
+        )
+        self._expect(first_word)
+        self._first = next(p for p in psutil.Process(self._process.pid).children(True) if p.name() == "bash")
+
+    def _expect(self, word):
+        line = self._process.stdout.readline()
+        assert line == f"{word}\n", f"the namespace did not start: {line}"
+
+    def _end(self):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self._first.kill()
+        self._process.communicate()
+
+    @property
+    def enter(self):
+        return ["nsenter", f"--target={self._first.pid}", "--net", "--mount", "--pid", "--uts"]
+
+    def as_root(self, script, **options):
+        command = [*self.enter, "bash", "-c", script]
+        return _checked(
+            subprocess.run(command, capture_output=True, text=True, env={"PATH": ROOT_PATH}, **options)
+        )
+
+
+def _checked(result):
+    assert result.returncode == 0, f"exit status {result.returncode}\n{result.stdout}\n{result.stderr}"
+    return result.stdout.strip()
+
+
+class Lab(Namespace):
+    def __init__(self):
+        self._begin([], "network.sh", _KEPT, "ready")
+        self.disk = Path(f"/proc/{self._first.pid}/root/run/lab")
+        self.private_key, self.public_key = new_key()
+        self.hosts = {}
+        self.started = []
+        self.links = itertools.count()
+        self._numbers = itertools.count(10)
+        self._lock = threading.Lock()
+        users = f"{USER}:*:{UID}:{UID}::{HOME}:/bin/bash\n"
+        (self.disk / "passwd").write_text(Path("/etc/passwd").read_text() + users)
+        (self.disk / "group").write_text(Path("/etc/group").read_text() + f"{USER}:x:{UID}:\n")
+        (self.disk / "resolv.conf").write_text("nameserver 127.0.0.1\n")
+        (self.disk / "hosts").write_text("127.0.0.1 localhost\n")
+        only_ray = self.disk / "only-ray"
+        only_ray.mkdir()
+        (only_ray / "ray").symlink_to(f"{VENV_BIN}/ray")
+        for name in ("python", "python3"):
+            (only_ray / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+            (only_ray / name).chmod(0o755)
+
+    def host(self, name, *, ip=None, booted=True, **options):
+        with self._lock:
+            ip = ip or f"10.77.0.{next(self._numbers)}"
+            self.name_address(ip, name)
+        self.hosts[name] = host = Host(self, name, ip, **options)
+        if booted:
+            host.boot()
+        return host
+
+    def name_address(self, ip, *names):
+        with (self.disk / "hosts").open("a") as hosts:
+            hosts.write(f"{ip} {' '.join(names)}\n")
+
+    def close(self):
+        self._end()
+        for host in self.hosts.values():
+            host.power_off()
+        for process in self.started:
+            process.communicate()
+
+
+class Host(Namespace):
+    def __init__(self, lab, name, ip, has_rayfleet=True, ssh_port=22, environment=None, authorized=None):
+        self.lab, self.name, self.ip, self.is_on = lab, name, ip, False
+        self.disk = lab.disk / "disks" / name
+        self.home = self.disk / "home"
+        self.bin = VENV_BIN if has_rayfleet else "/run/lab/only-ray"
+        self.environment = ENVIRONMENT | (environment or {})
+        for folder in ("home", "ssh", "var-tmp"):
+            (self.disk / folder).mkdir(parents=True)
+        (self.disk / "var-tmp").chmod(0o1777)
+        os.chown(self.home, UID, UID)
+        self.write(".bashrc", _BASHRC.format(path=f"{HOME}/bin:{self.bin}"))
+        self.write(".profile", ". ~/.bashrc\n")
+        self.write(".ssh/authorized_keys", lab.public_key if authorized is None else authorized)
+        self.change_host_key()
+        settings = " ".join(f"{name}={value}" for name, value in self.environment.items())
+        (self.disk / "ssh/sshd_config").write_text(
+            f"Port {ssh_port}\nHostKey /etc/ssh/ssh_host_ed25519_key\nPidFile none\nUsePAM no\n"
+            f"PasswordAuthentication no\nKbdInteractiveAuthentication no\nSetEnv {settings}\n"
+        )
+
+    def change_host_key(self):
+        private, self.host_key = new_key()
+        (self.disk / "ssh/ssh_host_ed25519_key").write_text(private)
+        (self.disk / "ssh/ssh_host_ed25519_key").chmod(0o600)
+        (self.disk / "ssh/ssh_host_ed25519_key.pub").write_text(f"{self.host_key}\n")
+
+    def boot(self):
+        self._begin(self.lab.enter, "host.sh", [self.name, self.ip, *_KEPT], "unplugged")
+        self.is_on = True
+        status = Path(f"/proc/{self._first.pid}/status").read_text()
+        pid_in_lab = status.partition("NSpid:")[2].splitlines()[0].split()[-2]
+        self._link = f"host{next(self.lab.links)}"
+        mac = "02:00:" + ":".join(f"{int(part):02x}" for part in self.ip.split("."))
+        self.lab.as_root(
+            f"ip link add {self._link} type veth peer name eth0 address {mac} netns {pid_in_lab} && "
+            f"ip link set {self._link} master lab up"
+        )
+        print(file=self._process.stdin, flush=True)
+        self._expect("ready")
+
+    def power_off(self):
+        if self.is_on:
+            self.is_on = False
+            self._end()
+
+    def write(self, path, text, mode=0o600):
+        file = self.home / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        file.chmod(mode)
+        for owned in (file, *file.parents[: len(Path(path).parts) - 1]):
+            os.chown(owned, UID, UID)
+
+    def read(self, path):
+        file = self.home / path
+        return file.read_text() if file.exists() else ""
+
+    def command(self, script):
+        variables = self.environment | {"HOME": HOME, "USER": USER, "PATH": f"{self.bin}:{SYSTEM_PATH}"}
+        become = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups", "env", "-i", "-C", HOME]
+        return [
+            *self.enter,
+            *become,
+            *(f"{k}={v}" for k, v in variables.items()),
+            "bash",
+            "--norc",
+            "-c",
+            script,
+        ]
+
+    def run(self, script, text_in=""):
+        """As the unprivileged user."""
+        result = subprocess.run(
+            self.command(script), input=text_in, capture_output=True, text=True, timeout=300
+        )
+        result.text = result.stdout + result.stderr
+        return result
+
+    def sh(self, script):
+        return _checked(self.run(script))
+
+    def start(self, script):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self.lab.started.append(subprocess.Popen(self.command(script), text=True, **options))
+        return self.lab.started[-1]
+
+    def processes(self, containing=""):
+        """This host's live processes that belong to the user, by their PID there."""
+        listed = self.as_root(f"ps -ww -u {USER} -o pid=,stat=,args= || true").splitlines()
+        rows = (line.split(None, 2) for line in listed)
+        return {int(pid): args for pid, stat, args in rows if stat[0] != "Z" and containing in args}
+
+    def raylet(self):
+        return next(iter(self.processes("/raylet/raylet ")), None)
+
+    def signal(self, name, *pids):
+        self.as_root(f"kill -{name} {' '.join(map(str, pids))}")
+
+    def listen(self, *ports):
+        """Starts a program that is not Ray on these ports, and returns its PID."""
+        self.write(
+            "squatter.py",
+            "import os, socket, sys, time\n"
+            "held = [socket.create_server(('', int(port))) for port in sys.argv[1:]]\n"
+            "print(os.getpid(), flush=True)\ntime.sleep(900)\n",
+        )
+        return int(self.start(f"exec python squatter.py {' '.join(map(str, ports))}").stdout.readline())
+
+    def block(self, rule):
+        chain = "chain in { type filter hook input priority 0; " + rule + "; }"
+        self.as_root("nft -f -", input=f"table inet lab {{ {chain}; }}\n")
+
+    def unblock(self):
+        self.as_root("nft delete table inet lab")

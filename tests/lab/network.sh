@@ -1,0 +1,18 @@
+#!/bin/bash
+# The lab's first process: a bridge with no route out, and a scratch disk that goes when it does.
+# Usage: network.sh PATH...   Each PATH is kept, read-only, for the hosts to mount.
+set -euo pipefail
+mount -t tmpfs -o mode=755 lab /run
+mkdir -p /run/sshd /run/lab/kept
+number=0
+for path; do
+    mkdir "/run/lab/kept/$number"
+    mount --bind -o ro "$path" "/run/lab/kept/$number"
+    number=$((number + 1))
+done
+ip link set lo up
+ip link add lab type bridge
+ip address add 10.77.0.1/16 dev lab
+ip link set lab up
+echo ready
+read -r _ || true # The test holds standard input, so the lab ends with it.

@@ -1,0 +1,222 @@
+"""The pipeline's jobs against a real bash, in a home directory of their own."""
+
+import os
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from orchestrator.jobs.inspect import parse_sockets, sockets_here
+from orchestrator.jobs.prepare import prepare
+from orchestrator.jobs.session import Line, Session
+from orchestrator.jobs.start import start
+from orchestrator.jobs.steps import NodeLog
+from orchestrator.launcher.deploy import Mounts
+from orchestrator.model.deployment import Deployment
+from orchestrator.model.failures import NodeError
+from orchestrator.model.head_files import HeadFiles
+from orchestrator.model.inspection import Record
+from orchestrator.model.jobs import Prepare, Start
+from orchestrator.model.machines import Machine
+from orchestrator.model.recipes import setup_recipe, start_recipe
+from orchestrator.remote.calls import CallFailed
+from orchestrator.remote.local import LocalShell
+from procs.worker import Cancelled, JobContext
+from tests.config.reading import read
+from tests.waiting import is_running, until
+
+AWKWARD = "a b'c\"$(touch pwned)`touch pwned`*é"
+WAIT = "echo $BASHPID >> began; until [ -e go ]; do sleep 0.05; done; echo >> ended"
+
+
+class Node:
+    def __init__(self, home):
+        self.home = home
+        self.machine = Machine(AWKWARD, "local.cluster.node", "10.0.0.2")
+        self.describe()
+
+    def describe(self, **keys):
+        spec = read(cluster_name=AWKWARD, **keys).spec
+        self.mounts = Mounts.read(spec)
+        head = Machine("head", spec.head_node_type, "10.0.0.1", is_head=True)
+        self.deployment = Deployment(id="d", spec=spec, head=head, mounts=tuple(self.mounts.trees))
+        return self
+
+    def session(self, context=None):
+        line = Line(lambda _: LocalShell({"HOME": str(self.home), "PATH": os.defpath}))
+        return Session(self.deployment.spec, self.machine, line, (), context or JobContext(), patience=0)
+
+    def prepare(self, attempt="a", context=None, **options):
+        job = Prepare(setup_recipe(self.deployment, self.machine), attempt, **options)
+        return prepare(self.session(context), self.deployment, job, self.mounts.archive, NodeLog(None))
+
+    def start(self, token="t"):
+        recipes = setup_recipe(self.deployment, self.machine), start_recipe(self.deployment, self.machine)
+        return start(
+            self.session(), Start(*recipes, token, {}, (), None), HeadFiles(self.home), NodeLog(None)
+        )
+
+    def failure(self, action, *arguments):
+        with pytest.raises(NodeError) as raised:
+            action(*arguments)
+        return raised.value.failure
+
+    def lines(self, name):
+        return (self.home / name).read_text().splitlines() if (self.home / name).exists() else []
+
+    def abandon_prepare(self):
+        """Leaves a step running with nobody following it, as a killed worker process does."""
+        context, before = JobContext(), len(self.lines("began"))
+        with ThreadPoolExecutor() as threads:
+            job = threads.submit(self.prepare, context=context)
+            until(lambda: len(self.lines("began")) > before)
+            context.cancel()
+            assert isinstance(job.exception(), Cancelled)
+        return int(self.lines("began")[-1])
+
+
+@pytest.fixture
+def node(tmp_path):
+    home = tmp_path / "a home"
+    home.mkdir()
+    node = Node(home)
+    yield node
+    node.session().call("stop_marked")
+    assert not list(tmp_path.rglob("pwned"))
+
+
+def test_commands_keep_rays_semantics(node):
+    (node.home / ".bashrc").write_text("echo noise\ncase $- in *i*) ;; *) return ;; esac\nexport SEEN=yes\n")
+    node.describe(
+        setup_commands=[
+            "cd /; export LEAK=1; false; true",
+            "echo 'export LATER=too' >> ~/.bashrc # comment",
+            'echo "$SEEN $LATER $LEAK$PWD $RAY_HEAD_IP $OMP_NUM_THREADS!" > seen; umask >> seen',
+            "awk '/^SigIgn/ { print substr($2, 16) }' /proc/self/status >> seen; ! read -r answer",
+        ]
+    ).prepare()
+    umask = os.umask(0)
+    os.umask(umask)
+    assert node.lines("seen") == [f"yes too {node.home} 10.0.0.1 1!", f"{umask:04o}", "0"]
+
+
+def test_a_failure_has_only_the_commands_own_output_and_runs_again_only_for_a_new_attempt(node):
+    (node.home / ".bashrc").write_text("echo noise\n")
+    node.describe(setup_commands=["echo >> runs; printf '1%%\\r100%%\\n'; echo bad >&2; exit 3"])
+    failure = node.failure(node.prepare, "first")
+    assert (failure.exit_status, failure.output) == (3, "100%\nbad")
+    assert node.failure(node.prepare, "first") == failure
+    assert len(node.lines("runs")) == 1
+    node.failure(node.prepare, "second")
+    assert len(node.lines("runs")) == 2
+
+
+def test_a_start_up_file_that_ends_the_shell_is_no_success(node):
+    (node.home / ".bashrc").write_text("echo switching; exec true\n")
+    assert (
+        "switching\nThe login shell ended"
+        in node.failure(node.describe(setup_commands=["true"]).prepare).output
+    )
+
+
+def test_many_followers_share_one_run(node):
+    node.describe(setup_commands=[WAIT]).abandon_prepare()
+    with ThreadPoolExecutor(4) as threads:
+        jobs = [threads.submit(node.prepare, str(n)) for n in range(4)]
+        (node.home / "go").touch()
+    assert [job.result() for job in jobs] == [Record(prepared=True)] * 4
+    assert (len(node.lines("began")), len(node.lines("ended"))) == (1, 1)
+
+
+def test_a_step_that_died_without_a_status_runs_again_but_never_beside_itself(node):
+    first = node.describe(setup_commands=[WAIT]).abandon_prepare()
+    os.kill(os.getsid(first), signal.SIGKILL)
+    until(lambda: not any("rayfleet-call" in " ".join(p.cmdline()) for p in psutil.Process().children()))
+    assert node.abandon_prepare() != first
+    assert not is_running(first)
+
+
+def test_new_setup_ends_the_old_and_repeats_all_of_it(node):
+    old = node.describe(setup_commands=["echo >> first", WAIT]).abandon_prepare()
+    node.describe(setup_commands=["echo >> first", "true"]).prepare()
+    assert (is_running(old), len(node.lines("first"))) == (False, 2)
+
+
+def test_a_daemon_of_a_finished_step_is_left_alone(node):
+    node.describe(setup_commands=["nohup sleep 600 & echo $! > daemon"]).prepare()
+    node.describe(setup_commands=["true"]).prepare()
+    assert is_running(int(node.lines("daemon")[0]))
+
+
+def test_a_timeout_is_only_there_when_asked_for_and_ends_the_command(node):
+    node.describe(setup_commands=[WAIT], rayfleet={"command_timeout_minutes": 0.001})
+    assert "command_timeout_minutes" in node.failure(node.prepare).summary
+    assert not is_running(int(node.lines("began")[0]))
+
+
+def test_start_commands_run_only_after_the_record_shows_all_setup(node):
+    node.describe(
+        setup_commands=["test -e fixed"], worker_start_ray_commands=['echo "$RAY_CLOUD_INSTANCE_ID" >>id']
+    )
+    assert "record" in node.failure(node.start).summary
+    node.failure(node.prepare)
+    assert "record" in node.failure(node.start).summary
+    (node.home / "fixed").touch()
+    node.prepare("again")
+    started = node.start()
+    assert node.start() == started == node.prepare().start
+    assert node.lines("id") == [AWKWARD]
+
+
+def test_a_record_of_another_instance_proves_nothing(node):
+    node.describe(setup_commands=["echo >> runs"]).prepare()
+    (record,) = node.home.rglob("record")
+    node.machine = replace(node.machine, id="clone")
+    record.parent.rename(record.parent.with_name("clone"))
+    assert node.prepare(only_if_recorded=True) == Record(prepared=False)
+    node.prepare()
+    assert len(node.lines("runs")) == 2
+
+
+def test_a_record_of_a_newer_format_is_left_as_it_is(node):
+    node.prepare()
+    (record,) = node.home.rglob("record")
+    record.write_text("2 something new\n")
+    with pytest.raises(CallFailed, match="newer rayfleet"):
+        node.prepare()
+    assert record.read_text() == "2 something new\n"
+
+
+def test_mounts_keep_names_modes_and_links_and_delete_nothing(node, tmp_path):
+    source = tmp_path / "source"
+    (source / "empty").mkdir(parents=True)
+    (source / AWKWARD).write_text("text")
+    (source / AWKWARD).chmod(0o751)
+    (source / "link").symlink_to("nowhere")
+    os.mkfifo(source / "pipe")
+    (node.home / AWKWARD).mkdir()
+    (node.home / AWKWARD / "mine").touch()
+    one = str(source / AWKWARD)
+    node.describe(file_mounts={f"~/{AWKWARD}": str(source), "deep/renamed": one, "~/into/": one}).prepare()
+    copy = node.home / AWKWARD
+    assert {path.name for path in copy.iterdir()} == {AWKWARD, "empty", "link", "mine"}
+    assert ((copy / AWKWARD).stat().st_mode & 0o777, os.readlink(copy / "link")) == (0o751, "nowhere")
+    assert node.lines("deep/renamed") == node.lines(f"into/{AWKWARD}") == ["text"]
+
+
+def test_a_mount_that_cannot_be_written_is_named(node, tmp_path):
+    (node.home / "file").touch()
+    failure = node.failure(node.describe(file_mounts={"~/file/below": str(node.home)}).prepare)
+    assert (failure.summary, "Not a directory" in failure.output) == ("~/file/below cannot be written", True)
+
+
+def test_psutil_and_the_shell_agree_on_who_listens(node):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        both = sockets_here(), parse_sockets(node.session().call("list_sockets"))
+    here, there = ([each for each in sockets if each.port == port] for sockets in both)
+    assert here == there
+    assert [(each.pid, each.listening) for each in here] == [(os.getpid(), True)]
