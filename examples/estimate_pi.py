@@ -1,10 +1,11 @@
-"""Estimates pi with a task on every node of the cluster."""
+"""Estimates pi on three nodes. Asking for them is what makes the cluster grow."""
 
 import random
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+NODES = 3
 DARTS = 500_000
 
 
@@ -15,10 +16,9 @@ def throw_darts():
 
 
 ray.init(logging_level="warning")
-nodes = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in ray.nodes() if node["Alive"]]
-results = ray.get([throw_darts.options(scheduling_strategy=node).remote() for node in nodes])
+group = ray.util.placement_group([{"CPU": 1}] * NODES, strategy="STRICT_SPREAD")
+places = [PlacementGroupSchedulingStrategy(group, index) for index in range(NODES)]
+results = ray.get([throw_darts.options(scheduling_strategy=place).remote() for place in places])
 for address, hits in sorted(results):
     print(f"{address}: {hits:,} of {DARTS:,} darts hit")
-print(
-    f"pi is about {4 * sum(hits for _, hits in results) / (DARTS * len(results)):.4f}, from {len(results)} nodes"
-)
+print(f"pi is about {4 * sum(hits for _, hits in results) / (DARTS * NODES):.4f}")

@@ -72,4 +72,25 @@ def logs(file: str | None, node: str | None, cluster_name: str | None, lines: in
     click.echo(read_log(find_head(file, cluster_name), node, lines), nl=False)
 
 
-COMMANDS = (validate, status, logs)
+@click.command()
+@click.argument("file", required=False)
+@click.argument("node", required=False)
+@options.cluster_name
+@options.as_json
+def why(file: str | None, node: str | None, cluster_name: str | None, as_json: bool) -> None:
+    """Say what pending work waits for, and what keeps each node, or one NODE, up."""
+    from orchestrator.cli.loading import find_head
+    from orchestrator.cli.why import print_why
+    from orchestrator.launcher.access import node_called
+
+    found = find_head(file, cluster_name).status("why")
+    only = None if node is None else node_called(node, found)
+    if as_json:
+        click.echo(
+            json.dumps({"demand": found["demand"], "nodes": [only] if only else found["nodes"]}, indent=2)
+        )
+    else:
+        print_why(found, only)
+
+
+COMMANDS = (validate, status, why, logs)

@@ -3,6 +3,7 @@
 from orchestrator.cli.console import complain, out, say
 from orchestrator.cli.errors import FAILED, SHORT_OF_WORKERS
 from orchestrator.cli.tables import folded_failures, label, node_table, tally
+from orchestrator.cli.why import print_demand
 from orchestrator.config.diagnostics import Severity
 from orchestrator.launcher.head import Status
 from orchestrator.model.text import counted
@@ -21,6 +22,9 @@ def print_status(status: Status) -> None:
     with out.capture() as captured:
         out.print(table)
     out.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+    if status["demand"]:
+        say("\nPending:")
+        print_demand(status)
     notes = [f"{label(node)}: {note}" for node in status["nodes"] for note in node["notes"]]
     for block in notes + _troubles(status):
         say(f"\n{block}")

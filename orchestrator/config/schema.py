@@ -36,6 +36,10 @@ class Settings(Section):
     dashboard_host: Annotated[str, Field(pattern=r"^[\w.:-]+$")] | None = None
     overlap_setup: bool = True
     ready_commands: Commands = ()
+    release_commands: Commands = ()
+    busy_cpu_percent: Amount = 10.0
+    busy_hold_minutes: Amount = 360.0
+    disruption_budget_percent: Annotated[Amount, Field(le=100)] = 10.0
     command_timeout_minutes: Annotated[Amount, Field(gt=0)] | None = None
 
 

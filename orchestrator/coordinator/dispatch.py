@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from orchestrator.model.jobs import OnNode, ProviderJob
+from orchestrator.model.report import Notice
 from procs.messages import Done, Failed, Progress
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,7 @@ class Executor(Protocol):
     def submit(self, job_id: str, job: Job, key: str | None, timeout: float | None) -> None: ...
     def cancel(self, job_id: str) -> None: ...
     def forget(self, key: str) -> None: ...
+    def announce(self, notice: Notice) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Mishap:
 class Dispatcher:
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
+        self.forget, self.announce = executor.forget, executor.announce
         self._ids = map(str, itertools.count(1))
         self._listeners: dict[str, tuple[Listener, Listener | None]] = {}
 
@@ -45,9 +48,6 @@ class Dispatcher:
     def cancel(self, job_id: str) -> None:
         if self._listeners.pop(job_id, None):
             self._executor.cancel(job_id)
-
-    def forget(self, node_id: str) -> None:
-        self._executor.forget(node_id)
 
     def deliver(self, event: Progress | Done | Failed, now: float) -> None:
         if event.job_id not in self._listeners:

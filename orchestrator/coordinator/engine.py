@@ -1,19 +1,22 @@
 """The coordinator without its threads, sockets and clock: observations in, jobs out."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from orchestrator.coordinator.dispatch import Dispatcher, Executor
+from orchestrator.coordinator.experience import Experience
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.journal import Journal
 from orchestrator.coordinator.roster import Roster
 from orchestrator.model.deployment import Deployment
-from orchestrator.model.nodes import State
+from orchestrator.model.nodes import Node, State
+from orchestrator.model.plan import Plan
 from orchestrator.model.ray_state import Probe, RayOutage, RayState
 from orchestrator.model.text import counted
 from orchestrator.model.view import View
 from orchestrator.policy import lifecycle, outcomes, retirement, scaling
+from orchestrator.policy.health import doubt
 from procs import messages
 
 Observation = messages.Event | RayState | RayOutage | Probe
@@ -34,8 +37,10 @@ class Engine:
         self.view = View(deployment)
         self.journal = journal
         self._dispatcher = Dispatcher(executor)
-        self._roster = Roster(self.view, journal, self._dispatcher)
-        self._fleet = Fleet(self.view, journal, self._dispatcher, self._roster, new_token)
+        self._experience = Experience(self.view, journal, executor.announce)
+        self._roster = Roster(self.view, journal, self._dispatcher, self._experience)
+        self._fleet = Fleet(self.view, journal, self._dispatcher, self._roster, self._experience, new_token)
+        self.plan = Plan()
         self._applied: str | None = None
         self.observe(first_look, now)
         self._roster.admit(deployment.head, now, launched=False)
@@ -47,7 +52,7 @@ class Engine:
             return
         self._applied = deployment.id
         view.deployment, view.head_asked = deployment, True
-        view.bars.clear()
+        self._experience.forgive()
         self._roster.change(view.head.id, lambda head: replace(head, machine=deployment.head), now)
         for node_id in list(view.nodes):
             self._roster.change(node_id, lambda node: outcomes.after_up(view, node, now), now)
@@ -56,6 +61,7 @@ class Engine:
         view = self.view
         match observation:
             case RayState():
+                self._note_arrivals(observation, now)
                 view.ray, view.outage = observation, None
             case RayOutage():
                 if view.outage is None:
@@ -76,12 +82,26 @@ class Engine:
             self._steer(node_id, now)
         if view.head.state is State.FAILED or (view.head.state is State.READY and view.head.record):
             view.head_asked = False
-        for node in list(retirement.retire(view, now)):
+        if doubt(view):
+            view.doubted_at = now
+        self._put_all(retirement.give_up(view, now), now)
+        self.plan = scaling.plan(view, now)
+        for order in self.plan.orders:
+            self._fleet.order(order, now)
+        self._put_all(retirement.retire(view, self.plan, now), now)
+        self._fleet.send_due_calls(now)
+
+    def _put_all(self, nodes: Iterable[Node], now: float) -> None:
+        for node in nodes:
             self._roster.put(node, now)
             self._steer(node.id, now)
-        for order in scaling.plan(view, now):
-            self._fleet.order(order, now)
-        self._fleet.send_due_calls(now)
+
+    def _note_arrivals(self, state: RayState, now: float) -> None:
+        view = self.view
+        view.joined_at = {node.id: view.joined_at.get(node.id, now) for node in state.nodes if node.alive}
+        view.pending_since = {
+            request: view.pending_since.get(request, now) for request, _ in state.demand.tasks
+        }
 
     def _steer(self, node_id: str, now: float) -> None:
         for _ in range(_MOST_MOVES):

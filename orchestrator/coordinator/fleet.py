@@ -6,19 +6,22 @@ from dataclasses import replace
 from functools import partial
 
 from orchestrator.coordinator.dispatch import Dispatcher, Mishap
+from orchestrator.coordinator.experience import Experience
 from orchestrator.coordinator.journal import Journal
 from orchestrator.coordinator.roster import Roster
 from orchestrator.model.jobs import Launch, ListMachines, ProviderReply, Release
 from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
 from orchestrator.model.nodes import Node, State
+from orchestrator.model.plan import Order
+from orchestrator.model.report import Notice
 from orchestrator.model.text import counted
-from orchestrator.model.view import Bar, Intent, View
+from orchestrator.model.view import Intent, View
 from orchestrator.policy import backoff
 from orchestrator.policy.health import Health, health
 from orchestrator.policy.moves import release
-from orchestrator.policy.scaling import Order
 
 _LIST_SECONDS = 5.0
+_MISSING_SECONDS = 8.0  # So that one faulty listing costs no machine.
 _CALL_SECONDS = 300.0
 LISTING_LAG_SECONDS = 120.0  # How long a cloud's listing may lack a new machine, or still show an old one.
 
@@ -30,30 +33,33 @@ class Fleet:
         journal: Journal,
         dispatcher: Dispatcher,
         roster: Roster,
+        experience: Experience,
         new_token: Callable[[], str],
     ) -> None:
         self._view, self._journal, self._dispatcher, self._roster = view, journal, dispatcher, roster
-        self._new_token = new_token
+        self._experience, self._new_token = experience, new_token
         self._list_at: float | None = 0.0  # None while a listing is under way.
         self._listing_errors = 0
         self._releasing: set[str] = set()
+        self._answered: set[str] = set()
         self._released_at: dict[tuple[str, str], float] = {}
         view.intents.update({request.token: Intent(request, at) for request, at in journal.launches()})
 
     def order(self, order: Order, now: float) -> None:
-        avoid = tuple(sorted(self._view.failed_hosts, key=self._view.failed_hosts.__getitem__))
-        request = LaunchRequest(self._new_token(), order.node_type, order.count, order.reason, avoid)
+        request = LaunchRequest(self._new_token(), order.node_type, order.count, order.reason, order.hosts)
         try:
             self._journal.begin_launch(request, now)
         except sqlite3.OperationalError as error:
-            self._bar(order.node_type, f"the journal cannot be written: {error}", now)
+            self._experience.refused(order.node_type, f"the journal cannot be written: {error}", now)
             return
-        self._journal.record(
-            now, f"launching {counted(order.count, 'node')} of {order.node_type}: {order.reason}"
-        )
+        text = f"launching {counted(order.count, 'node')} of type {order.node_type}: {order.reason}"
+        self._journal.record(now, text)
+        self._dispatcher.announce(Notice(text))
         self._view.intents[request.token] = Intent(request, now)
 
     def send_due_calls(self, now: float) -> None:
+        if self._answered:
+            self._forget_settled_launches()
         if self._list_at is not None and now >= self._list_at:
             self._list_at = None
             self._dispatcher.send(ListMachines(), _CALL_SECONDS, partial(self._on_listing, now))
@@ -93,13 +99,26 @@ class Fleet:
 
     def _reconcile(self, listed: Machine | None, asked_at: float, now: float, node: Node) -> Node:
         if listed:
-            return (
-                node if node.listed and listed == node.machine else replace(node, listed=True, machine=listed)
-            )
-        overdue = asked_at > node.created_at + (0 if node.listed else LISTING_LAG_SECONDS)
-        if overdue and node.state is not State.RELEASING and health(self._view, node) is Health.DEAD:
+            return replace(node, listed_at=now, machine=listed)
+        due = (
+            node.created_at + LISTING_LAG_SECONDS
+            if node.listed_at is None
+            else node.listed_at + _MISSING_SECONDS
+        )
+        if asked_at > due and node.state is not State.RELEASING and health(self._view, node) is Health.DEAD:
             return release(node, "the provider no longer lists it", now, vacated=True)
         return node
+
+    def _forget_settled_launches(self) -> None:
+        """Until its machines show in a listing, only its token leads a new coordinator to them."""
+        unlisted = {
+            n.machine.token
+            for n in self._view.workers
+            if n.listed_at is None and n.state is not State.RELEASING
+        }
+        for token in self._answered - unlisted:
+            self._answered.remove(token)
+            self._journal.end_launch(token)
 
     def _admit(self, machines: Iterable[Machine], now: float) -> None:
         for machine in machines:
@@ -120,17 +139,11 @@ class Fleet:
             intent.retry_at = now + backoff.exponential(1, intent.errors, 30)
             return
         del self._view.intents[request.token]
-        self._journal.end_launch(request.token)
+        self._answered.add(request.token)
         if reply.error:
-            self._bar(request.node_type, f"{reply.error.refusal.value}: {reply.error}", now)
+            self._experience.refused(request.node_type, f"{reply.error.refusal.value}: {reply.error}", now)
         elif not intent.arrived:
-            self._bar(request.node_type, "the provider has no machine to give", now)
-
-    def _bar(self, node_type: str, reason: str, now: float) -> None:
-        earlier = self._view.bars.get(node_type)
-        strikes = earlier.strikes + 1 if earlier else 1
-        self._view.bars[node_type] = Bar(reason, now, now + backoff.exponential(30, strikes, 600), strikes)
-        self._journal.record(now, f"{node_type} is not launched for now: {reason}")
+            self._experience.refused(request.node_type, "the provider has no machine to give", now)
 
     def _on_release(self, machines: tuple[Machine, ...], result: object, now: float) -> None:
         error = _as_reply(result).error

@@ -6,6 +6,7 @@ import sqlite3
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from orchestrator.model.deployment import NewerFormat
 from orchestrator.model.machines import LaunchRequest
@@ -17,6 +18,7 @@ _TABLES = f"""
     create table if not exists events (
         seq integer primary key autoincrement, at real not null, node text, state text, text text not null);
     create table if not exists host_keys (node text primary key, key text not null);
+    create table if not exists lessons (kind text, key text, value text not null, primary key (kind, key));
     pragma user_version = {FORMAT};
 """
 
@@ -58,7 +60,7 @@ class Journal:
 
     def launches(self) -> list[tuple[LaunchRequest, float]]:
         rows = [(json.loads(text), at) for text, at in self._db.execute("select request, at from intents")]
-        return [(LaunchRequest(**fields | {"avoid": tuple(fields["avoid"])}), at) for fields, at in rows]
+        return [(LaunchRequest(**fields | {"hosts": tuple(fields["hosts"])}), at) for fields, at in rows]
 
     def record(self, now: float, text: str, node: str | None = None, state: str | None = None) -> None:
         log.info("%s", ": ".join(filter(None, (node, state, text))))
@@ -87,6 +89,17 @@ class Journal:
             self._try("insert or replace into host_keys values (?, ?)", node, key)
         else:
             self._try("delete from host_keys where node = ?", node)
+
+    def lessons(self, kind: str) -> dict[str, Any]:
+        rows = self._db.execute("select key, value from lessons where kind = ?", (kind,))
+        return {key: json.loads(value) for key, value in rows}
+
+    def learn(self, kind: str, key: str, value: object) -> None:
+        """None forgets."""
+        if value is None:
+            self._try("delete from lessons where kind = ? and key = ?", kind, key)
+        else:
+            self._try("insert or replace into lessons values (?, ?, ?)", kind, key, json.dumps(value))
 
     def close(self) -> None:
         self._db.close()

@@ -7,28 +7,35 @@ from functools import partial
 from typing import cast
 
 from orchestrator.coordinator.dispatch import Dispatcher, Mishap
+from orchestrator.coordinator.experience import Experience
 from orchestrator.coordinator.journal import Journal
 from orchestrator.model import jobs
 from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.machines import Machine
 from orchestrator.model.nodes import PIPELINE, Node, State
+from orchestrator.model.report import Notice
 from orchestrator.model.view import View
 from orchestrator.policy import outcomes
 
 log = logging.getLogger(__name__)
 
+_NEWS_FOR_DRIVERS = (State.READY, State.FAILED, State.RELEASING)
 _JOB_SECONDS = 900.0  # For jobs that run none of the user's commands. Each wait in them has a shorter limit.
 
 
 class Roster:
-    def __init__(self, view: View, journal: Journal, dispatcher: Dispatcher) -> None:
+    def __init__(self, view: View, journal: Journal, dispatcher: Dispatcher, experience: Experience) -> None:
+        self._experience = experience
         self._view, self._journal, self._dispatcher = view, journal, dispatcher
         self._job_ids: dict[str, str] = {}
         self._last_error: dict[str, str] = {}
 
     def admit(self, machine: Machine, now: float, launched: bool) -> None:
         node = outcomes.arrival(self._view, machine, now, launched)
-        self.put(replace(node, host_key=self._journal.host_key(machine.id), listed=not launched), now)
+        self.put(
+            replace(node, host_key=self._journal.host_key(machine.id), listed_at=None if launched else now),
+            now,
+        )
 
     def change(self, node_id: str, decide: Callable[[Node], Node], now: float) -> bool:
         """An error in deciding about one node stays with that node, and ends nothing."""
@@ -51,6 +58,7 @@ class Roster:
         old = self._view.nodes.get(node.id)
         self._view.nodes[node.id] = node
         self._write_journal(old, node, now)
+        self._experience.note_move(old, node, now)
         if old is None or node.job is not old.job:
             self._swap_job(node)
         if node.state is State.GONE:
@@ -64,6 +72,9 @@ class Roster:
         worth_telling = node.state in PIPELINE or node.state is State.FAILED
         if old is None or old.state is not node.state or (worth_telling and old.reason != node.reason):
             self._journal.record(now, node.reason, node.id, node.state.value)
+        if old and old.state is not node.state and node.state in _NEWS_FOR_DRIVERS and not node.is_head:
+            text = f"{node.id} ({node.machine.node_type}) is {node.state.value}: {node.reason}"
+            self._dispatcher.announce(Notice(text, is_warning=node.state is State.FAILED))
         for note in node.notes if old and old.notes != node.notes else ():
             self._journal.record(now, note, node.id)
         if old and node.host_key and node.host_key != old.host_key:
@@ -91,4 +102,4 @@ class Roster:
     def _on_result(self, node_id: str, result: object, now: float) -> None:
         if isinstance(result, Mishap):
             result = Failure(Cause.INTERNAL, f"rayfleet's job failed: {result.text}")
-        self.change(node_id, lambda node: outcomes.after_result(node, result, now), now)
+        self.change(node_id, lambda node: outcomes.after_result(self._view, node, result, now), now)

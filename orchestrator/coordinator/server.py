@@ -1,5 +1,6 @@
 """The coordinator process: wires the engine to the pool, the GCS, the control socket and the clock."""
 
+import contextlib
 import os
 import queue
 import threading
@@ -14,13 +15,19 @@ from orchestrator.coordinator.dispatch import Job
 from orchestrator.coordinator.engine import Engine, Observation
 from orchestrator.coordinator.journal import Journal
 from orchestrator.coordinator.status import describe
+from orchestrator.gcs.client import GcsError
 from orchestrator.gcs.endpoint import Hints
 from orchestrator.gcs.prober import Prober
+from orchestrator.gcs.reporter import Reporter
 from orchestrator.gcs.watcher import GcsWatcher
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles
+from orchestrator.model.jobs import Drain, OnNode
 from orchestrator.model.machines import node_marker
+from orchestrator.model.report import Notice
 from orchestrator.policy.health import probe_targets
+from orchestrator.policy.report import report
+from procs.messages import Done, Failed
 from procs.pool import Pool
 
 _TICK_SECONDS = 0.25
@@ -39,7 +46,9 @@ class Server:
             "orchestrator.jobs.handler:Handler", (str(files.root),), size=size, on_event=self._inbox.put
         )
         self._watcher = GcsWatcher(self._hints(), self.now)
-        self._prober = Prober(lambda: self._watcher.endpoint, self.now, self._inbox.put)
+        self._prober = Prober(lambda: self._watcher.client, self.now, self._inbox.put)
+        self._reporter = Reporter(lambda: self._watcher.client)
+        self._reported_at = 0.0
         journal.record(self.now(), f"coordinator {os.getpid()} started")
         self._engine = Engine(self._deployment, journal, self, self._watcher.look(), self.now())
 
@@ -52,10 +61,11 @@ class Server:
         threads = [
             threading.Thread(target=self._watcher.run, args=(self._inbox.put, stop), daemon=True),
             threading.Thread(target=self._prober.run, args=(stop,), daemon=True),
+            threading.Thread(target=self._reporter.run, args=(stop,), daemon=True),
         ]
         for thread in threads:
             thread.start()
-        control.listen(self._files.socket, self._inbox.put)
+        control.listen(self._files.socket, self._post_request)
         try:
             self._engine.decide(self.now())
             while keep_going():
@@ -67,13 +77,34 @@ class Server:
             self._pool.close()
 
     def submit(self, job_id: str, job: Job, key: str | None, timeout: float | None) -> None:
-        self._pool.submit(job_id, (self._deployment, job), key=key, timeout=timeout)
+        if isinstance(job, OnNode) and isinstance(job.job, Drain):
+            threading.Thread(target=self._drain, args=(job_id, job.job), daemon=True).start()
+        else:
+            self._pool.submit(job_id, (self._deployment, job), key=key, timeout=timeout)
 
     def cancel(self, job_id: str) -> None:
         self._pool.cancel(job_id)
 
     def forget(self, key: str) -> None:
         self._pool.forget(key)
+
+    def announce(self, notice: Notice) -> None:
+        self._reporter.notices.put(notice)
+
+    def _drain(self, job_id: str, job: Drain) -> None:
+        client = self._watcher.client
+        try:
+            self._inbox.put(Done(job_id, client.drain(job) if client else None))
+        except GcsError as error:
+            self._inbox.put(Failed(job_id, "raised", f"the drain call failed: {error}"))
+
+    def _post_request(self, request: control.Request) -> None:
+        """On the control socket's thread, which may wait for the GCS where the loop may not."""
+        client = self._watcher.client
+        if request.fields.get("op") == "why" and client:
+            with contextlib.suppress(GcsError):  # The names only add to the reasons.
+                request.fields["actors"] = client.actors()
+        self._inbox.put(request)
 
     def _turn(self) -> None:
         requests = []
@@ -89,6 +120,9 @@ class Server:
             except (ValueError, TypeError, OSError) as error:
                 request.reply.set_exception(error)
         self._prober.targets = probe_targets(self._engine.view)
+        if self.now() - self._reported_at >= _TICK_SECONDS:
+            self._reporter.report = report(self._engine.view, self._engine.plan, self.now())
+            self._reported_at = self.now()
 
     def _take_all(self) -> list[Observation | control.Request]:
         try:
@@ -103,11 +137,14 @@ class Server:
             self._watcher.hints = self._hints()
             self._engine.apply(self._deployment, self.now())
             self._engine.decide(self.now())
-        elif fields.get("op") != "status":
+        elif fields.get("op") not in ("status", "why"):
             raise ValueError(f"unknown request {fields.get('op')!r}")
         after = None if fields.get("after") is None else int(fields["after"])
         events = self._engine.journal.events(after, 20 if after is None else _MOST_EVENTS)
-        return describe(self._engine.view, self.now()) | {
+        status = describe(self._engine.view, self._engine.plan, self.now())
+        for node in status["nodes"] if "actors" in fields else ():
+            node["actors"] = fields["actors"].get(node["ray_node_id"], [])
+        return status | {
             "coordinator": {
                 "pid": os.getpid(),
                 "version": __version__,

@@ -1,20 +1,29 @@
 """The view as the JSON that `status` prints and `up` follows."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from orchestrator.model.demand import Gang
 from orchestrator.model.nodes import Node, State
+from orchestrator.model.plan import Pending, Plan
 from orchestrator.model.view import View
+from orchestrator.policy import quiet
 from orchestrator.policy.health import doubt, live_raylet
+from orchestrator.policy.holders import holder, ready_counts, work_on
 from orchestrator.policy.moves import what_next
 from orchestrator.policy.rollout import rollout, shortfall
 
 Json = dict[str, Any]
 
 
-def describe(view: View, now: float) -> Json:
-    ray = view.ray
+def describe(view: View, plan: Plan, now: float) -> Json:
+    ray, ready = view.ray, ready_counts(view)
+    nodes = [
+        _node(view, node, now) | {"held_by": _held_by(view, plan, node, ready, now)}
+        for node in view.nodes.values()
+    ]
     return {
         "cluster": view.spec.name,
         "deployment": view.deployment.id,
@@ -23,9 +32,41 @@ def describe(view: View, now: float) -> Json:
         "missing": shortfall(view),
         "paused": doubt(view),
         "ray": ray and {"address": ray.address, "version": ray.versions.ray, "python": ray.versions.python},
-        "nodes": [*(_node(view, node, now) for node in view.nodes.values()), *_requested(view)],
+        "nodes": [*nodes, *_requested(view)],
         "barred": {name: bar.reason for name, bar in view.bars.items() if now < bar.until},
-        "demand": [],
+        "demand": list(map(_pending, plan.pending)),
+    }
+
+
+def _held_by(view: View, plan: Plan, node: Node, ready: Counter[str], now: float) -> str | None:
+    raylet = live_raylet(view, node)
+    if node.is_head:
+        return "it is the head" if node.state is State.READY else None
+    if node.state is State.DRAINING and not node.only_if_idle:
+        work = work_on(raylet) if raylet else quiet.hold(view, node, now)
+        return f"{node.reason}, and it goes when it is empty: {work}" if work else None
+    if node.state is not State.READY or node.machine.node_type not in view.spec.node_types:
+        return None
+    held = holder(view, plan, node, ready, now) or doubt(view) or quiet.hold(view, node, now)
+    return held or "the disruption budget is used up"
+
+
+def _pending(pending: Pending) -> Json:
+    what = pending.what
+    if isinstance(what, Gang):
+        bundles = ", ".join(f"{count} x {bundle}" for bundle, count in Counter(what.bundles).items())
+        description = f"placement group {what.id[:8]} ({what.strategy}): {bundles}"
+    else:
+        source = "request_resources()" if pending.source == "request_resources" else "tasks or actors"
+        description = f"{pending.count} x {what} for {source}"
+    return {
+        "kind": pending.source,
+        "count": pending.count,
+        "bundles": [dict(each.resources) for each in (what.bundles if isinstance(what, Gang) else (what,))],
+        "description": description,
+        "waits_for": pending.wait.on,
+        "reason": pending.wait.reason,
+        "fix": pending.wait.fix,
     }
 
 
@@ -67,6 +108,7 @@ def _row(node_id: str, node_type: str, state: State, reason: str, since: float) 
         "reason": reason,
         "since": since,
         "ray_node_id": None,
+        "held_by": None,
         "output": "",
         "notes": [],
         "failure": None,

@@ -8,10 +8,15 @@ import grpc
 from orchestrator.gcs.endpoint import Endpoint
 from orchestrator.gcs.wire import MESSAGES
 from orchestrator.model.inspection import Versions
+from orchestrator.model.jobs import Drain, DrainReply
 
 _NODES = "ray.rpc.NodeInfoGcsService"
 _STORE = "ray.rpc.InternalKVGcsService"
+_AUTOSCALER = "ray.rpc.autoscaler.AutoscalerStateService"
+_ACTORS = "ray.rpc.ActorInfoGcsService"
 _NO_SUCH_KEY = 17
+_IDLE_DRAIN, _PREEMPTION_DRAIN = 1, 2
+_ALIVE_ACTOR = 2
 _TIMEOUT_SECONDS = 5.0
 
 
@@ -46,6 +51,45 @@ class GcsClient:
     def nodes(self) -> list[Any]:
         return list(self._call(_NODES, "GetAllNodeInfo", "NodeInfoReply").nodes)
 
+    def state(self) -> Any:
+        return self._call(_AUTOSCALER, "GetClusterResourceState", "StateReply").state
+
+    def drain(self, job: Drain) -> DrainReply:
+        reason = _IDLE_DRAIN if job.only_if_idle else _PREEMPTION_DRAIN
+        request = MESSAGES["DrainRequest"](id=bytes.fromhex(job.ray_id), reason=reason, message=job.reason)
+        reply = self._call(_AUTOSCALER, "DrainNode", "DrainReply", request)
+        return DrainReply(reply.accepted, reply.refusal)
+
+    def report(self, request: Any) -> None:
+        self._call(_AUTOSCALER, "ReportAutoscalingState", "Empty", request)
+
+    def report_config(self, request: Any) -> None:
+        try:
+            self._call(_AUTOSCALER, "ReportClusterConfig", "Empty", request)
+        except GcsError as error:
+            if error.code is not grpc.StatusCode.UNIMPLEMENTED:  # Older releases have no use for it.
+                raise
+
+    def make_tools_read_reports(self) -> None:
+        """For a head that was started without RAY_enable_autoscaler_v2."""
+        flag = {
+            "key": b"__autoscaler_v2_enabled",
+            "namespace": b"__autoscaler",
+            "value": b"1",
+            "overwrite": True,
+        }
+        self._call(_STORE, "InternalKVPut", "StatusReply", MESSAGES["PutRequest"](**flag))
+
+    def actors(self) -> dict[str, list[str]]:
+        """The live ones' names, by raylet."""
+        found: dict[str, list[str]] = {}
+        for actor in self._call(_ACTORS, "GetAllActorInfo", "ActorsReply").actors:
+            if actor.state == _ALIVE_ACTOR:
+                name = f" {actor.name!r}" if actor.name else ""
+                text = f"{actor.class_name}{name}{' (detached)' if actor.detached else ''}"
+                found.setdefault(actor.address.node_id.hex(), []).append(text)
+        return found
+
     def get(self, key: bytes, namespace: bytes = b"") -> bytes | None:
         request = MESSAGES["GetRequest"](key=key, namespace=namespace)
         return bytes(self._call(_STORE, "InternalKVGet", "GetReply", request).value) or None
@@ -55,22 +99,26 @@ class GcsClient:
             content = self._send(f"/{service}/{method}", request.SerializeToString() if request else b"")
         except grpc.RpcError as error:
             raise GcsError(self._describe(error), error.code(), is_refusal(error)) from error
+        except ValueError as error:  # Another thread closed the channel after an error of its own.
+            raise GcsError(f"{self.endpoint.address}: {error}") from error
         reply = MESSAGES[reply_kind].FromString(content)
         if hasattr(reply, "status") and reply.status.code not in (0, _NO_SUCH_KEY):
             raise GcsError(f"{method} failed: {reply.status.message}")
         return reply
 
     def _send(self, path: str, request: bytes) -> bytes:
+        with_token = self._sends_token
         try:
-            return self._send_once(path, request)
+            return self._send_once(path, request, with_token)
         except grpc.RpcError as error:
             if error.code() is not grpc.StatusCode.UNAUTHENTICATED or self.endpoint.token is None:
                 raise
-        self._sends_token = not self._sends_token  # With auth off, Ray refuses a call that has a token.
-        return self._send_once(path, request)
+        reply = self._send_once(path, request, not with_token)  # With auth off, Ray refuses a token.
+        self._sends_token = not with_token
+        return reply
 
-    def _send_once(self, path: str, request: bytes) -> bytes:
-        metadata = (("authorization", f"Bearer {self.endpoint.token}"),) if self._sends_token else ()
+    def _send_once(self, path: str, request: bytes, with_token: bool) -> bytes:
+        metadata = (("authorization", f"Bearer {self.endpoint.token}"),) if with_token else ()
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(path)
         return call(request, timeout=_TIMEOUT_SECONDS, metadata=metadata)
 

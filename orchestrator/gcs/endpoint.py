@@ -31,6 +31,7 @@ class Endpoint:
     port: int
     token: str | None = field(default=None, repr=False)
     tls: tuple[bytes, ...] = field(default=(), repr=False)
+    log_directory: Path | None = None
 
     @property
     def address(self) -> str:
@@ -51,12 +52,12 @@ def join_address(host: str, port: int) -> str:
 
 def locate(hints: Hints) -> Endpoint | None:
     """Raises OSError if TLS files are named and cannot be read."""
-    port, environment = _running_gcs(hints) or (hints.port, os.environ)
+    port, environment, logs = _running_gcs(hints) or (hints.port, os.environ, None)
     if port is None:
         return None
     uses_tls = environment.get("RAY_USE_TLS", "").lower() in ("1", "true")
     tls = tuple(Path(environment.get(name, name)).read_bytes() for name in _TLS_FILES) if uses_tls else ()
-    return Endpoint(hints.host, port, token_in(environment) or hints.token, tls)
+    return Endpoint(hints.host, port, token_in(environment) or hints.token, tls, logs)
 
 
 def token_in(environment: Mapping[str, str]) -> str | None:
@@ -69,7 +70,7 @@ def token_in(environment: Mapping[str, str]) -> str | None:
         return None
 
 
-def _running_gcs(hints: Hints) -> tuple[int, Mapping[str, str]] | None:
+def _running_gcs(hints: Hints) -> tuple[int, Mapping[str, str], Path | None] | None:
     for process in psutil.process_iter(["name"]):
         if process.info["name"] != "gcs_server":
             continue
@@ -77,5 +78,5 @@ def _running_gcs(hints: Hints) -> tuple[int, Mapping[str, str]] | None:
             flags = dict(word.split("=", 1) for word in process.cmdline() if "=" in word)
             port, environment = int(flags["--gcs_server_port"]), process.environ()
             if port and (port == hints.port or environment.get("RAYFLEET_NODE") == hints.marker):
-                return port, environment
+                return port, environment, Path(flags["--log_dir"]) if "--log_dir" in flags else None
     return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import grpc
 
-from orchestrator.gcs.client import is_refusal
+from orchestrator.gcs.client import GcsClient, is_refusal
 from orchestrator.gcs.endpoint import Endpoint, join_address
 from orchestrator.gcs.wire import MESSAGES
 from orchestrator.model.ray_state import Answer, Probe, ProbeTarget
@@ -31,17 +31,17 @@ class Prober:
 
     def __init__(
         self,
-        endpoint: Callable[[], Endpoint | None],
+        client: Callable[[], GcsClient | None],
         clock: Callable[[], float],
         post: Callable[[Probe], None],
     ) -> None:
         self.targets: tuple[ProbeTarget, ...] = ()
-        self._endpoint, self._clock, self._post = endpoint, clock, post
+        self._client, self._clock, self._post = client, clock, post
         self._lines: dict[ProbeTarget, _Line] = {}
 
     def run(self, stop: threading.Event) -> None:
         while not stop.wait(_TICK_SECONDS):
-            targets, endpoint, now = self.targets, self._endpoint(), self._clock()
+            targets, client, now = self.targets, self._client(), self._clock()
             for target in self._lines.keys() - set(targets):
                 _hang_up(self._lines.pop(target))
             interval = min(max(len(targets) / _PROBES_A_SECOND, _INTERVALS[0]), _INTERVALS[1])
@@ -49,8 +49,8 @@ class Prober:
                 line = self._lines.setdefault(target, _Line())
                 if line.call and line.call.done():
                     self._collect(target, line, line.call)
-                elif line.call is None and endpoint and now - line.asked_at >= interval:
-                    self._ask(target, line, endpoint, now)
+                elif line.call is None and client and now - line.asked_at >= interval:
+                    self._ask(target, line, client.endpoint, now)
 
     def _ask(self, target: ProbeTarget, line: _Line, endpoint: Endpoint, now: float) -> None:
         line.channel = line.channel or endpoint.channel(join_address(target.ip, target.port))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from orchestrator.jobs.diagnose import explain
 from orchestrator.jobs.inspect import inspect
+from orchestrator.jobs.measure import measure
 from orchestrator.jobs.prepare import prepare
 from orchestrator.jobs.session import Line, Session
 from orchestrator.jobs.start import start
@@ -75,9 +76,12 @@ class Handler:
                 return start(session, job, files, log)
             case jobs.Diagnose(symptom, head_versions):
                 return explain(session, Failure(Cause.START, symptom), head_versions)
+            case jobs.Measure():
+                return measure(session)
             case jobs.Vacate():
-                vacate(session)
-                return None
+                return vacate(session, deployment.head.ip, log)
+            case jobs.Drain():
+                raise TypeError("a drain is a call to the GCS, which the coordinator makes")
 
     @contextlib.contextmanager
     def _provider(self, deployment: Deployment) -> Iterator[Provider]:

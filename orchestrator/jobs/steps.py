@@ -49,9 +49,18 @@ class NodeLog:
 
 
 class StepRunner:
-    def __init__(self, session: Session, log: NodeLog, digest: str, attempt: str, environment: str) -> None:
+    def __init__(
+        self,
+        session: Session,
+        log: NodeLog,
+        digest: str,
+        attempt: str,
+        environment: str,
+        minutes: float | None = None,
+    ) -> None:
         self._session, self._log = session, log
         self._digest, self._attempt, self._environment = digest, attempt, environment
+        self._minutes = minutes or session.spec.settings.command_timeout_minutes
         self._offset = 0
 
     def run(self, step: Step, cause: Cause) -> None:
@@ -95,7 +104,7 @@ class StepRunner:
             self._session.context.report(Output(f"silent for {duration(silence)}, after: {last_line}"))
 
     def _enforce_timeout(self, caller: Caller, step: Step, cause: Cause, age: int, recent: bytes) -> None:
-        minutes = self._session.spec.settings.command_timeout_minutes
+        minutes = self._minutes
         if minutes is not None and age > minutes * 60:
             caller.call("stop_step")
             summary = f"{step.title} was stopped after {minutes:g} min (`rayfleet.command_timeout_minutes`)"

@@ -2,10 +2,11 @@
 
 import base64
 import shlex
+from typing import Any
 
 from orchestrator.jobs.steps import exports
 from orchestrator.launcher.errors import LaunchError, UsageError
-from orchestrator.launcher.head import Head
+from orchestrator.launcher.head import Head, Status
 from orchestrator.model.machines import node_marker
 from orchestrator.model.text import plain_text
 from orchestrator.remote.shell import ConnectionLost
@@ -33,18 +34,22 @@ def run_on_head(head: Head, command: str) -> int:
 
 
 def read_log(head: Head, node: str | None, lines: int) -> str:
-    """The coordinator's log, or a node's by its id, its address or the word "head"."""
+    """The coordinator's log, or a node's, which outlives the node."""
     content = head.read(head.files.coordinator_log if node is None else head.files.node_log(node), lines)
     if content is None and node is not None:
-        nodes = (head.ask("status") or {}).get("nodes", [])
-        match = next(
-            (each for each in nodes if node in (each["id"], each["ip"], each["head"] and "head")), None
-        )
-        if match is None:
-            raise UsageError(f"there is no node {node!r}; the nodes are {', '.join(n['id'] for n in nodes)}")
+        match = node_called(node, head.status())
         content = head.read(head.files.node_log(match["id"]), lines) or b""
     if content is None:
         raise LaunchError(
             f"{head.spec.name} has no log on {head.machine.id}; `rayfleet up` starts the cluster"
         )
     return plain_text(content.decode(errors="replace"))
+
+
+def node_called(name: str, status: Status) -> dict[str, Any]:
+    """By its id, its address or the word "head"."""
+    nodes: list[dict[str, Any]] = status["nodes"]
+    for node in nodes:
+        if name in (node["id"], node["ip"]) or (name == "head" and node["head"]):
+            return node
+    raise UsageError(f"there is no node {name!r}; the nodes are {', '.join(node['id'] for node in nodes)}")

@@ -8,6 +8,7 @@ from typing import IO, Any
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.jobs.session import Line, Session
+from orchestrator.launcher.boot_hook import install_boot_hook, remove_boot_hook
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.trust import Trust
 from orchestrator.model.deployment import Deployment
@@ -96,6 +97,14 @@ class Head:
         self._hang_up()
         self.script(_STOP_SUPERVISOR, self.files.root)
 
+    def outlive_reboots(self) -> bool:
+        return self.session.retrying(lambda caller: install_boot_hook(caller, self.files))
+
+    def retire_coordinator(self) -> None:
+        self.stop_coordinator()
+        if self.spec.provider.type != "sandbox":
+            self.session.retrying(lambda caller: remove_boot_hook(caller, self.files))
+
     def ask(self, op: str, after: int | None = None, patience: float = 0) -> Status | None:
         """None if no coordinator answers within `patience` seconds."""
         deadline = time.monotonic() + patience
@@ -109,11 +118,11 @@ class Head:
             raise LaunchError(f"the coordinator refused the request: {reply['error']}")
         return reply
 
-    def status(self) -> Status:
+    def status(self, op: str = "status") -> Status:
         """Waits out a restart of the coordinator, but not one that is stopped or was never there."""
-        status = self.ask("status")
+        status = self.ask(op)
         if status is None and self.script('[[ ! $(with_variable "$1") ]] || reply runs', self._marker):
-            status = self.ask("status", patience=15)
+            status = self.ask(op, patience=15)
         if status is None:
             raise self.silence()
         return status

@@ -146,7 +146,7 @@ def block(head: Head, status: Status, stops_ray: bool, audience: Audience) -> No
 
 def stop(head: Head, keep_ray: bool) -> str:
     deployment = head.deployment()
-    head.stop_coordinator()
+    head.retire_coordinator()
     stops_ray = deployment is not None and not deployment.manages_head and not keep_ray
     if stops_ray:
         head.session.call("stop_ray", "node")  # Only one that we started has the marker.

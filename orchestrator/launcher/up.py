@@ -42,6 +42,10 @@ def up(spec: ClusterSpec, audience: Audience, usage_stats: bool = True) -> Statu
         if earlier:
             _announce_changes(earlier, deployment, audience)
         status = deploy(head, deployment, earlier, mounts, _token(head), audience.say)
+        if spec.provider.type != "sandbox" and not head.outlive_reboots():
+            audience.warn(
+                "the head runs no cron for this user, so after a reboot of it, run `rayfleet up` again"
+            )
         return follow(head, status, deployment.id, audience)
 
 

@@ -49,3 +49,29 @@ class Versions:
     def is_before(self, release: tuple[int, int]) -> bool:
         match = re.match(r"(\d+)\.(\d+)", self.ray)
         return match is not None and (int(match[1]), int(match[2])) < release
+
+
+@dataclass(frozen=True)
+class ProcessUse:
+    pid: int
+    command: str
+    cpu_seconds: float  # Since it began, with that of its finished children.
+    uses_gpu: bool = False
+
+
+@dataclass(frozen=True)
+class Sample:
+    uptime: float
+    processes: Mapping[str, ProcessUse]  # By PID and start time, as PIDs are used again.
+    gpu_percent: int = 0
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What the last two samples of a node showed."""
+
+    at: float
+    sample: Sample | None
+    holder: str | None = None
+    held_since: float | None = None
+    is_quiet: bool = False

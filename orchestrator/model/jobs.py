@@ -52,11 +52,31 @@ class Diagnose:
 
 
 @dataclass(frozen=True)
+class Measure:
+    """Gives a Sample."""
+
+
+@dataclass(frozen=True)
+class Drain:
+    """The one job that the coordinator does itself, as a call to the GCS. Gives a DrainReply."""
+
+    ray_id: str
+    only_if_idle: bool  # Otherwise Ray places no more work there, and the raylet exits once it is empty.
+    reason: str
+
+
+@dataclass(frozen=True)
+class DrainReply:
+    accepted: bool
+    refusal: str = ""
+
+
+@dataclass(frozen=True)
 class Vacate:
-    """Stop all that we started on a machine that is about to be released. Gives None."""
+    """Run the release commands, and stop all that we started on the machine. Gives None."""
 
 
-NodeJob = Prepare | Inspect | StopRay | Start | Diagnose | Vacate
+NodeJob = Prepare | Inspect | StopRay | Start | Diagnose | Measure | Drain | Vacate
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ class Machine:
     ssh_port: int = 22
     token: str = ""  # Of the launch that made it. A private host gets a new one each time it is used.
     public_ip: str | None = None
+    launch_digest: str = ""  # Of the node_config that it was made from, where that has a meaning.
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class LaunchRequest:
     node_type: str
     count: int
     reason: str = ""
-    avoid: tuple[str, ...] = ()  # Hosts that failed lately, to be used last, in this order.
+    hosts: tuple[str, ...] = ()  # Which ones, where machines come from a list.
 
 
 class Refusal(enum.Enum):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.model.failures import Failure
-from orchestrator.model.inspection import Inspection, Record
+from orchestrator.model.inspection import Activity, Inspection, Record
 from orchestrator.model.jobs import NodeJob
 from orchestrator.model.machines import Machine
 from orchestrator.model.ray_state import Probe
@@ -37,7 +37,7 @@ TRANSITIONS: dict[State, frozenset[State]] = {
     State.STARTING: PIPELINE | _ASIDE | {State.READY},
     State.READY: PIPELINE | _ASIDE,
     State.FAILED: PIPELINE | _ASIDE,
-    State.DRAINING: frozenset({State.READY, State.RELEASING}),
+    State.DRAINING: frozenset({State.READY, State.FAILED, State.RELEASING}),
     State.RELEASING: frozenset({State.GONE}),
     State.GONE: frozenset(),
 }
@@ -52,7 +52,7 @@ class Node:
     created_at: float
     job: NodeJob | None = None  # Setting it sends the job; replacing it cancels the one before.
     output: str = ""
-    listed: bool = False  # A new machine can be missing from listings for a while.
+    listed_at: float | None = None  # A new machine can be missing from listings for a while.
     reached: bool = False
     host_key: str | None = None
 
@@ -69,9 +69,16 @@ class Node:
     probe: Probe | None = None
     cluster_id: str | None = None  # Of the GCS that it was last ready in.
     failure: Failure | None = None
+    failed_at: float = 0.0
     attempts: int = 0
     restarts: int = 0
     retry_at: float = 0.0
+
+    activity: Activity | None = None
+    only_if_idle: bool = False  # Of its drain.
+    is_paced: bool = False  # Its drain counts against the disruption budget.
+    drain_again_at: float = 0.0
+    is_replaced: bool = False  # It goes because it failed.
     vacated: bool = False
     release_errors: int = 0
 

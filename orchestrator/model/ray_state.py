@@ -1,14 +1,12 @@
 """What Ray says: the GCS about the cluster, and each raylet about itself."""
 
 import enum
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
+from orchestrator.model.demand import Demand, Labels, Resources, is_bundle_resource
 from orchestrator.model.inspection import Versions
 from orchestrator.model.machines import Machine
-
-Resources = Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -23,6 +21,24 @@ class RayNode:
     is_head: bool = False
     started_ms: int = 0
     death: str = ""
+    total: Resources = field(default_factory=dict)
+    available: Resources = field(default_factory=dict)
+    labels: Labels = field(default_factory=dict)
+    marks: frozenset[str] = frozenset()  # One for each placement group that has a bundle here.
+    idle_since: float | None = None
+    draining: bool = False
+
+    @property
+    def used(self) -> dict[str, float]:
+        amounts = {name: total - self.available.get(name, 0) for name, total in self.total.items()}
+        return {name: amount for name, amount in amounts.items() if amount > 1e-6}
+
+    @property
+    def own_resources(self) -> dict[str, float]:
+        """Those that another node like this one would have too."""
+        return {
+            k: n for k, n in self.total.items() if not k.startswith("node:") and not is_bundle_resource(k)
+        }
 
 
 @dataclass(frozen=True)
@@ -32,6 +48,7 @@ class RayState:
     address: str
     versions: Versions
     nodes: tuple[RayNode, ...]
+    demand: Demand = field(default_factory=Demand)
 
     def node_on(self, machine: Machine) -> RayNode | None:
         """The newest live raylet of a machine, or else its last one."""

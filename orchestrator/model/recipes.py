@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from orchestrator.config.spec import ClusterSpec, Commands
+from orchestrator.config.spec import ClusterSpec, Commands, NodeType
 from orchestrator.model.deployment import Deployment, Mount
 from orchestrator.model.machines import Machine
 from orchestrator.model.text import digest
@@ -38,6 +38,10 @@ class StartRecipe:
 
 def commands_of(spec: ClusterSpec, machine: Machine) -> Commands:
     return spec.head_commands if machine.is_head else spec.node_types[machine.node_type].commands
+
+
+def launch_digest(node_type: NodeType) -> str:
+    return digest(node_type.node_config)
 
 
 def steps(key: str, title: str, commands: tuple[str, ...]) -> tuple[Step, ...]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.demand import Request, Shape
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.machines import LaunchRequest
 from orchestrator.model.nodes import Node
@@ -34,6 +35,7 @@ class Bar:
     since: float
     until: float
     strikes: int
+    is_setup: bool = False  # Its nodes fail, so once the time is up only one is tried.
 
 
 @dataclass
@@ -44,11 +46,15 @@ class View:
     ray: RayState | None = None  # None during an outage.
     outage: RayOutage | None = None
     outage_since: float = 0.0
+    doubted_at: float = 0.0  # The last time that our own view was suspect.
     listed_at: float | None = None
     listing_error: str | None = None
     head_asked: bool = False  # An `up` is waiting, so the head's Ray may be started.
     bars: dict[str, Bar] = field(default_factory=dict)
     failed_hosts: dict[str, float] = field(default_factory=dict)
+    shapes: dict[str, Shape] = field(default_factory=dict)  # Learnt from real nodes.
+    joined_at: dict[str, float] = field(default_factory=dict)  # By raylet.
+    pending_since: dict[Request, float] = field(default_factory=dict)
 
     @property
     def spec(self) -> ClusterSpec:

@@ -2,12 +2,14 @@
 
 from orchestrator.model.failures import Cause
 
+NEVER = float("inf")
 ATTEMPTS = 3
 RESTARTS = 5
 STABLE_SECONDS = 600.0  # A node that stays ready this long has its restarts forgiven.
 
-# Trying these again runs none of the user's commands, so on a private host it can go on for ever.
-_LONGEST_WAIT = {Cause.UNREACHABLE: 5.0, Cause.PORT: 20.0, Cause.ACCESS: 600.0}
+# Trying these again runs none of the user's commands, so on a private host it can go on for ever,
+# with at most this long between tries.
+ENDLESS = {Cause.UNREACHABLE: 5.0, Cause.PORT: 20.0, Cause.ACCESS: 600.0, Cause.INTERNAL: 60.0}
 
 
 def exponential(first: float, count: int, longest: float) -> float:
@@ -16,8 +18,8 @@ def exponential(first: float, count: int, longest: float) -> float:
 
 def retry_delay(cause: Cause, attempts: int) -> float | None:
     """None where only another `up` may try again."""
-    if cause in _LONGEST_WAIT:
-        return exponential(5, attempts, _LONGEST_WAIT[cause])
+    if cause in ENDLESS:
+        return exponential(5, attempts, ENDLESS[cause])
     return None if attempts >= ATTEMPTS or cause is Cause.RAY else exponential(10, attempts, 300)
 
 

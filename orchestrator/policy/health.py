@@ -57,9 +57,7 @@ def head_is_up(view: View) -> bool:
     head = view.head
     if view.ray is None or head.job is not None:
         return False
-    if head.state is State.FAILED:
-        return head.failure is not None and head.failure.cause is Cause.RAY
-    return head.state is State.READY and head.record is not None
+    return head.state is State.FAILED or (head.state is State.READY and head.record is not None)
 
 
 def doubt(view: View) -> str | None:
@@ -73,6 +71,12 @@ def doubt(view: View) -> str | None:
     if sick >= 3 and sick * 2 > len(once_ready) and not view.spec.has_fixed_hosts:
         return f"{sick} of {len(once_ready)} worker nodes stopped answering together"
     return None
+
+
+def is_shut_out(view: View, node: Node) -> bool:
+    """We cannot log in, and found that out while our own view could be trusted."""
+    cannot_log_in = node.failure is not None and node.failure.cause in (Cause.UNREACHABLE, Cause.ACCESS)
+    return cannot_log_in and (view.spec.has_fixed_hosts or node.failed_at > view.doubted_at)
 
 
 def _detail(text: str | None) -> str:

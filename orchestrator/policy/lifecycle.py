@@ -5,13 +5,13 @@ from dataclasses import replace
 from orchestrator.config.command_checks import OLDEST_RAY
 from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.inspection import Record
-from orchestrator.model.jobs import Prepare, Vacate
+from orchestrator.model.jobs import Measure, Prepare, Vacate
 from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.recipes import commands_of, setup_recipe, start_recipe
 from orchestrator.model.text import digest
 from orchestrator.model.view import View
 from orchestrator.policy import backoff
-from orchestrator.policy.health import Health, cause_of_death, gcs_is_lost, head_is_up, health
+from orchestrator.policy.health import Health, cause_of_death, gcs_is_lost, head_is_up, health, live_raylet
 from orchestrator.policy.moves import HEALTHY, become_ready, fail, start_over
 from orchestrator.policy.starting import head_is_down, steer_start
 
@@ -24,6 +24,9 @@ def steer(view: View, node: Node, now: float) -> Node:
     if node.machine.node_type not in view.spec.node_types:
         return node  # It has no recipe any more, and is on its way out.
     if node.state is State.READY:
+        raylet = live_raylet(view, node)
+        if raylet and raylet.draining and not node.is_head:
+            return node.moved(State.DRAINING, "Ray is draining it", now, job=None, only_if_idle=False)
         return _watch(view, node, now)
     if node.job:
         return node
@@ -61,7 +64,7 @@ def _retry(view: View, node: Node, now: float) -> Node:
     """A failed node stays failed until the retry gets somewhere, so that `status` keeps showing why."""
     if node.is_head:
         came_back = node.failure and node.failure.cause is Cause.RAY and health(view, node) is Health.HEALTHY
-        return start_over(node, "Ray answers again", now) if came_back else node
+        return start_over(node, "Ray answers again", now) if came_back else _prepare(view, node, now)
     return _prepare(view, node, now) if head_is_up(view) else node
 
 
@@ -76,7 +79,7 @@ def _watch(view: View, node: Node, now: float) -> Node:
             return fail(node, too_old, now)
     elif verdict is Health.DEAD and view.ray:
         return _repair(view, node, view.ray.cluster_id, now)
-    if node.job:
+    if node.job and not isinstance(node.job, Measure):
         return node
     if node.record is None:
         return _prepare(view, node, now)
@@ -95,7 +98,7 @@ def _restart_if_changed(view: View, node: Node, record: Record, now: float) -> N
         record.start and record.start.digest == wanted and record.start.state == "done"
     ):
         return None
-    return node.moved(State.STARTING, "Ray is not running as the cluster file now says", now)
+    return node.moved(State.STARTING, "Ray is not running as the cluster file now says", now, job=None)
 
 
 def _refresh(view: View, node: Node, verdict: Health, now: float) -> Node:

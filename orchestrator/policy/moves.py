@@ -1,16 +1,15 @@
 """The moves that several parts of a node's life have in common."""
 
-from orchestrator.model.failures import Failure
+from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.nodes import Node, State
 from orchestrator.model.text import duration
 from orchestrator.model.view import View
 from orchestrator.policy import backoff
 
-NEVER = float("inf")
 HEALTHY = "alive in Ray and answering"
 
 # What one trip through the pipeline learnt, and the next one must find out again.
-_TRIP = {"job": None, "inspection": None, "ports_busy_since": None, "started_at": None}
+_TRIP = {"job": None, "inspection": None, "ports_busy_since": None, "started_at": None, "activity": None}
 
 
 def become_ready(view: View, node: Node, now: float) -> Node:
@@ -27,7 +26,8 @@ def start_over(node: Node, reason: str, now: float, delay: float = 0.0) -> Node:
 
 def fail(node: Node, failure: Failure, now: float) -> Node:
     attempts = node.attempts + 1
-    delay = None if node.is_head else backoff.retry_delay(failure.cause, attempts)
+    waits_for_up = node.is_head and failure.cause not in (Cause.INTERNAL, Cause.UNREACHABLE)
+    delay = None if waits_for_up else backoff.retry_delay(failure.cause, attempts)
     return node.moved(
         State.FAILED,
         str(failure),
@@ -36,8 +36,9 @@ def fail(node: Node, failure: Failure, now: float) -> Node:
         record=None,
         adopted=False,
         failure=failure,
+        failed_at=now,
         attempts=attempts,
-        retry_at=NEVER if delay is None else now + delay,
+        retry_at=backoff.NEVER if delay is None else now + delay,
     )
 
 
@@ -50,6 +51,6 @@ def what_next(node: Node, now: float) -> str:
         return ""
     if node.job:
         return "being tried again"
-    if node.retry_at == NEVER:
+    if node.retry_at == backoff.NEVER:
         return "not tried again until the next `rayfleet up`"
     return f"next try in {duration(node.retry_at - now)}"

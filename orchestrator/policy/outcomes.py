@@ -3,13 +3,23 @@
 from dataclasses import replace
 
 from orchestrator.model.failures import Cause, Failure
-from orchestrator.model.inspection import Inspection, Record, StartRecord
-from orchestrator.model.jobs import JobProgress, Output, Phase, Prepare, Reached, Vacate
+from orchestrator.model.inspection import Inspection, Record, Sample, StartRecord
+from orchestrator.model.jobs import (
+    Drain,
+    DrainReply,
+    JobProgress,
+    Measure,
+    Output,
+    Phase,
+    Prepare,
+    Reached,
+    Vacate,
+)
 from orchestrator.model.machines import Machine
 from orchestrator.model.nodes import LEAVING, Node, State
 from orchestrator.model.recipes import setup_recipe
 from orchestrator.model.view import View
-from orchestrator.policy import backoff
+from orchestrator.policy import backoff, quiet
 from orchestrator.policy.health import live_raylet
 from orchestrator.policy.moves import fail, start_over
 
@@ -33,10 +43,14 @@ def after_progress(node: Node, progress: JobProgress, now: float) -> Node:
             return replace(node.moved(State(state), reason, now), output="")
 
 
-def after_result(node: Node, result: object, now: float) -> Node:
+def after_result(view: View, node: Node, result: object, now: float) -> Node:
     job, node = node.job, replace(node, job=None, output="")
     if isinstance(job, Vacate):
-        return replace(node, vacated=True)
+        return replace(node, vacated=True, notes=(str(result),) if result else node.notes)
+    if isinstance(job, Measure) and isinstance(result, Sample | Failure):
+        return replace(node, activity=quiet.after_sample(view, node.activity, result, now))
+    if isinstance(job, Drain):
+        return _after_drain(node, result, now)
     match result:
         case Failure():
             return _after_failure(node, job, result, now)
@@ -48,6 +62,16 @@ def after_result(node: Node, result: object, now: float) -> Node:
             record = node.record and replace(node.record, start=result)
             return replace(node, record=record, started_at=now)
     raise TypeError(f"{job} gave {result!r}")
+
+
+def _after_drain(node: Node, result: object, now: float) -> Node:
+    if isinstance(result, DrainReply) and not result.accepted and node.only_if_idle:
+        state, reason = State.READY, f"Ray refused to drain it: {result.refusal or 'it is busy again'}"
+        if node.failure and node.record is None and node.retry_at == backoff.NEVER:
+            state, reason = State.FAILED, str(node.failure)
+        return node.moved(state, reason, now, activity=None, is_paced=False)
+    # Accepted, or not known. It is asked again if the raylet neither drains nor goes.
+    return replace(node, drain_again_at=now + 2)
 
 
 def _after_prepare(node: Node, record: Record, now: float) -> Node:

@@ -1,10 +1,116 @@
-"""Which nodes go."""
+"""Which nodes go, and how: a node that may hold work is drained, and released only once it is empty."""
 
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
-from orchestrator.model.nodes import Node
+from orchestrator.model.failures import Cause
+from orchestrator.model.jobs import Drain, Measure, Start
+from orchestrator.model.nodes import LEAVING, Node, State
+from orchestrator.model.plan import Plan
+from orchestrator.model.text import duration
 from orchestrator.model.view import View
+from orchestrator.policy import backoff, quiet
+from orchestrator.policy.health import Health, doubt, health, is_shut_out, live_raylet
+from orchestrator.policy.holders import holder, ready_counts
+from orchestrator.policy.moves import release
+from orchestrator.policy.surplus import is_outdated, surplus
+
+_HOST_COOLDOWN_SECONDS = 600.0
 
 
-def retire(view: View, now: float) -> Iterator[Node]:
-    yield from ()
+def give_up(view: View, now: float) -> Iterator[Node]:
+    """Nodes that never came to hold work, or no longer can. The planner then makes up for them."""
+    if _head_never_came_up(view):
+        unused = [node for node in view.workers if node.cluster_id is None and node.state not in LEAVING]
+        yield from (release(node, "the head did not come up", now) for node in unused)
+    failed = [node for node in view.workers if node.state is State.FAILED and not live_raylet(view, node)]
+    for node in failed if failed and not doubt(view) else ():
+        if _is_replaceable(view, node, now):
+            yield replace(release(node, f"replaced after: {node.reason}", now), is_replaced=True)
+
+
+def retire(view: View, plan: Plan, now: float) -> Iterator[Node]:
+    """Each node that is yielded must be put in the view before the next is asked for."""
+    if doubt(view):
+        return
+    yield from _surplus_nodes(view, now)
+    ready = ready_counts(view)
+    for node in view.workers:
+        decided = node
+        if node.state is State.DRAINING:
+            decided = _finish_drain(view, node, now)
+        elif node.machine.node_type not in view.spec.node_types:
+            continue
+        elif node.state is State.READY or (node.state is State.FAILED and _is_replaceable(view, node, now)):
+            decided = _idle_node(view, plan, node, ready, now)
+        if decided is not node:
+            yield decided
+            if decided.state is not node.state:
+                ready = ready_counts(view)
+
+
+def budget_left(view: View) -> int:
+    """For drains that are our own idea. Nodes that go because nobody uses them disturb no one."""
+    allowed = max(int(len(view.workers) * view.spec.settings.disruption_budget_percent / 100), 1)
+    return allowed - sum(node.is_paced and node.state in LEAVING for node in view.workers)
+
+
+def _head_never_came_up(view: View) -> bool:
+    failure = view.head.failure if view.head.state is State.FAILED else None
+    return bool(failure and failure.cause is not Cause.RAY and view.outage and view.outage.is_down)
+
+
+def _is_replaceable(view: View, node: Node, now: float) -> bool:
+    assert node.failure is not None
+    if node.failure.cause in (Cause.UNREACHABLE, Cause.ACCESS):
+        has_had_its_chance = is_shut_out(view, node)
+    else:
+        has_had_its_chance = node.attempts >= backoff.ATTEMPTS or node.retry_at == backoff.NEVER
+    if not view.spec.has_fixed_hosts:
+        return has_had_its_chance
+    spare = (host.id for host in view.spec.worker_hosts if host.id not in view.nodes)
+    rested = (now - view.failed_hosts.get(host, -backoff.NEVER) > _HOST_COOLDOWN_SECONDS for host in spare)
+    return has_had_its_chance and any(rested)
+
+
+def _surplus_nodes(view: View, now: float) -> Iterator[Node]:
+    for node_id, reason in surplus(view).items():
+        node = view.nodes[node_id]
+        raylet = live_raylet(view, node)
+        if raylet is None and node.cluster_id is None and not isinstance(node.job, Start):
+            yield release(node, reason, now)
+        elif (raylet is None or budget_left(view) > 0) and not isinstance(node.job, Start):
+            yield node.moved(
+                State.DRAINING, reason, now, job=None, only_if_idle=False, is_paced=raylet is not None
+            )
+
+
+def _idle_node(view: View, plan: Plan, node: Node, ready: Counter[str], now: float) -> Node:
+    if node.job and not isinstance(node.job, Measure):
+        return node
+    if holder(view, plan, node, ready, now, early=quiet.window(view, node)):
+        return replace(node, activity=None, job=None) if node.activity or node.job else node
+    outdated, raylet = is_outdated(view, node), live_raylet(view, node)
+    is_held = holder(view, plan, node, ready, now) or quiet.hold(view, node, now)
+    if is_held or raylet is None or (outdated and budget_left(view) <= 0):
+        return quiet.keep_measuring(view, node, now)
+    reason = (
+        "its node_config has changed"
+        if outdated
+        else f"idle for {duration(now - (raylet.idle_since or now))}"
+    )
+    job = Drain(raylet.id, only_if_idle=True, reason=reason)
+    return node.moved(State.DRAINING, reason, now, job=job, only_if_idle=True, is_paced=outdated)
+
+
+def _finish_drain(view: View, node: Node, now: float) -> Node:
+    """Ray accepts a drain of a raylet that it does not know, so only its being gone counts."""
+    raylet = live_raylet(view, node)
+    if raylet and health(view, node) is not Health.DEAD:
+        if node.job or raylet.draining or now < node.drain_again_at:
+            return node
+        return replace(node, job=Drain(raylet.id, node.only_if_idle, node.reason))
+    if node.only_if_idle or not quiet.hold(view, node, now):
+        return release(node, node.reason, now)
+    return quiet.keep_measuring(view, node, now)

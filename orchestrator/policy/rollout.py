@@ -26,7 +26,7 @@ def rollout(view: View) -> Rollout:
         return Rollout.READY
     launching = any(each.request.node_type in short and not each.errors for each in view.intents.values())
     settling = any(
-        (node.state is State.RELEASING and not node.retry_at)
+        (node.state is State.RELEASING and not node.release_errors)
         or (node.machine.node_type in short and _is_undecided(view, node))
         for node in view.workers
     )

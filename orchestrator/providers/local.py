@@ -34,11 +34,7 @@ class LocalProvider:
 
     def launch(self, request: LaunchRequest) -> list[Machine]:
         assert self._claims is not None
-        rank = {host_id: n for n, host_id in enumerate(request.avoid, 1)}
-        used = {machine.id for machine in self._claims.machines()}
-        hosts = sorted(
-            (h for h in self._spec.worker_hosts if h.id not in used), key=lambda h: rank.get(h.id, 0)
-        )
+        hosts = (host for host in self._spec.worker_hosts if host.id in request.hosts)
         return self._claims.take(request, (_machine(host, request) for host in hosts))
 
     def release(self, machines: Sequence[Machine]) -> None:

@@ -68,6 +68,7 @@ with_variable() { matching environ -zxF -e "$1"; }
 
 RAY_SCRIPTS='_private/(log_monitor|ray_process_reaper|workers/[a-z_]+|runtime_env/agent/main)'
 RAY_SCRIPTS+='|dashboard/(dashboard|agent)|autoscaler/(_private|v2)/monitor'
+RAY_DAEMONS='/ray/(_private/(log_monitor|runtime_env/agent/main)|dashboard/agent)\.py$|^ray::(Dashboard|RuntimeEnv)Agent'
 
 # Prints "PID OWNER" for each Ray process of this user.
 ray_processes() {
@@ -329,7 +330,7 @@ ray_complaints() {
     find "${1:-${RAY_TMPDIR:-/tmp}/ray}"/session_2*/logs -maxdepth 1 -type f -newer "$node_dir/current" \
         \( -name 'raylet*' -o -name 'gcs_server*' -o -name '*agent*' \) -print0 2>/dev/null |
         xargs -0 -r grep -hiE -m 2 'failed to (start the grpc server|bind)|address already in use|check failed' |
-        cut -c 1-600 | while IFS= read -r line; do reply complaint "${line//$'\t'/ }"; done
+        cut -c 1-600 | while IFS= read -r text; do reply complaint "${text//$'\t'/ }"; done
 }
 
 # The versions that `ray` in a login shell would run with. Its own interpreter answers faster than it does.
@@ -343,7 +344,36 @@ print(\"\n@rf\", \"versions\", m.version(\"ray\"), platform.python_version(), se
     return 0
 }
 
+# list_usage ONLY_MARKED: "usage PID START TICKS" for this user's processes, but not for Ray's daemons or this call.
+list_usage() {
+    local uptime pids daemons
+    read -r uptime _ </proc/uptime
+    reply clock "$uptime" "$(getconf CLK_TCK)"
+    if [[ $1 ]]; then pids=$(with_variable "$marker"); else pids=$(matching comm -vxE 'sshd.*'); fi
+    daemons=$(matching comm -x raylet; matching cmdline -zE "$RAY_DAEMONS|^rayfleet-call\$")
+    pids=$(grep -vxF -e "${daemons:-none}" <<<"$pids" | sed 's|^|/proc/|')
+    [[ $pids ]] || return 0
+    # shellcheck disable=SC2086
+    list_commands $pids
+    # shellcheck disable=SC2086
+    printf '%s/stat\0' $pids | xargs -0 grep -ash '' | awk '{ pid = $1; sub(/.*\) /, "")
+        printf "@rf\tusage\t%s\t%s\t%.0f\n", pid, $20, $12 + $13 + $14 + $15 }'
+    command -v nvidia-smi >/dev/null || return 0
+    timeout 10 nvidia-smi --query-gpu=utilization.gpu --format=csv,noheader,nounits |
+        awk '$1 ~ /^[0-9]+$/ { print "@rf\tgpu\t" $1 }'
+    timeout 10 nvidia-smi --query-compute-apps=pid --format=csv,noheader | awk '{ print "@rf\tgpu-process\t" $1 }'
+}
+
 # ---- Leaving ----
+
+# Replies with the record's digest if Ray was started here, after ending a setup or start that still runs.
+started_record() {
+    [[ -e $node_dir/start ]] || return 0
+    read_line "$node_dir/current"
+    [[ $line == run-release-* ]] || stop_step || return
+    read_line "$node_dir/record"
+    [[ $line != "$(identity) "* ]] || reply record "${line##* }"
+}
 
 # vacate OWNER...: stops the running step and Ray. What setup left on the disk stays, and so does its record.
 vacate() {

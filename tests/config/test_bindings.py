@@ -12,7 +12,7 @@ SHAPES = [
     "ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port {} --num-cpus=8076",
     "(conda activate || true) && X=$(( $(sed 's/)//' f) + 1 )) /opt/bin/ray start --object-manager-port={}",
     "source env/bin/activate\nray stop\nray start \\\n  --object-manager-port={} >log 2>&1\ndeactivate\n",
-    """uv run ray start --address ${{IP:-10.0.0.1}}:6379 --resources='{{"a b": 1}}' --object-manager-port={}""",
+    """uv run ray start --address ${{IP:-10.0.0.1}}:6379 --labels='{{"a b"}}' --object-manager-port={}""",
     "echo --object-manager-port=8076; ray start --object-manager-port={} # --object-manager-port=1",
 ]
 

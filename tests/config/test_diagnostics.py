@@ -9,7 +9,7 @@ from orchestrator.config import schema
 from orchestrator.config.diagnostics import ConfigError, Severity
 from tests.config.reading import AWS, LOCAL, errors, read, said
 
-CLEAN = "cluster_name: café\nprovider:\n  type: local\n  head_ip: a\n  worker_ips: [b]\nsetup_commands:\n- |\n  x\n  y\n"
+CLEAN = "cluster_name: café\nprovider:\n  type: sandbox\nsetup_commands:\n- |\n  x\n  y\n"
 
 
 def test_every_error_comes_at_once_with_its_line_and_a_fix():

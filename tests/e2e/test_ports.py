@@ -43,8 +43,8 @@ def test_a_clash_that_cannot_be_moved_fails_before_any_start_until_the_port_is_f
     agent, stranger = cluster.workers
     squatter = agent.listen(52365)
     stranger.as_root(
-        "setsid -f perl -MIO::Socket -e '$s = IO::Socket::INET->new(Listen => 1, LocalPort => 8076); sleep 300'"
-        " >/dev/null 2>&1"
+        "setsid -f perl -MIO::Socket -e '$s = IO::Socket::INET->new(Listen => 1, LocalPort => 8076);"
+        " sleep 300' >/dev/null 2>&1"
     )
     said = cluster.up(expect=3)
     assert f"port 52365 (dashboard agent) is held by PID {squatter}" in said

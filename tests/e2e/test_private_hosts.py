@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.lab.cluster import Cluster, Launcher
+from tests.lab.hosts import ONLY_RAY
 from tests.waiting import until
 
 ALL = ["head", "w1", "w2", "w3"]
@@ -15,7 +16,7 @@ def cluster(shared_lab):
     cluster = Cluster(
         shared_lab,
         workers=3,
-        host_options={"has_rayfleet": False},
+        host_options={"programs": ONLY_RAY},
         file_mounts={"~/app": "./app", "/tmp/one file.txt": "~/single.txt"},
         rsync_exclude=["*.log"],
         cluster_synced_files=["~/made-on-head"],

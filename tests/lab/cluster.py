@@ -1,7 +1,9 @@
 """A cluster in the lab, driven through the real command line from a launching machine."""
 
 import json
+import re
 import shlex
+from collections import Counter
 
 import yaml
 
@@ -23,9 +25,9 @@ print(json.dumps(sorted(ray.get([name.options(scheduling_strategy=Pin(n, False))
 
 
 class Launcher:
-    def __init__(self, lab, name="laptop"):
+    def __init__(self, lab, name="laptop", host_options=None):
         self.lab = lab
-        self.laptop = lab.host(name)
+        self.laptop = lab.host(name, **host_options or {})
         self.laptop.write("key", lab.private_key)
 
     def write(self, config):
@@ -52,6 +54,19 @@ class Launcher:
     def status(self):
         return json.loads(self.rayfleet("status", "--json").stdout)
 
+    def workers_now(self):
+        return [node for node in self.status()["nodes"] if not node["head"]]
+
+    def launched(self):
+        """How many nodes of each type this cluster has asked for so far."""
+        counts = Counter()
+        for count, node_type in re.findall(r"launching (\d+) nodes? of type (\S+):", self.log()):
+            counts[node_type] += int(count)
+        return counts
+
+    def log(self):
+        return self.rayfleet("logs", "--lines=100000").stdout
+
     def node(self, host):
         return next((node for node in self.status()["nodes"] if node["ip"] == host.ip), {})
 
@@ -65,6 +80,10 @@ class Launcher:
     def python(self, program):
         """Runs a driver on the head, and returns the JSON on its last line."""
         return json.loads(self.rayfleet("exec", "python -", text_in=program).stdout.splitlines()[-1])
+
+    def begin_python(self, program):
+        self.laptop.write("driver.py", program)
+        return self.laptop.start("exec rayfleet exec cluster.yaml 'python -u -' < driver.py")
 
     def hosts_that_run_tasks(self):
         return self.python(ON_EVERY_NODE)
@@ -91,3 +110,23 @@ class Cluster(Launcher):
                 **keys,
             }
         )
+
+
+class Sandbox(Launcher):
+    """A sandbox cluster on the launching machine. Its head has no CPU, so all work needs a worker node."""
+
+    def __init__(self, lab, node_types, host_options=None, **keys):
+        super().__init__(lab, host_options=host_options)
+        self.write(
+            {
+                "cluster_name": "box",
+                "provider": {"type": "sandbox"},
+                "max_workers": 6,
+                "idle_timeout_minutes": 0.05,
+                "available_node_types": {"head": {"resources": {"CPU": 0}}, **node_types},
+                **keys,
+            }
+        )
+
+    def until_empty(self):
+        until(lambda: not self.workers_now(), "the worker nodes to go", 90)

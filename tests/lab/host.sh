@@ -10,6 +10,7 @@ for folder in /home /root; do mount -t tmpfs -o mode=755 lab "$folder"; done
 mount --bind "$disk/var-tmp" /var/tmp
 mkdir /home/tester
 mount --bind "$disk/home" /home/tester
+[[ ! -d /var/spool/cron ]] || mount --bind "$disk/cron" /var/spool/cron
 mount --bind "$disk/ssh" /etc/ssh
 for file in passwd group hosts resolv.conf; do mount --bind -o ro "/run/lab/$file" "/etc/$file"; done
 number=0
@@ -25,5 +26,11 @@ ip address add "$address/16" dev eth0
 ip link set eth0 up
 ip route add default via 10.77.0.1 # Ray finds its own address by its route.
 /usr/sbin/sshd -f /etc/ssh/sshd_config -E "$disk/sshd.log"
+if [[ -e $disk/runs-cron ]]; then
+    mount -t tmpfs lab /etc/cron.d # The real machine's jobs are not for the lab to run.
+    mount --bind /dev/null /etc/crontab
+    rm -f /run/crond.reboot /run/crond.pid
+    cron
+fi
 echo ready
 read -r _ || true

@@ -19,10 +19,12 @@ PROJECT = Path(__file__).parents[2]
 USER, UID = "tester", 4242
 HOME = f"/home/{USER}"
 VENV_BIN = os.path.dirname(sys.executable)
+ONLY_RAY = "/run/lab/only-ray"  # A folder of programs for a host that has Ray and no rayfleet.
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 ROOT_PATH = f"{SYSTEM_PATH}:/usr/sbin:/sbin"
 
 _UNSHARE = ["unshare", "--net", "--mount", "--pid", "--uts", "--fork", "--mount-proc", "--kill-child"]
+# Hosts see these, read-only, even where they lie below /root, /home or /tmp.
 _KEPT = sorted({sys.base_prefix, sys.prefix, str(PROJECT)} - {"/usr", "/usr/local"})
 ENVIRONMENT = {
     "LANG": "C.UTF-8",
@@ -47,7 +49,7 @@ def why_unavailable():
     if sys.platform != "linux" or os.geteuid() != 0:
         return "the lab needs root on Linux, to make namespaces and run sshd"
     if missing := [
-        t for t in ("sshd", "ip", "nft", "nsenter", "setpriv") if not shutil.which(t, path=ROOT_PATH)
+        t for t in ("sshd", "ip", "nft", "nsenter", "setpriv", "cron") if not shutil.which(t, path=ROOT_PATH)
     ]:
         return f"the lab needs {', '.join(missing)}; scripts/test says what to install"
     tried = subprocess.run([*_UNSHARE, "true"], capture_output=True, text=True)
@@ -149,15 +151,16 @@ class Lab(Namespace):
 
 
 class Host(Namespace):
-    def __init__(self, lab, name, ip, has_rayfleet=True, ssh_port=22, environment=None, authorized=None):
+    def __init__(self, lab, name, ip, programs=VENV_BIN, ssh_port=22, environment=None, authorized=None):
         self.lab, self.name, self.ip, self.is_on = lab, name, ip, False
         self.disk = lab.disk / "disks" / name
         self.home = self.disk / "home"
-        self.bin = VENV_BIN if has_rayfleet else "/run/lab/only-ray"
+        self.bin = programs
         self.environment = ENVIRONMENT | (environment or {})
-        for folder in ("home", "ssh", "var-tmp"):
+        for folder in ("home", "ssh", "var-tmp", "cron/crontabs"):
             (self.disk / folder).mkdir(parents=True)
-        (self.disk / "var-tmp").chmod(0o1777)
+        for folder in ("var-tmp", "cron/crontabs"):
+            (self.disk / folder).chmod(0o1777)
         os.chown(self.home, UID, UID)
         self.write(".bashrc", _BASHRC.format(path=f"{HOME}/bin:{self.bin}"))
         self.write(".profile", ". ~/.bashrc\n")
@@ -188,6 +191,11 @@ class Host(Namespace):
         )
         print(file=self._process.stdin, flush=True)
         self._expect("ready")
+
+    def reboot_with_cron(self):
+        (self.disk / "runs-cron").touch()
+        self.power_off()
+        self.boot()
 
     def power_off(self):
         if self.is_on:

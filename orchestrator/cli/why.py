@@ -1,0 +1,31 @@
+"""What `why` prints: the planner's and retirement's own reasons."""
+
+from orchestrator.cli.console import say
+from orchestrator.cli.tables import NodeRow, folded_failures, label
+from orchestrator.launcher.head import Status
+
+_MOST_ACTORS = 5
+
+
+def print_demand(status: Status) -> None:
+    for each in status["demand"]:
+        say(f"  {each['description']}", "bold")
+        say(f"    {each['reason']}")
+        if each["fix"]:
+            say(f"    to change it: {each['fix']}")
+
+
+def print_why(status: Status, only: NodeRow | None) -> None:
+    if only is None:
+        say("Pending:" if status["demand"] else "Nothing is pending.")
+        print_demand(status)
+        say("\nNodes:")
+    nodes = [only] if only else status["nodes"]
+    for node in nodes:
+        say(f"  {label(node)}: {node['state']}", "bold")
+        say(f"    {node['held_by'] or node['reason']}")
+        if actors := node.get("actors"):
+            more = f" and {len(actors) - _MOST_ACTORS} more" if len(actors) > _MOST_ACTORS else ""
+            say(f"    actors: {', '.join(actors[:_MOST_ACTORS])}{more}")
+    for block in folded_failures(nodes):
+        say(f"\n{block}")

@@ -1,0 +1,75 @@
+"""What the coordinator learns as it goes: the shapes of nodes, and which types and hosts let it down."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+
+from orchestrator.coordinator.journal import Journal
+from orchestrator.model.demand import Shape
+from orchestrator.model.nodes import Node, State
+from orchestrator.model.report import Notice
+from orchestrator.model.text import duration
+from orchestrator.model.view import Bar, View
+from orchestrator.policy import bars
+from orchestrator.policy.health import live_raylet
+from orchestrator.policy.shapes import Shapes
+
+
+class Experience:
+    def __init__(self, view: View, journal: Journal, announce: Callable[[Notice], None]) -> None:
+        self._view, self._journal, self._announce = view, journal, announce
+        view.shapes.update({key: Shape(**fields) for key, fields in journal.lessons("shape").items()})
+        view.bars.update({name: Bar(**fields) for name, fields in journal.lessons("bar").items()})
+        view.failed_hosts.update(journal.lessons("failed-host"))
+
+    def refused(self, node_type: str, reason: str, now: float) -> None:
+        self._bar(node_type, bars.after_refusal(self._view.bars.get(node_type), reason, now), now)
+
+    def forgive(self) -> None:
+        for node_type in list(self._view.bars):
+            self._lift(node_type)
+
+    def note_move(self, old: Node | None, node: Node, now: float) -> None:
+        view, node_type = self._view, node.machine.node_type
+        if node.is_head or old is None:
+            return
+        if node.state is State.READY and (old.state is not State.READY or node.record is not old.record):
+            self._learn_shape(node)
+            self._remember_host(node.id, None)
+            bar = view.bars.get(node_type)
+            if bar and old.cluster_id is None and (bar.is_setup or node.created_at > bar.since):
+                self._lift(node_type)
+        elif node.is_replaced and not old.is_replaced:
+            if view.spec.has_fixed_hosts:
+                self._remember_host(node.id, now)  # One host's trouble says nothing of the next.
+            elif node.cluster_id is None:
+                self._bar(node_type, bars.after_failed_node(view.bars.get(node_type), old.reason, now), now)
+
+    def _learn_shape(self, node: Node) -> None:
+        raylet = live_raylet(self._view, node)
+        if (
+            raylet
+            and node.record
+            and node.record.start
+            and node.machine.node_type in self._view.spec.node_types
+        ):
+            for key, shape in Shapes(self._view).lessons(node, raylet).items():
+                self._view.shapes[key] = shape
+                self._journal.learn("shape", key, asdict(shape))
+
+    def _remember_host(self, host: str, failed_at: float | None) -> None:
+        if failed_at is not None:
+            self._view.failed_hosts[host] = failed_at
+        elif self._view.failed_hosts.pop(host, None) is None:
+            return
+        self._journal.learn("failed-host", host, failed_at)
+
+    def _bar(self, node_type: str, bar: Bar, now: float) -> None:
+        self._view.bars[node_type] = bar
+        self._journal.learn("bar", node_type, asdict(bar))
+        text = f"{node_type} is not launched for {duration(bar.until - now)}: {bar.reason}"
+        self._journal.record(now, text)
+        self._announce(Notice(text, is_warning=True))
+
+    def _lift(self, node_type: str) -> None:
+        del self._view.bars[node_type]
+        self._journal.learn("bar", node_type, None)

@@ -1,0 +1,95 @@
+"""Words for why demand waits, from the same facts that the planner decided on."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestrator.model.demand import Request
+from orchestrator.model.plan import Pending, Wait
+from orchestrator.policy.packing import Need, could_be_anywhere, has_accelerator
+from orchestrator.policy.supply import Bin, Offer, Stock, may_fit
+
+JUST_ORDERED = "being launched"
+_MOST_NAMES = 5
+
+
+def waiting_on(used: Sequence[Bin], to_learn: bool = False) -> Wait:
+    coming = Counter(f"{each.name} ({each.coming})" for each in dict.fromkeys(used) if each.coming)
+    if not coming:
+        return Wait(
+            "ray", f"there is room on {_some(list(dict.fromkeys(b.name for b in used)))}; Ray is placing it"
+        )
+    nodes = _some([text if count == 1 else f"{count} x {text}" for text, count in coming.items()])
+    if to_learn:
+        return Wait(
+            "node", f"waiting for {nodes}, to learn what it has", "give the node type its `resources`"
+        )
+    return Wait("node", f"waiting for {nodes}")
+
+
+def held_back(pending: Pending, paused: str | None, speed: float) -> Pending:
+    if JUST_ORDERED not in pending.wait.reason:
+        return pending
+    if paused:
+        return replace(pending, wait=Wait("paused", f"nothing is launched: {paused}"))
+    return replace(pending, wait=Wait("limit", f"upscaling_speed is {speed:g}", "`upscaling_speed: 1`"))
+
+
+def without_needless_accelerators(offers: list[Offer], need: Need, stock: Stock) -> list[Offer]:
+    """Plain work gets a GPU node only where no other kind of node could ever run it."""
+    if has_accelerator(dict(need.resources)) or not any(has_accelerator(o.shape.resources) for o in offers):
+        return offers
+    types = stock.view.spec.node_types
+    plain = (
+        o for o in stock.offers if types[o.node_type].max_workers and not has_accelerator(o.shape.resources)
+    )
+    if any(offer.fits(need) or may_fit(offer.expectation, need) for offer in plain):
+        return [offer for offer in offers if not has_accelerator(offer.shape.resources)]
+    return offers
+
+
+def unplaced(need: Need, stock: Stock, bins: Sequence[Bin]) -> Wait:
+    types = stock.view.spec.node_types
+    fitting = [
+        o
+        for o in stock.offers
+        if o.fits(need) or (types[o.node_type].max_workers and may_fit(o.expectation, need))
+    ]
+    usable = without_needless_accelerators(fitting, need, stock)
+    names = list(dict.fromkeys(offer.node_type for offer in usable))
+    allowed = [name for name in names if types[name].max_workers] or names
+    waits = list(dict.fromkeys(filter(None, map(stock.obstacle, allowed))))
+    if waits:
+        kept = " (GPU nodes are kept for GPU work)" if len(usable) < len(fitting) else ""
+        first = next((wait for wait in waits if wait.on == "capacity"), waits[0])
+        return replace(first, reason="; ".join(wait.reason for wait in waits) + kept)
+    if usable:
+        return Wait("limit", "every host that it fits is in use", "add such a host to `provider.worker_ips`")
+    if big_enough := [each.name for each in bins if each.size.capacity(need, 1)]:
+        return Wait("limit", f"it fits only on {_some(big_enough)}, which has no room now")
+    return _no_type(need, stock)
+
+
+def _no_type(need: Need, stock: Stock) -> Wait:
+    shapes = [offer.shape for offer in stock.offers]
+    for name, amount in need.resources:
+        most = max((shape.resources.get(name, 0) for shape in shapes), default=0)
+        if most < amount and not could_be_anywhere(name):
+            has = f"the most is {most:g}" if most else "none has any"
+            fix = f"add a node type with `resources: {{{name}: {amount:g}}}`"
+            return Wait("no-type", f"no node type has {amount:g} {name}; {has}", fix)
+    for term in need.selector:
+        if not any(term.holds(shape.labels) for shape in shapes):
+            example = (
+                f" with `labels: {{{term.key}: {term.values[0]}}}`"
+                if term.values and not term.negated
+                else ""
+            )
+            return Wait("no-type", f"no node type has the label {term}", f"add a node type{example}")
+    whole = Request(need.resources, (need.selector,))
+    return Wait("no-type", f"no one node type has all of {whole}", "add a node type that does")
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more

@@ -1,0 +1,72 @@
+"""What keeps a node up. Retirement acts only where this finds nothing, and `why` prints what it finds."""
+
+from collections import Counter
+
+from orchestrator.config.command_checks import OLDEST_FULLY_SUPPORTED_RAY
+from orchestrator.model.demand import describe, is_bundle_resource
+from orchestrator.model.nodes import Node, State
+from orchestrator.model.plan import Plan
+from orchestrator.model.ray_state import RayNode
+from orchestrator.model.text import duration
+from orchestrator.model.view import View
+from orchestrator.policy.health import Health, health, live_raylet
+from orchestrator.policy.surplus import is_outdated
+
+
+def ready_counts(view: View) -> Counter[str]:
+    """Of the nodes that can stand in for one another under a minimum."""
+    return Counter(
+        n.machine.node_type for n in view.workers if n.state is State.READY and not is_outdated(view, n)
+    )
+
+
+def work_on(raylet: RayNode) -> str | None:
+    if raylet.idle_since is not None:
+        return None
+    used = {name: n for name, n in raylet.used.items() if not is_bundle_resource(name)}
+    groups = sorted({name.rpartition("_")[2][:8] for name in raylet.total if is_bundle_resource(name)})
+    objects = used.pop("object_store_memory", 0)
+    parts = []
+    if groups:
+        parts.append(f"it holds a bundle of placement group {', '.join(groups)}")
+    elif used:
+        parts.append(f"tasks or actors use {describe(used)}")
+    if objects:
+        parts.append(f"it holds {objects / 2**20:.3g} MiB of objects that are still referenced")
+    return "; ".join(parts) or "a task or an actor that asks for no resources runs on it"
+
+
+def holder(
+    view: View, plan: Plan, node: Node, ready: Counter[str], now: float, early: float = 0
+) -> str | None:
+    """All but its processes, which are measured only once this finds nothing `early` seconds from now."""
+    raylet, node_type = live_raylet(view, node), view.spec.node_types[node.machine.node_type]
+    if raylet is None or view.ray is None or health(view, node) is not Health.HEALTHY:
+        return "it cannot be asked whether it is idle"
+    if raylet.idle_since is None:
+        return work_on(raylet)
+    if view.ray.versions.is_before(OLDEST_FULLY_SUPPORTED_RAY):
+        return "Ray 2.7 cannot tell idle nodes from busy ones, so none is removed"
+    if node.id in plan.wanted:
+        return "pending work is counted on it"
+    if node.id in plan.reserved:
+        return "request_resources() asks for its resources"
+    if is_outdated(view, node):
+        return _awaited_successor(view, node, ready)
+    if node.state is State.READY and ready[node_type.name] <= node_type.min_workers:
+        return f"the min_workers of {node_type.name} is {node_type.min_workers}"
+    idle = now - max(raylet.idle_since, node.since)
+    if idle + early < node_type.idle_timeout_s:
+        return f"idle for {duration(idle)}, and its idle timeout is {duration(node_type.idle_timeout_s)}"
+    return None
+
+
+def _awaited_successor(view: View, node: Node, ready: Counter[str]) -> str | None:
+    """The new node comes first, unless the limits leave no room for it beside the old."""
+    node_type = view.spec.node_types[node.machine.node_type]
+    same_type = [each for each in view.workers if each.machine.node_type == node_type.name]
+    serving = sum(each.state is State.READY for each in same_type)
+    is_full = len(same_type) >= node_type.max_workers or len(view.workers) >= view.spec.max_workers
+    if serving > node_type.min_workers or (is_full and serving == len(same_type)):
+        return None
+    return "it is outdated, and waits for its replacement"

@@ -1,0 +1,67 @@
+"""Whether the processes on a node are quiet. Ray knows nothing of a job that was started beside it."""
+
+from dataclasses import replace
+
+from orchestrator.model.failures import Failure
+from orchestrator.model.inspection import Activity, Sample
+from orchestrator.model.jobs import Measure
+from orchestrator.model.nodes import Node
+from orchestrator.model.text import duration, one_line
+from orchestrator.model.view import View
+
+_WINDOWS = (2.0, 30.0)
+_BUSY_GPU_PERCENT = 10
+
+
+def window(view: View, node: Node) -> float:
+    """Long enough to catch a process that works in bursts, where the idle timeout leaves the time."""
+    node_type = view.spec.node_types.get(node.machine.node_type)
+    return min(max(node_type.idle_timeout_s / 2 if node_type else 0, _WINDOWS[0]), _WINDOWS[1])
+
+
+def keep_measuring(view: View, node: Node, now: float) -> Node:
+    due = node.activity is None or now - node.activity.at >= window(view, node)
+    return replace(node, job=Measure()) if due and node.job is None else node
+
+
+def after_sample(view: View, earlier: Activity | None, result: Sample | Failure, now: float) -> Activity:
+    held_since = earlier.held_since if earlier and earlier.held_since is not None else now
+    if isinstance(result, Failure):
+        return Activity(now, None, f"its processes cannot be checked: {result.summary}", held_since)
+    if earlier is None or earlier.sample is None or result.uptime <= earlier.sample.uptime:
+        return Activity(
+            now, result, earlier.holder if earlier else None, earlier.held_since if earlier else None
+        )
+    holder = _holder(earlier.sample, result, view.spec.settings.busy_cpu_percent)
+    return Activity(now, result, holder, held_since if holder else None, is_quiet=holder is None)
+
+
+def _holder(before: Sample, after: Sample, threshold: float) -> str | None:
+    seconds = after.uptime - before.uptime
+    percents = {
+        key: max(
+            process.cpu_seconds - (before.processes[key].cpu_seconds if key in before.processes else 0), 0
+        )
+        / seconds
+        * 100
+        for key, process in after.processes.items()
+    }
+    if (total := sum(percents.values())) > threshold:
+        busiest = after.processes[max(percents, key=percents.__getitem__)]
+        return f"PID {busiest.pid} ({one_line(busiest.command)}) is busy; {total:.0f}% of a CPU is in use"
+    on_gpu = next((process for process in after.processes.values() if process.uses_gpu), None)
+    if on_gpu and max(before.gpu_percent, after.gpu_percent) > _BUSY_GPU_PERCENT:
+        return f"PID {on_gpu.pid} ({one_line(on_gpu.command)}) is using a GPU"
+    return None
+
+
+def hold(view: View, node: Node, now: float) -> str | None:
+    """What keeps the node, or None if it is quiet or has been held for as long as is allowed."""
+    activity = node.activity
+    is_fresh = activity is not None and now - activity.at <= 2 * window(view, node)
+    if activity and is_fresh and activity.is_quiet:
+        return None
+    if activity is None or activity.holder is None or activity.held_since is None:
+        return "its processes are being watched, to see that they are quiet"
+    left = view.spec.settings.busy_hold_minutes * 60 - (now - activity.held_since)
+    return f"{activity.holder}; held for at most {duration(left)} more" if left > 0 else None

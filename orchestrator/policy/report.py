@@ -1,0 +1,52 @@
+"""What Ray's own tools are told: `ray status`, the dashboard, Data and Train."""
+
+from collections import Counter
+
+from orchestrator.model.nodes import PIPELINE, State
+from orchestrator.model.plan import Plan
+from orchestrator.model.report import FailedNodes, Group, PendingNode, Report
+from orchestrator.model.view import View
+from orchestrator.policy.health import live_raylet
+from orchestrator.policy.shapes import Shapes
+
+
+def report(view: View, plan: Plan, now: float) -> Report:
+    requested = tuple(
+        (intent.request.node_type, intent.since)
+        for intent in view.intents.values()
+        for _ in range(intent.outstanding)
+    )
+    pending = tuple(
+        PendingNode(node.machine.node_type, node.id, node.machine.ip, f"{node.state.value}: {node.reason}")
+        for node in view.workers
+        if node.state in PIPELINE and not live_raylet(view, node)
+    )
+    failed = [
+        FailedNodes(node.machine.node_type, f"{node.id}: {node.reason}", node.created_at, node.since)
+        for node in view.workers
+        if node.state is State.FAILED
+    ]
+    failed += [
+        FailedNodes(name, bar.reason, bar.since, bar.since)
+        for name, bar in view.bars.items()
+        if now < bar.until
+    ]
+    return Report(requested, pending, tuple(failed), plan.infeasible, _groups(view))
+
+
+def _groups(view: View) -> tuple[Group, ...]:
+    """None at all while a type's size is unknown: Train gives up on a cluster that it takes for too small."""
+    spec, shapes, head = view.spec, Shapes(view), live_raylet(view, view.head)
+    if head is None:
+        return ()
+    groups = [Group(f"{spec.head_node_type} (head)", head.own_resources, 1, 1)]
+    hosts: list[str | None] = [host.id for host in spec.worker_hosts] or [None]
+    for name, node_type in spec.node_types.items():
+        most = min(node_type.max_workers, spec.max_workers)
+        expected = [shapes.expect(name, host) for host in hosts] if most else []
+        if any(not each.is_seen and "CPU" not in each.declared for each in expected):
+            return ()
+        for resources, count in Counter(tuple(each.shape.resources.items()) for each in expected).items():
+            limit = min(count, most) if spec.has_fixed_hosts else most
+            groups.append(Group(name, dict(resources), min(node_type.min_workers, limit), limit))
+    return tuple(groups)

@@ -1,0 +1,53 @@
+"""Nodes that the cluster file no longer asks for."""
+
+from collections import Counter
+
+from orchestrator.model.nodes import LEAVING, Node
+from orchestrator.model.recipes import launch_digest
+from orchestrator.model.view import View
+from orchestrator.policy.health import live_raylet
+
+
+def is_outdated(view: View, node: Node) -> bool:
+    node_type, made_from = view.spec.node_types.get(node.machine.node_type), node.machine.launch_digest
+    if node_type is None or not made_from or view.spec.provider.disable_launch_config_check:
+        return False
+    return made_from != launch_digest(node_type)
+
+
+def surplus(view: View) -> dict[str, str]:
+    """Node ids, with the reason. Where there is a choice, those that hold the least go."""
+    spec = view.spec
+    listed = {host.id for host in spec.worker_hosts}
+    found = {}
+    staying = []
+    for node in (each for each in view.workers if each.state not in LEAVING):
+        if node.machine.node_type not in spec.node_types:
+            found[node.id] = "its node type is no longer in the cluster file"
+        elif spec.has_fixed_hosts and node.id not in listed:
+            found[node.id] = "it is no longer in `provider.worker_ips`"
+        else:
+            staying.append(node)
+    counts = Counter(node.machine.node_type for node in staying)
+    if len(staying) <= spec.max_workers and all(
+        n <= spec.node_types[t].max_workers for t, n in counts.items()
+    ):
+        return found
+    staying.sort(key=lambda node: _worth(view, node))
+    for whole_cluster in (False, True):
+        for node in (each for each in staying if each.id not in found):
+            node_type = spec.node_types[node.machine.node_type]
+            count = counts[node_type.name]
+            if whole_cluster and counts.total() > spec.max_workers and count > node_type.min_workers:
+                found[node.id] = f"the cluster's max_workers is {spec.max_workers}"
+            elif count > node_type.max_workers:
+                found[node.id] = f"the max_workers of {node_type.name} is {node_type.max_workers}"
+            counts[node_type.name] -= node.id in found
+    return found
+
+
+def _worth(view: View, node: Node) -> tuple[object, ...]:
+    raylet = live_raylet(view, node)
+    if raylet is None:
+        return 0, -node.created_at, node.id
+    return 1 + (raylet.idle_since is None), raylet.used.get("GPU", 0), raylet.used.get("CPU", 0), node.id

@@ -1,0 +1,95 @@
+"""Our own processes and the head die; machines and work do not."""
+
+import pytest
+
+from tests.lab.cluster import Cluster
+from tests.waiting import until
+
+TASK = """
+import json, ray, socket
+ray.init()
+print(json.dumps(ray.get(ray.remote(lambda: socket.gethostname()).remote())))
+"""
+SETUP = "echo began >> runs; until [ -e go ]; do sleep 0.1; done; echo ended >> runs"
+
+
+@pytest.mark.parametrize("journal", ["kept", "deleted"])
+def test_the_coordinator_is_killed_while_a_node_is_in_setup(lab, journal):
+    cluster = Cluster(lab, workers=2, min_workers=0, worker_setup_commands=[SETUP])
+    cluster.up()
+    first, spare = cluster.workers
+    driver = cluster.begin_python(TASK)
+    until(lambda: first.read("runs"))
+    old = cluster.status()["coordinator"]
+    if journal == "deleted":
+        cluster.head.sh("rm .rayfleet/clusters/lab/head/journal.db*")
+    cluster.head.signal("KILL", old["pid"])
+
+    until(lambda: cluster.status()["coordinator"]["pid"] != old["pid"])
+    until(lambda: cluster.node(first).get("state") == "setting-up")
+    assert not {each["pid"] for each in old["processes"]} & set(cluster.head.processes())
+    first.write("go", "")
+    assert '"w1"' in driver.stdout.read()
+    assert (first.read("runs"), spare.read("runs")) == ("began\nended\n", "")
+    assert cluster.launched() == {"local.cluster.node": 1}
+
+
+def test_after_the_head_reboots_the_same_worker_nodes_rejoin_by_themselves(lab):
+    cluster = Cluster(lab, workers=1, setup_commands=["echo setup >> setups"])
+    (worker,) = cluster.workers
+    cluster.head.sh("echo '# my own line' | crontab -")
+    assert "runs no cron" in cluster.up()
+    old = cluster.node(worker)["ray_node_id"]
+    cluster.head.reboot_with_cron()
+    until(lambda: cluster.rayfleet("status", expect=None).returncode == 0)
+    cluster.until_ready(worker, other_than=old)
+    assert cluster.hosts_that_run_tasks() == ["head", "w1"]
+    assert cluster.head.read("setups") == worker.read("setups") == "setup\n"
+    assert "runs no cron" not in cluster.up()
+    cluster.down()
+    assert cluster.head.sh("crontab -l") == "# my own line"
+
+
+def test_a_released_host_is_used_again_and_its_release_commands_run_each_time(lab):
+    settings = {"release_commands": ['echo "left $RAY_HEAD_IP" >> releases', "false"]}
+    cluster = Cluster(
+        lab,
+        1,
+        min_workers=0,
+        idle_timeout_minutes=0.05,
+        setup_commands=["echo setup >> setups"],
+        rayfleet=settings,
+    )
+    (worker,) = cluster.workers
+    cluster.up()
+    for times in (1, 2, 3):
+        assert cluster.python(TASK) == "w1"
+        until(lambda: not cluster.workers_now())
+        assert worker.read("releases") == f"left {cluster.head.ip}\n" * times
+        assert worker.processes("ray") == {}
+    assert worker.read("setups") == "setup\n"
+    assert "release command 2/2 exited with status 1" in cluster.log()
+
+
+def test_a_surplus_host_finishes_its_work_and_a_gpu_job_before_it_goes(lab):
+    cluster = Cluster(lab, workers=1, idle_timeout_minutes=0.05)
+    (worker,) = cluster.workers
+    cluster.up()
+    on_gpu = worker.sh("setsid sleep 300 >/dev/null 2>&1 & echo $!")
+    worker.write(
+        "gpu/nvidia-smi", f"#!/bin/sh\ncase $1 in *apps*) echo {on_gpu} ;; *) echo 97 ;; esac\n", 0o755
+    )
+    worker.sh("sed -i '1i PATH=~/gpu:$PATH' .bashrc")
+    wait = "import os, time\nopen('began', 'w').write('x')\nwhile not os.path.exists('go'): time.sleep(0.1)"
+    driver = cluster.begin_python(
+        f"import ray; ray.init(); ray.get(ray.remote(max_retries=0)(lambda: exec({wait!r})).remote())"
+    )
+    until(lambda: worker.read("began"))
+    cluster.edit(provider=cluster.config["provider"] | {"worker_ips": []})
+    cluster.up()
+    until(lambda: "goes when it is empty: tasks or actors use {CPU: 1}" in cluster.rayfleet("why").stdout)
+    worker.write("go", "")
+    assert driver.wait() == 0, driver.stdout.read()
+    until(lambda: f"PID {on_gpu} (sleep 300) is using a GPU" in cluster.rayfleet("why").stdout)
+    worker.signal("KILL", on_gpu)
+    until(lambda: not cluster.workers_now())

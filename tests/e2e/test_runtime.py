@@ -1,0 +1,69 @@
+"""Getting rayfleet onto a head that lacks it."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from orchestrator.launcher.build import pins
+from tests.lab.cluster import HEAD_START, Cluster
+from tests.lab.hosts import ONLY_RAY
+
+
+@pytest.fixture(scope="module")
+def wheels():
+    """Below the environment, which the hosts can read."""
+    folder = Path(sys.prefix) / "wheels"
+    command = [
+        sys.executable,
+        "-m",
+        "pip",
+        "download",
+        "--quiet",
+        "--no-deps",
+        f"--dest={folder}",
+        *pins("local"),
+    ]
+    subprocess.run(command, check=True)
+    return folder
+
+
+def test_the_libraries_come_from_the_heads_own_index_once(lab, wheels):
+    cluster = Cluster(lab, 0, {"programs": ONLY_RAY, "environment": {"PIP_FIND_LINKS": wheels}})
+    said = cluster.up()
+    assert "from its package index" in said
+    assert "from this machine's files" not in said
+    assert "installing" not in cluster.up()
+
+
+def test_a_head_with_no_python_gets_its_setup_first_and_only_once(lab):
+    setup = f"echo setup >> setups; echo 'export PATH={ONLY_RAY}:$PATH' >> ~/.bashrc"
+    cluster = Cluster(lab, 0, {"programs": "/nowhere"}, setup_commands=[setup])
+    hide = 'for p in /usr/bin/python3* /usr/local/bin/python3*; do [ ! -f "$p" ] || mount --bind -o ro /bin/false "$p"; done'
+    if not Path(sys.executable).resolve().is_relative_to("/usr"):
+        cluster.head.as_root(hide)
+    else:
+        pytest.skip("this Python is the system's, so the head cannot be without it")
+    assert "running the head's setup first" in cluster.up()
+    assert cluster.head.read("setups") == "setup\n"
+
+
+def test_a_token_tls_and_a_gcs_port_that_only_rays_own_shell_knows_are_picked_up(lab):
+    cluster = Cluster(lab, 1)
+    names = ", ".join(f"IP:{ip}" for ip in ("127.0.0.1", cluster.head.ip, cluster.workers[0].ip))
+    cluster.head.sh(
+        "openssl req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.crt -subj /CN=ray "
+        f"-addext 'subjectAltName = DNS:localhost, {names}'"
+    )
+    secret = (
+        f"export RAY_AUTH_TOKEN={'b' * 64} GCS=6390 RAY_USE_TLS=1 RAY_TLS_CA_CERT=~/tls.crt "
+        "RAY_TLS_SERVER_CERT=~/tls.crt RAY_TLS_SERVER_KEY=~/tls.key"
+    )
+    for name in ("tls.key", "tls.crt"):
+        cluster.workers[0].write(name, cluster.head.read(name))
+    cluster.edit(
+        head_start_ray_commands=[f"{secret}; {HEAD_START.replace('6379', '$GCS')}"],
+        worker_start_ray_commands=[f"{secret}; ray start --address=$RAY_HEAD_IP:$GCS --num-cpus=0"],
+    )
+    assert f"the GCS is at {cluster.head.ip}:6390" in cluster.up()

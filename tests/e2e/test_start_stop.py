@@ -1,0 +1,77 @@
+"""`start` and `stop`, on the head itself."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.lab.cluster import ON_EVERY_NODE, Cluster
+from tests.waiting import until
+
+START = "rayfleet start --head --autoscaling-config=cluster.yaml"
+FLAGS = "--include-dashboard=false --num-cpus 0"
+
+
+@pytest.fixture
+def cluster(lab):
+    cluster = Cluster(lab, workers=1, file_mounts={"~/copy": "key"})
+    cluster.head.write("key", lab.private_key)
+    cluster.head.write("cluster.yaml", yaml.safe_dump(cluster.config))
+    return cluster
+
+
+def hosts_in_ray(head):
+    def status():
+        return json.loads(head.run("rayfleet status --json").stdout or "{}")
+
+    until(lambda: status().get("rollout") == "ready")
+    return json.loads(head.run("python -", ON_EVERY_NODE).stdout.splitlines()[-1])
+
+
+def test_start_makes_this_machine_the_head_and_stop_releases_nothing(cluster):
+    head, (worker,) = cluster.head, cluster.workers
+    head.sh(f"{START} --processes 3 {FLAGS}")
+    assert hosts_in_ray(head) == ["head", "w1"]
+    assert worker.read("copy") == cluster.lab.private_key
+    assert len(cluster.status()["coordinator"]["processes"]) == 3
+    assert not head.processes("cluster.yaml")
+    again = head.run(f"{START} {FLAGS}")
+    assert (again.returncode, "port 6379 (GCS) is held by" in again.stderr, "--address" in again.stderr) == (
+        1,
+        True,
+        True,
+    )
+    assert "No machine was released" in head.sh("rayfleet stop")
+    until(lambda: not head.processes())
+    assert worker.raylet()
+
+
+def test_with_block_it_stays_until_a_signal_and_leaves_nothing(cluster):
+    blocking = cluster.head.start(f"exec {START} --block {FLAGS}")
+    assert any(
+        "ready" in line and cluster.workers[0].ip in line for line in iter(blocking.stdout.readline, "")
+    )
+    cluster.head.signal("TERM", *cluster.head.processes("--block"))
+    assert blocking.wait() == 0
+    until(lambda: not cluster.head.processes())
+
+
+def test_with_address_it_joins_a_head_that_has_no_auth_and_leaves_that_ray_alone(cluster):
+    head = cluster.head
+    head.write(".ray/auth_token", "f" * 64)
+    head.sh(f"RAY_AUTH_MODE=disabled ray start --head {FLAGS}")
+    for host in (head, *cluster.workers):
+        host.environment["RAY_AUTH_MODE"] = "disabled"
+        host.sh("echo 'export RAY_AUTH_MODE=disabled' >> .bashrc")
+    raylet = head.raylet()
+    head.sh(f"{START} --address {head.ip}:6379")
+    assert hosts_in_ray(head) == ["head", "w1"]
+    head.sh("rayfleet stop")
+    assert (head.raylet(), head.processes("rayfleet internal")) == (raylet, {})
+
+
+def test_in_a_cluster_files_own_commands_it_starts_only_ray(cluster):
+    cluster.edit(head_start_ray_commands=["rayfleet stop", f"{START} {FLAGS}"])
+    cluster.up()
+    assert len(cluster.head.processes("internal coordinate")) == 1
+    assert cluster.hosts_that_run_tasks() == ["head", "w1"]

@@ -1,0 +1,86 @@
+"""What node jobs do, on model instances. A job is a generator that yields the seconds that it waits."""
+
+from dataclasses import replace
+
+from orchestrator.model import jobs
+from orchestrator.model.failures import Cause, Failure
+from orchestrator.model.inspection import Inspection, ProcessUse, Record, Sample, StartRecord
+
+START_SECONDS = 3
+
+
+def run_job(world, order, report):
+    instance = world.head if order.machine.is_head else world.cloud.find(order.machine)
+    patience = 5 if isinstance(order.job, jobs.Vacate) else 30 if world.spec.has_fixed_hosts else 600
+    deadline = world.now + patience
+    while not _answers(world, instance):
+        if world.now > deadline:
+            return Failure(Cause.UNREACHABLE, "no answer on its SSH port 22")
+        yield 1
+    report(jobs.Reached(None))
+    match order.job:
+        case jobs.Prepare() as job:
+            return (yield from _prepare(world, instance, job, report))
+        case jobs.Start() as job:
+            return (yield from _start(world, instance, job, report))
+        case jobs.Measure():
+            return Sample(
+                world.now, {"7@1": ProcessUse(7, "python train.py", instance.cpu_seconds(world.now))}
+            )
+        case jobs.Diagnose(symptom):
+            return Failure(Cause.START, symptom)
+        case jobs.StopRay() | jobs.Vacate():
+            world.check_not_busy(instance, "stopped", processes_too=isinstance(order.job, jobs.Vacate))
+            world.ray.end(instance.raylet, "killed")
+    runs = instance.raylet and instance.raylet.condition in ("serving", "silent")
+    return None if isinstance(order.job, jobs.Vacate) else Inspection((), {1: "node"} if runs else {}, 2)
+
+
+def _answers(world, instance):
+    is_up = max(instance.booted_at, instance.cut_off_until) <= world.now < instance.ended_at
+    return is_up and instance.machine.id not in world.dead_hosts
+
+
+def _prepare(world, instance, job, report):
+    digest, (recorded, _, failed_in) = job.recipe.digest, instance.setup or (None, 0, None)
+    if recorded is None and job.only_if_recorded:
+        return Record(prepared=False)
+    is_over = instance.setup and world.now >= instance.setup[1]
+    if recorded != digest or (is_over and failed_in not in (None, job.attempt)):
+        is_broken = bool({instance.machine.node_type, instance.machine.id} & world.broken)
+        instance.setup = digest, world.now + world.setup_seconds, job.attempt if is_broken else None
+        instance.setup_runs[digest] += not is_broken
+        instance.start = None
+    if world.now < instance.setup[1]:
+        report(jobs.Phase("setting-up", "setup command 1/1"))
+        yield instance.setup[1] - world.now
+        if not _answers(world, instance):
+            return (yield from run_job(world, jobs.OnNode(instance.machine, (), job), report))
+    if instance.setup[2]:
+        return Failure(Cause.SETUP, "setup command 1/1 exited with status 1")
+    return Record(True, instance.start)
+
+
+def _start(world, instance, job, report):
+    digest, ends_at, failed_in = instance.setup or (None, 0, None)
+    is_prepared = digest == job.setup.digest and world.now >= ends_at and not failed_in
+    assert is_prepared, f"{instance.machine.id} was told to start unprepared"
+    if instance.start is None or instance.start.token != job.token:
+        instance.start = StartRecord(job.recipe.digest, job.token, "running", {})
+        instance.starts += 1
+        world.at(START_SECONDS, lambda: _launch_raylet(world, instance, job.token))
+    report(jobs.Phase("starting", "start command 1/1"))
+    yield START_SECONDS + 0.1
+    if not instance.start or instance.start.token != job.token:
+        return Failure(Cause.SETUP, "its record no longer shows its setup as done")
+    succeeded = instance.raylet is not None and instance.raylet.started_at >= instance.start_began
+    instance.start = replace(instance.start, state="done" if succeeded else "failed")
+    return instance.start if succeeded else Failure(Cause.START, "start command 1/1 exited with status 1")
+
+
+def _launch_raylet(world, instance, token):
+    instance.start_began = world.now
+    if instance.start and instance.start.token == token and world.now < instance.ended_at:
+        world.check_not_busy(instance, "restarted", processes_too=False)
+        world.ray.end(instance.raylet, "killed")
+        world.ray.start_raylet(instance)

@@ -1,0 +1,77 @@
+import pytest
+
+from tests.simulator.clusters import CPU, FOREVER, kind, run_all, started, types
+
+
+@pytest.fixture
+def world():
+    """16 nodes, each holding a placement group."""
+    world = started(**types(small=kind(CPU=1)))
+    run_all(world, world.ray.submit([CPU], FOREVER, "PACK", count=16))
+    world.run(5)
+    return world
+
+
+def raylets(instances):
+    return [(each.raylet.id, each.raylet.condition, each.starts) for each in instances]
+
+
+@pytest.mark.parametrize("outage", ["provider", "gcs"])
+def test_one_node_vanishes_in_its_update_and_a_long_outage_touches_no_other(world, outage):
+    victim, *others = world.cloud.running
+    before = raylets(others)
+    victim.setup = None
+    world.up()
+    world.run_until(lambda: world.states()["setting-up"] == 1)
+    world.cloud.end(victim)
+    if outage == "provider":
+        world.cloud.failing_until = world.now + 600
+    else:
+        world.ray.unreachable_until = world.now + 600
+    calls, more = world.cloud.calls.total(), world.ray.submit([CPU], FOREVER, count=2)
+    world.run(598)
+    assert world.cloud.running == others
+    assert world.cloud.calls.total() - calls < 130
+    assert run_all(world, more, world.ray.work) < 120
+    world.run(120)
+    assert raylets(others) == before
+    assert (world.states(), len(world.cloud.running)) == ({"ready": 18}, 18)
+
+
+def test_when_most_nodes_stop_answering_together_our_own_view_is_suspected(world):
+    instances = world.cloud.running
+    for each in instances[:12]:
+        each.cut_off_until = world.now + 1500
+        world.ray.end(each.raylet, "silent")
+    world.run(1400)
+    assert (world.cloud.running, len(world.cloud.instances)) == (instances, 16)
+    assert "stopped answering together" in world.status()["paused"]
+    run_all(world, world.ray.work)
+    assert world.cloud.running == instances
+
+
+@pytest.mark.parametrize("lose_journal", [False, True])
+def test_a_new_coordinator_adopts_everything_and_touches_nothing(world, lose_journal):
+    before = raylets(world.cloud.running)
+    world.cloud.running[0].setup = None
+    world.crash(lose_journal)
+    world.run(300)
+    assert (raylets(world.cloud.running), world.states(), world.head.starts) == (before, {"ready": 16}, 1)
+
+
+def test_the_heads_ray_is_started_again_only_by_up_or_after_a_reboot(world):
+    instances = world.cloud.running
+    world.ray.stop_gcs()
+    world.run(60)
+    world.crash()
+    world.run(600)
+    assert (world.head.starts, world.status()["rollout"]) == (1, "failed")
+    world.up()
+    run_all(world, world.ray.work)
+
+    world.ray.stop_gcs()
+    world.head.start = None
+    world.crash()
+    run_all(world, world.ray.work)
+    assert (world.head.starts, world.cloud.instances) == (3, instances)
+    assert all(each.setup_runs.total() == 1 for each in instances)

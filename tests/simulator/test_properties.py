@@ -1,0 +1,143 @@
+"""Seeded chaos. The promises are checked as the world runs; these tests add what must hold at the end."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from orchestrator.coordinator.fleet import Fleet
+from orchestrator.coordinator.journal import Journal
+from orchestrator.model.inspection import Record
+from orchestrator.policy import moves, outcomes, quiet, retirement, supply
+from tests.simulator.clusters import CPU, hosts, kind, types
+from tests.simulator.world import Faults, World
+
+SEEDS = range(int(os.environ.get("RAYFLEET_TEST_SEEDS", "30")))
+CLOUD = types(small=kind(4, 1, CPU=1), large=kind(2, CPU=4), gpu=kind(1, CPU=2, GPU=1))
+WORK = [
+    ([CPU], None),
+    ([{"CPU": 0.5}], None),
+    ([{"CPU": 2}], None),
+    ([CPU] * 2, "STRICT_SPREAD"),
+    ([CPU] * 2, "STRICT_PACK"),
+]
+
+
+def chaos(seed):
+    on_cloud = seed % 3 != 0
+    if on_cloud:
+        world = World(seed, cloud={"listing_lag": 20}, max_workers=5, idle_timeout_minutes=0.2, **CLOUD)
+    else:
+        hardware = {"local.cluster.node": {"CPU": 2}}
+        world = World(seed, hardware, min_workers=1, max_workers=3, idle_timeout_minutes=0.2, **hosts(5))
+    world.run_until(lambda: world.status()["rollout"] == "ready")
+    world.faults = Faults(fail=0.04, delay=0.1, lose=0.04, repeat=0.05, ambush=0.3, crash=0.02)
+    for _ in range(25):
+        disturb(world, WORK + [([{"GPU": 1}], None)] * on_cloud)
+        world.run(world.random.uniform(1, 25))
+
+    world.faults = Faults()
+    world.cloud.sold_out.clear()
+    world.broken.clear()
+    minimum = {name: each.min_workers for name, each in world.spec.node_types.items() if each.min_workers}
+    world.run_until(lambda: not world.ray.work, seconds=4500)  # A type whose setup failed waits an hour.
+    world.run_until(lambda: world.types() == minimum and world.states() == {"ready": 1}, seconds=4500)
+    world.run(60)
+    assert (len(world.cloud.running), world.states()) == (1, {"ready": 1}), (
+        f"a machine is leaked\n{world.story()}"
+    )
+    assert all(runs <= 1 for each in world.cloud.instances for runs in each.setup_runs.values())
+    assert world.head.starts == 1
+
+
+def disturb(world, kinds_of_work):
+    random, running = world.random, world.cloud.running
+    roll, victim = random.random(), random.choice(running) if running else None
+    if roll < 0.55:
+        bundles, strategy = random.choice(kinds_of_work)
+        process = random.choice([0, 0, 60])
+        world.ray.submit(
+            bundles, random.uniform(2, 30), strategy, random.randint(1, 4), leaves_process_for=process
+        )
+    elif roll < 0.62 and victim:
+        victim.processes = []
+        world.ray.end(victim.raylet, random.choice(["killed", "silent"]))
+    elif roll < 0.68 and victim and not world.spec.has_fixed_hosts:
+        world.cloud.end(victim)
+    elif roll < 0.74 and victim:
+        victim.cut_off_until = world.now + random.uniform(5, 50)
+    elif roll < 0.80:
+        world.cloud.sold_out ^= {random.choice(["small", "large"])}
+    elif roll < 0.85:
+        world.broken ^= {random.choice(["small", "large"])}
+    elif roll < 0.90:
+        world.ray.unreachable_until = world.now + random.uniform(5, 60)
+    elif roll < 0.95:
+        world.cloud.failing_until = world.now + random.uniform(5, 60)
+    elif world.coordinator:
+        world.crash()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_promises_hold_through_any_faults(seed):
+    chaos(seed)
+
+
+def _release_without_draining(view, node, now):
+    return moves.release(node, node.reason, now)
+
+
+def _trust_a_failed_setup(node, job, failure, now):
+    return (
+        outcomes._after_prepare(node, Record(prepared=True), now)
+        if "setup" in failure.summary
+        else moves.fail(node, failure, now)
+    )
+
+
+def _ignore_launches_under_way(view, shapes, now, real=supply.Stock.of):
+    return real(replace(view, intents={}), shapes, now)
+
+
+def _adopt_only_our_own_launches(self, machines, now, real=Fleet._admit):
+    real(self, [each for each in machines if each.token in self._view.intents], now)
+
+
+BROKEN_GUARDS = {
+    "limits count launches under way": (
+        supply.Stock,
+        "of",
+        _ignore_launches_under_way,
+        "exceeded|doubled",
+    ),
+    "a launch is journalled first": (Journal, "launches", lambda self: [], "exceeded|doubled"),
+    "a drain comes before a release": (retirement, "_finish_drain", _release_without_draining, "busy .* was"),
+    "processes must be quiet": (quiet, "hold", lambda *_: None, "busy .* was"),
+    "listed machines are adopted": (
+        Fleet,
+        "_admit",
+        _adopt_only_our_own_launches,
+        "exceeded|doubled|leaked",
+    ),
+    "a failed setup stops the pipeline": (outcomes, "_after_failure", _trust_a_failed_setup, "unprepared"),
+    "a node that failed for good is replaced": (
+        retirement,
+        "_is_replaceable",
+        lambda *_: False,
+        "still waiting|leaked",
+    ),
+}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("guard", BROKEN_GUARDS)
+def test_the_properties_fail_when_a_guard_is_broken(guard, monkeypatch):
+    owner, name, broken, violation = BROKEN_GUARDS[guard]
+    monkeypatch.setattr(owner, name, broken)
+
+    def every_seed():
+        for seed in range(30):
+            chaos(seed)
+
+    with pytest.raises(AssertionError, match=violation):
+        every_seed()
