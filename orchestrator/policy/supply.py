@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from orchestrator.model.demand import Shape
+from orchestrator.model.failures import Cause
 from orchestrator.model.nodes import LEAVING, PIPELINE, Node, State
 from orchestrator.model.plan import Wait
 from orchestrator.model.ray_state import RayNode

@@ -84,7 +84,8 @@ LIBRARIES = {
     "data": "assert ray.data.range(100).map(lambda row: {'id': row['id'] * 2}).sum('id') == 9900",
     "tune": (
         "from ray import tune\n"
-        "tuner = tune.Tuner(lambda config: {'score': config['x']}, param_space={'x': tune.grid_search([1, 2])})\n"
+        "space = {'x': tune.grid_search([1, 2])}\n"
+        "tuner = tune.Tuner(lambda config: {'score': config['x']}, param_space=space)\n"
         "assert tuner.fit().get_best_result('score', 'max').metrics['score'] == 2"
     ),
     "serve": (
@@ -136,6 +137,6 @@ def test_why_and_rays_own_tools_tell_the_same_story(box):
     )
     assert "launching 1 node of type" in told
     most = box.python(
-        "import json, ray; ray.init(); print(json.dumps(ray._private.state.state.get_max_resources_from_cluster_config()))"
+        f"{PRELUDE}print(json.dumps(ray._private.state.state.get_max_resources_from_cluster_config()))"
     )
     assert (most["CPU"], most["GPU"]) == (6, 1)

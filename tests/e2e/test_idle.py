@@ -31,7 +31,7 @@ class Keeper:
 task = on("task", wait)
 group = ray.util.placement_group([{"bundle": 1}])
 value = on("object", lambda: b"x" * 5_000_000)
-busy = on("process", lambda: subprocess.Popen(["setsid", "-f", "timeout", "200", "sha256sum", "/dev/zero"]).pid)
+busy = on("process", lambda: subprocess.Popen("setsid -f timeout 200 sha256sum /dev/zero".split()).pid)
 node = ray.get(on("actor", lambda: ray.get_runtime_context().get_node_id()))
 pin = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
 keeper = Keeper.options(name="keeper", scheduling_strategy=pin).remote()
