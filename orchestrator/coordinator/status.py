@@ -42,7 +42,7 @@ def _held_by(view: View, plan: Plan, node: Node, ready: Counter[str], now: float
     raylet = live_raylet(view, node)
     if node.is_head:
         return "it is the head" if node.state is State.READY else None
-    if node.state is State.DRAINING and not node.only_if_idle:
+    if node.state is State.DRAINING:
         work = work_on(raylet) if raylet else quiet.hold(view, node, now)
         return f"{node.reason}, and it goes when it is empty: {work}" if work else None
     if node.state is not State.READY or node.machine.node_type not in view.spec.node_types:

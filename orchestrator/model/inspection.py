@@ -75,3 +75,4 @@ class Activity:
     holder: str | None = None
     held_since: float | None = None
     is_quiet: bool = False
+    is_blind: bool = False  # The node could not be sampled.

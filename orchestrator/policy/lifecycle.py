@@ -26,7 +26,9 @@ def steer(view: View, node: Node, now: float) -> Node:
     if node.state is State.READY:
         raylet = live_raylet(view, node)
         if raylet and raylet.draining and not node.is_head:
-            return node.moved(State.DRAINING, "Ray is draining it", now, job=None, only_if_idle=False)
+            return node.moved(
+                State.DRAINING, "Ray is draining it", now, job=None, activity=None, only_if_idle=False
+            )
         return _watch(view, node, now)
     if node.job:
         return node

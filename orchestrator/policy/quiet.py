@@ -1,11 +1,12 @@
 """Whether the processes on a node are quiet. Ray knows nothing of a job that was started beside it."""
 
+import math
 from dataclasses import replace
 
 from orchestrator.model.failures import Failure
 from orchestrator.model.inspection import Activity, Sample
 from orchestrator.model.jobs import Measure
-from orchestrator.model.nodes import Node
+from orchestrator.model.nodes import Node, State
 from orchestrator.model.text import duration, one_line
 from orchestrator.model.view import View
 
@@ -15,6 +16,8 @@ _BUSY_GPU_PERCENT = 10
 
 def window(view: View, node: Node) -> float:
     """Long enough to catch a process that works in bursts, where the idle timeout leaves the time."""
+    if node.state is State.DRAINING and node.only_if_idle:
+        return _WINDOWS[0]  # It has been through the long one.
     node_type = view.spec.node_types.get(node.machine.node_type)
     return min(max(node_type.idle_timeout_s / 2 if node_type else 0, _WINDOWS[0]), _WINDOWS[1])
 
@@ -24,10 +27,17 @@ def keep_measuring(view: View, node: Node, now: float) -> Node:
     return replace(node, job=Measure()) if due and node.job is None else node
 
 
+def anew(node: Node) -> Activity | None:
+    """Forgets the samples, but not how long the node has been held."""
+    return node.activity and Activity(-math.inf, None, node.activity.holder, node.activity.held_since)
+
+
 def after_sample(view: View, earlier: Activity | None, result: Sample | Failure, now: float) -> Activity:
     held_since = earlier.held_since if earlier and earlier.held_since is not None else now
     if isinstance(result, Failure):
-        return Activity(now, None, f"its processes cannot be checked: {result.summary}", held_since)
+        return Activity(
+            now, None, f"its processes cannot be checked: {result.summary}", held_since, is_blind=True
+        )
     if earlier is None or earlier.sample is None or result.uptime <= earlier.sample.uptime:
         return Activity(
             now, result, earlier.holder if earlier else None, earlier.held_since if earlier else None

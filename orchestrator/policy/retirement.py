@@ -82,7 +82,13 @@ def _surplus_nodes(view: View, now: float) -> Iterator[Node]:
             yield release(node, reason, now)
         elif (raylet is None or budget_left(view) > 0) and not isinstance(node.job, Start):
             yield node.moved(
-                State.DRAINING, reason, now, job=None, only_if_idle=False, is_paced=raylet is not None
+                State.DRAINING,
+                reason,
+                now,
+                job=None,
+                activity=None,
+                only_if_idle=False,
+                is_paced=raylet is not None,
             )
 
 
@@ -101,7 +107,9 @@ def _idle_node(view: View, plan: Plan, node: Node, ready: Counter[str], now: flo
         else f"idle for {duration(now - (raylet.idle_since or now))}"
     )
     job = Drain(raylet.id, only_if_idle=True, reason=reason)
-    return node.moved(State.DRAINING, reason, now, job=job, only_if_idle=True, is_paced=outdated)
+    return node.moved(
+        State.DRAINING, reason, now, job=job, activity=quiet.anew(node), only_if_idle=True, is_paced=outdated
+    )
 
 
 def _finish_drain(view: View, node: Node, now: float) -> Node:
@@ -111,6 +119,8 @@ def _finish_drain(view: View, node: Node, now: float) -> Node:
         if node.job or raylet.draining or now < node.drain_again_at:
             return node
         return replace(node, job=Drain(raylet.id, node.only_if_idle, node.reason))
-    if node.only_if_idle or not quiet.hold(view, node, now):
+    # Work that ran just before the drain may have left a process behind, so the node is looked at again.
+    out_of_reach = node.activity is not None and node.activity.is_blind
+    if out_of_reach or not quiet.hold(view, node, now):
         return release(node, node.reason, now)
     return quiet.keep_measuring(view, node, now)

@@ -172,7 +172,9 @@ class World:
 
     def check_not_busy(self, instance, verb, processes_too=True):
         holds_work = instance.raylet and instance.raylet.condition == "serving" and instance.raylet.held
-        is_busy = holds_work or (processes_too and instance.has_busy_process(self.now))
+        is_busy = holds_work or (
+            processes_too and self.now > instance.cut_off_until + 60 and instance.has_busy_process(self.now)
+        )
         assert self.disruption_is_expected or not is_busy, (
             f"busy {instance.machine.id} was {verb}\n{self.story()}"
         )
