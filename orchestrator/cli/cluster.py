@@ -39,16 +39,34 @@ def up(
 @click.argument("file", default=options.SANDBOX)
 @options.cluster_name
 @options.yes
-def down(file: str, cluster_name: str | None, yes: bool) -> None:
+@click.option("--workers-only", is_flag=True, help="Release the worker nodes, and keep the head.")
+@click.option("--keep-min-workers", is_flag=True, help="The same, but keep each type's min_workers too.")
+@click.option("--terminate", is_flag=True, help="Terminate machines that would be, or are, only stopped.")
+def down(
+    file: str,
+    cluster_name: str | None,
+    yes: bool,
+    workers_only: bool,
+    keep_min_workers: bool,
+    terminate: bool,
+) -> None:
     """Stop a cluster and release its machines."""
-    from orchestrator.cli.loading import read
+    from orchestrator.cli.loading import find_head, read
     from orchestrator.cli.progress import Progress
     from orchestrator.launcher.down import down as tear_down
+    from orchestrator.launcher.shed import release_workers
 
-    spec = read(file, cluster_name).spec
+    spec, keeps_head = read(file, cluster_name).spec, workers_only or keep_min_workers
+    if keeps_head and terminate:
+        raise click.UsageError("--terminate removes the whole cluster, so it cannot keep the head")
     with Progress(yes, "some of the cluster may still run: run `rayfleet down` again") as progress:
-        progress.confirm(f"Stop {spec.name} and all work on it?")
-        tear_down(spec, progress)
+        progress.confirm(
+            f"Stop {'the worker nodes of ' if keeps_head else ''}{spec.name}, and the work there?"
+        )
+        if keeps_head:
+            release_workers(find_head(file, cluster_name), keep_min_workers, progress)
+        else:
+            tear_down(spec, progress, terminate)
 
 
 @click.command("exec")

@@ -8,7 +8,6 @@ from orchestrator.config.diagnostics import Findings, closest
 from orchestrator.config.schema import Provider
 from orchestrator.config.spec import ClusterSpec
 
-_LAUNCHABLE = ("local", "sandbox")
 _RAY_INTERNAL_KEYS = ("disable_node_updaters", "foreground_node_launch", "worker_liveness_check")
 
 
@@ -19,9 +18,9 @@ def check_launch(spec: ClusterSpec, findings: Findings) -> None:
 
 
 def _check_provider(provider: Provider, findings: Findings) -> None:
-    if provider.type not in _LAUNCHABLE:
+    if provider.type not in BY_PROVIDER:
         match = closest(provider.type, BY_PROVIDER)
-        fix = f"did you mean `{match}`?" if match and match != provider.type else "use `ray up` for this file"
+        fix = f"did you mean `{match}`?" if match else "use `ray up` for this file"
         findings.block(("provider", "type"), f"the provider {provider.type!r} is not supported", fix)
     for key in provider.model_extra or {} if provider.type in BY_PROVIDER else ():
         if not key.startswith("_") and key not in _RAY_INTERNAL_KEYS:
@@ -32,6 +31,8 @@ def _check_provider(provider: Provider, findings: Findings) -> None:
         findings.block(("provider", "region"), "no region is given", "add one, such as `region: us-west-2`")
     if provider.type == "gcp" and not provider.project_id:
         findings.block(("provider", "project_id"), "no project is given", "name an existing project")
+    if provider.type == "gcp" and not provider.zones:
+        findings.block(("provider", "availability_zone"), "no zone is given", "add one, such as us-west1-a")
     if provider.coordinator_address:
         fix = "list the hosts with `head_ip` and `worker_ips`"
         findings.block(("provider", "coordinator_address"), "Ray's host broker is not supported", fix)

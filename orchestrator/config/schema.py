@@ -13,6 +13,10 @@ def _not_boolean(value: object) -> object:
     return value
 
 
+def _joined(value: object) -> object:
+    return ",".join(map(str, value)) if isinstance(value, list) else value
+
+
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
 Count = Annotated[Integer, Field(ge=0)]
 Amount = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0)]
@@ -93,7 +97,7 @@ class Provider(Frozen):
     external_head_ip: Name | None = None
     coordinator_address: Name | None = None
     region: Name | None = None
-    availability_zone: Text | None = None
+    availability_zone: Annotated[Text, BeforeValidator(_joined)] | None = None
     project_id: Name | None = None
     use_internal_ips: bool = False
     use_external_head_ip: bool = False
@@ -105,6 +109,11 @@ class Provider(Frozen):
     gcp_credentials: GcpCredentials | None = None
     cloudwatch: FrozenMap[Any] | None = None
     dashboard: bool = False
+
+    @property
+    def zones(self) -> tuple[str, ...]:
+        """In the order in which they are tried."""
+        return tuple(dict.fromkeys(filter(None, map(str.strip, (self.availability_zone or "").split(",")))))
 
 
 class NodeTypeSection(Section):

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from orchestrator.config.frozen import Frozen, FrozenMap
+from orchestrator.config.frozen import Frozen, FrozenDict, FrozenMap
 from orchestrator.config.schema import Auth, Provider, Settings
 
 
@@ -63,6 +63,7 @@ class ClusterSpec(Frozen):
     rsync_exclude: tuple[str, ...]
     rsync_filter: tuple[str, ...]
     settings: Settings
+    resolved: FrozenMap[Any] = FrozenDict()  # What a cloud's first-run set-up found, for that provider alone.
 
     @property
     def has_fixed_hosts(self) -> bool:

@@ -57,6 +57,10 @@ class Engine:
         for node_id in list(view.nodes):
             self._roster.change(node_id, lambda node: outcomes.after_up(view, node, now), now)
 
+    def shed(self, deployment: Deployment, now: float) -> None:
+        self.view.deployment = deployment
+        self._put_all(retirement.shed(self.view, now), now)
+
     def observe(self, observation: Observation, now: float) -> None:
         view = self.view
         match observation:
@@ -77,9 +81,12 @@ class Engine:
                 self._dispatcher.deliver(observation, now)
 
     def decide(self, now: float) -> None:
-        view = self.view
+        view, head_was_starting = self.view, self.view.head.state is State.STARTING
         for node_id in list(view.nodes):  # The head comes first, and the others wait on it.
             self._steer(node_id, now)
+        if head_was_starting and view.head.state is State.READY and view.head_asked:
+            self._experience.forgive()  # The head's setup may have brought the credentials that were missing.
+            self._fleet.list_again()
         if view.head.state is State.FAILED or (view.head.state is State.READY and view.head.record):
             view.head_asked = False
         if doubt(view):

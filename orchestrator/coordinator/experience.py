@@ -42,7 +42,13 @@ class Experience:
             if view.spec.has_fixed_hosts:
                 self._remember_host(node.id, now)  # One host's trouble says nothing of the next.
             elif node.cluster_id is None:
-                self._bar(node_type, bars.after_failed_node(view.bars.get(node_type), old.reason, now), now)
+                self._bar(
+                    node_type,
+                    bars.after_failed_node(
+                        view.bars.get(node_type), old.reason if old.failure else node.reason, now
+                    ),
+                    now,
+                )
 
     def _learn_shape(self, node: Node) -> None:
         raylet = live_raylet(self._view, node)

@@ -11,19 +11,17 @@ from orchestrator.coordinator.journal import Journal
 from orchestrator.coordinator.roster import Roster
 from orchestrator.model.jobs import Launch, ListMachines, ProviderReply, Release
 from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
-from orchestrator.model.nodes import Node, State
+from orchestrator.model.nodes import State
 from orchestrator.model.plan import Order
 from orchestrator.model.report import Notice
 from orchestrator.model.text import counted
 from orchestrator.model.view import Intent, View
-from orchestrator.policy import backoff
-from orchestrator.policy.health import Health, health
-from orchestrator.policy.moves import release
+from orchestrator.policy import backoff, outcomes
+from orchestrator.policy.outcomes import LISTING_LAG_SECONDS
 
 _LIST_SECONDS = 5.0
-_MISSING_SECONDS = 8.0  # So that one faulty listing costs no machine.
 _CALL_SECONDS = 300.0
-LISTING_LAG_SECONDS = 120.0  # How long a cloud's listing may lack a new machine, or still show an old one.
+_SOLD_OUT_SECONDS = 300.0
 
 
 class Fleet:
@@ -46,16 +44,28 @@ class Fleet:
         view.intents.update({request.token: Intent(request, at) for request, at in journal.launches()})
 
     def order(self, order: Order, now: float) -> None:
-        request = LaunchRequest(self._new_token(), order.node_type, order.count, order.reason, order.hosts)
+        lately = (key for key, at in self._view.sold_out.items() if now - at < _SOLD_OUT_SECONDS)
+        avoid = tuple(place for node_type, place in lately if node_type == order.node_type)
+        request = LaunchRequest(
+            self._new_token(), order.node_type, order.count, order.reason, order.hosts, avoid=avoid
+        )
+        if self._intend(request, now):
+            text = f"launching {counted(order.count, 'node')} of type {order.node_type}: {order.reason}"
+            self._journal.record(now, text)
+            self._dispatcher.announce(Notice(text))
+
+    def list_again(self) -> None:
+        if self._view.listing_error and self._list_at is not None:
+            self._list_at, self._listing_errors, self._view.listing_error = 0.0, 0, None
+
+    def _intend(self, request: LaunchRequest, now: float) -> bool:
         try:
             self._journal.begin_launch(request, now)
         except sqlite3.OperationalError as error:
-            self._experience.refused(order.node_type, f"the journal cannot be written: {error}", now)
-            return
-        text = f"launching {counted(order.count, 'node')} of type {order.node_type}: {order.reason}"
-        self._journal.record(now, text)
-        self._dispatcher.announce(Notice(text))
+            self._experience.refused(request.node_type, f"the journal cannot be written: {error}", now)
+            return False
         self._view.intents[request.token] = Intent(request, now)
+        return True
 
     def send_due_calls(self, now: float) -> None:
         if self._answered:
@@ -68,14 +78,20 @@ class Fleet:
         for intent in self._view.intents.values():
             if not intent.in_flight and now >= intent.retry_at:
                 intent.in_flight = True
-                self._dispatcher.send(Launch(intent.request), _CALL_SECONDS, partial(self._on_launch, intent))
+                self._dispatcher.send(
+                    Launch(replace(intent.request, attempt=intent.errors)),
+                    _CALL_SECONDS,
+                    partial(self._on_launch, intent),
+                )
         leaving = [
             n for n in self._view.workers if n.vacated and n.id not in self._releasing and now >= n.retry_at
         ]
-        if leaving:
-            machines = tuple(node.machine for node in leaving)
+        for discard in {node.is_replaced for node in leaving}:
+            machines = tuple(node.machine for node in leaving if node.is_replaced is discard)
             self._releasing.update(machine.id for machine in machines)
-            self._dispatcher.send(Release(machines), _CALL_SECONDS, partial(self._on_release, machines))
+            self._dispatcher.send(
+                Release(machines, discard), _CALL_SECONDS, partial(self._on_release, machines)
+            )
 
     def _on_listing(self, asked_at: float, result: object, now: float) -> None:
         view, reply = self._view, _as_reply(result)
@@ -92,22 +108,12 @@ class Fleet:
             k: at for k, at in self._released_at.items() if asked_at - at < LISTING_LAG_SECONDS
         }
         self._admit(reply.machines, now)
-        listed = {(machine.id, machine.token): machine for machine in reply.machines}
+        listed = {m.id: m for m in reply.machines if (m.id, m.token) not in self._released_at}
         for node in view.workers:
-            machine = listed.get((node.id, node.machine.token))
-            self._roster.change(node.id, partial(self._reconcile, machine, asked_at, now), now)
-
-    def _reconcile(self, listed: Machine | None, asked_at: float, now: float, node: Node) -> Node:
-        if listed:
-            return replace(node, listed_at=now, machine=listed)
-        due = (
-            node.created_at + LISTING_LAG_SECONDS
-            if node.listed_at is None
-            else node.listed_at + _MISSING_SECONDS
-        )
-        if asked_at > due and node.state is not State.RELEASING and health(self._view, node) is Health.DEAD:
-            return release(node, "the provider no longer lists it", now, vacated=True)
-        return node
+            decide = partial(
+                outcomes.after_listing, view, listed=listed.get(node.id), asked_at=asked_at, now=now
+            )
+            self._roster.change(node.id, decide, now)
 
     def _forget_settled_launches(self) -> None:
         """Until its machines show in a listing, only its token leads a new coordinator to them."""
@@ -122,6 +128,8 @@ class Fleet:
 
     def _admit(self, machines: Iterable[Machine], now: float) -> None:
         for machine in machines:
+            if machine.phase != "up" and not (machine.phase == "stopped" and machine.is_spot):
+                continue  # A preempted machine that is only stopped is taken in, to be removed with its disk.
             intent = self._view.intents.get(machine.token)
             if intent:
                 intent.arrived.add(machine.id)
@@ -140,7 +148,14 @@ class Fleet:
             return
         del self._view.intents[request.token]
         self._answered.add(request.token)
-        if reply.error:
+        self._forget_settled_launches()  # Before its successor is written, or a restart would send both.
+        if reply.error and reply.error.refusal is Refusal.ELSEWHERE:
+            self._view.sold_out[request.node_type, reply.place] = now
+        if intent.outstanding and reply.is_worth_going_on:
+            if reply.error:
+                self._journal.record(now, f"no {request.node_type} in {reply.place}: {reply.error}")
+            self._intend(request.in_next_place(self._new_token(), reply.place, intent.outstanding), now)
+        elif reply.error:
             self._experience.refused(request.node_type, f"{reply.error.refusal.value}: {reply.error}", now)
         elif not intent.arrived:
             self._experience.refused(request.node_type, "the provider has no machine to give", now)

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from orchestrator.config.frozen import freeze
 from orchestrator.model.deployment import NewerFormat
 from orchestrator.model.machines import LaunchRequest
 
@@ -60,7 +61,7 @@ class Journal:
 
     def launches(self) -> list[tuple[LaunchRequest, float]]:
         rows = [(json.loads(text), at) for text, at in self._db.execute("select request, at from intents")]
-        return [(LaunchRequest(**fields | {"hosts": tuple(fields["hosts"])}), at) for fields, at in rows]
+        return [(LaunchRequest(**freeze(fields)), at) for fields, at in rows]
 
     def record(self, now: float, text: str, node: str | None = None, state: str | None = None) -> None:
         log.info("%s", ": ".join(filter(None, (node, state, text))))

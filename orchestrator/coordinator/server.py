@@ -137,6 +137,9 @@ class Server:
             self._watcher.hints = self._hints()
             self._engine.apply(self._deployment, self.now())
             self._engine.decide(self.now())
+        elif fields.get("op") == "shed":
+            self._deployment = Deployment.parse(self._files.deployment.read_bytes())
+            self._engine.shed(self._deployment, self.now())
         elif fields.get("op") not in ("status", "why"):
             raise ValueError(f"unknown request {fields.get('op')!r}")
         after = None if fields.get("after") is None else int(fields["after"])

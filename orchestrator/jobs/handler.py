@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from orchestrator.model import jobs
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.head_files import HeadFiles
-from orchestrator.model.machines import Machine, ProviderError
+from orchestrator.model.machines import Machine, ProviderError, Refusal
 from orchestrator.providers.base import Provider
 from orchestrator.providers.registry import create_provider, open_shell
 from orchestrator.remote.calls import CallFailed
@@ -44,8 +45,7 @@ class Handler:
         if isinstance(job, jobs.OnNode):
             return self._on_node(deployment, job, context)
         try:
-            with self._provider(deployment) as provider:
-                return jobs.ProviderReply(tuple(_ask(provider, job)))
+            return self._ask(deployment, job)
         except ProviderError as error:
             return jobs.ProviderReply(error=error)
 
@@ -83,18 +83,20 @@ class Handler:
             case jobs.Drain():
                 raise TypeError("a drain is a call to the GCS, which the coordinator makes")
 
-    @contextlib.contextmanager
-    def _provider(self, deployment: Deployment) -> Iterator[Provider]:
-        """Lends a client to one thread. Another is made when all are out, so a slow call holds up none."""
+    def _ask(self, deployment: Deployment, job: jobs.ProviderJob) -> jobs.ProviderReply:
+        """Lends a client to this thread. Another is made when all are out, so a slow call holds up none."""
         with self._lock:
             self._idle_providers = [each for each in self._idle_providers if each[0] == deployment.id]
             provider = self._idle_providers.pop()[1] if self._idle_providers else None
-        provider = provider or create_provider(deployment.spec, self._files)
-        try:
-            yield provider
-        finally:
+        provider = provider or create_provider(deployment.spec, self._files, deployment.head)
+        reply = call_provider(provider, job)
+        if (
+            reply.error is None or reply.error.refusal is not Refusal.FATAL
+        ):  # Else new credentials are looked for.
             with self._lock:
                 self._idle_providers.append((deployment.id, provider))
+        # The SDK's own error types would make the coordinator import the SDK.
+        return replace(reply, error=reply.error and ProviderError(reply.error.refusal, reply.error.message))
 
     @contextlib.contextmanager
     def _line(self, deployment: Deployment, machine: Machine) -> Iterator[Line]:
@@ -122,12 +124,15 @@ class Handler:
                 line.hang_up()
 
 
-def _ask(provider: Provider, job: jobs.ProviderJob) -> list[Machine]:
-    match job:
-        case jobs.ListMachines():
-            return provider.list_workers()
-        case jobs.Launch(request):
-            return provider.launch(request)
-        case jobs.Release(machines):
-            provider.release(machines)
-            return []
+def call_provider(provider: Provider, job: jobs.ProviderJob) -> jobs.ProviderReply:
+    try:
+        match job:
+            case jobs.ListMachines():
+                return jobs.ProviderReply(tuple(provider.list_workers()))
+            case jobs.Launch(request):
+                return provider.launch(request)
+            case jobs.Release(machines, discard):
+                provider.release(machines, discard)
+                return jobs.ProviderReply()
+    except ProviderError as error:
+        return jobs.ProviderReply(error=error)

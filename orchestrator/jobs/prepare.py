@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import IO
 
 from orchestrator.config.defaults import RAY_VERSION_VARIABLE
@@ -24,7 +25,13 @@ def prepare(
     session: Session, deployment: Deployment, job: Prepare, open_archive: OpenArchive, log: NodeLog
 ) -> Record:
     recipe = job.recipe
-    replies = session.call("open_record", recipe.digest, "yes" if job.only_if_recorded else "")
+    is_cautious = job.only_if_recorded or job.vouched_start is not None
+    replies = session.call("open_record", recipe.digest, "yes" if is_cautious else "")
+    if ["absent"] in replies and job.vouched_start:
+        log.heading("taken over from Ray's launcher: its setup and its running Ray are kept")
+        start = StartRecord(job.vouched_start, job.attempt, "done", {})
+        session.call("vouch", recipe.digest, json.dumps(asdict(start)), *recipe.keys)
+        return Record(True, start)
     if ["absent"] in replies:
         return Record(prepared=False)
     finished = {reply[1]: reply[2] for reply in replies if reply[0] == "finished"}
@@ -48,8 +55,8 @@ def prepare(
             runner.run(step, Cause.SETUP)
             if step in recipe.initialization:
                 session.line.hang_up()  # A change such as `usermod -aG` applies only to a new login.
-    start = next((json.loads(reply[1]) for reply in replies if reply[0] == "start"), None)
-    return Record(True, start and StartRecord(**start | {"notes": tuple(start["notes"])}))
+    found = next((json.loads(reply[1]) for reply in replies if reply[0] == "start"), None)
+    return Record(True, found and StartRecord(**found | {"notes": tuple(found["notes"])}))
 
 
 def _sync_head_files(session: Session, recipe_digest: str, synced: str | None, log: NodeLog) -> None:

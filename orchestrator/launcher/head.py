@@ -15,6 +15,7 @@ from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Machine
 from orchestrator.model.text import plain_text
+from orchestrator.providers.cloud import Cloud, with_key
 from orchestrator.providers.registry import create_provider, open_shell
 from orchestrator.remote.calls import Caller, Conversation
 from orchestrator.remote.local import COORDINATOR_MARKER, LocalShell
@@ -54,7 +55,10 @@ class Head:
     @classmethod
     def find(cls, spec: ClusterSpec, patience: float = 0) -> "Head | None":
         """This machine, if it holds the cluster's coordinator. Otherwise wherever the provider says."""
-        machine = create_provider(spec).find_head()
+        provider = create_provider(spec)
+        machine = provider.find_head()
+        if machine and isinstance(provider, Cloud):
+            spec = with_key(spec, provider.key_file(machine))
         here = cls.here(spec, machine or Machine("head", spec.head_node_type, "", is_head=True))
         if here.is_on_this_machine():
             return here
@@ -65,9 +69,7 @@ class Head:
         if not root.exists() and not any(Path("/var/tmp").glob("rayfleet-*")):
             return False
         deployment = self.deployment()
-        return deployment is not None and (
-            self.spec.head_host is None or deployment.head.id == self.machine.id
-        )
+        return deployment is not None and self.machine.id in ("head", deployment.head.id)
 
     @cached_property
     def files(self) -> HeadFiles:
@@ -76,7 +78,7 @@ class Head:
             Trust(self.spec.name).pin(self.machine, self.session.line.shell.host_key)
         return HeadFiles(Path(cluster_directory) / "head")
 
-    def read(self, path: Path, last_lines: int | None = None) -> bytes | None:
+    def read(self, path: Path | str, last_lines: int | None = None) -> bytes | None:
         return self.session.retrying(lambda caller: caller.get(path, last_lines))
 
     def write(self, path: Path, content: bytes | IO[bytes], mode: str = "600") -> None:

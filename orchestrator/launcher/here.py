@@ -20,6 +20,7 @@ from orchestrator.jobs.inspect import inspect
 from orchestrator.launcher.deploy import Mounts, deploy, local_token, new_deployment
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head, Status
+from orchestrator.launcher.takeover import stop_rays_autoscaler
 from orchestrator.launcher.watching import Audience
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.machines import node_marker
@@ -50,21 +51,26 @@ def start(
     if address and ray_flags:
         raise UsageError(f"with --address Ray is not started, so {ray_flags[0]} would have no effect")
     mounts = Mounts.read(spec)
-    machine = create_provider(spec).find_head()
+    provider = create_provider(spec)
+    machine = provider.find_head()
     if machine is None:
-        raise UsageError("this machine is not the cluster's head")
+        raise UsageError("no machine is tagged as this cluster's head; `rayfleet up` makes one")
+    spec = provider.resolve()
     head = Head.here(spec, machine)
     earlier = head.deployment()
     port: int | None
     if address:
         host, port = _split(address)
         _check_worker_port(spec, port)
-        _look_at_running_head(head, host, port, audience)
+        _check_running_head(host, port)
+        takes_over = stop_rays_autoscaler(head, audience)
         token = token_in(os.environ)
     else:
         host, token = None, None if spec.auth_mode == "disabled" else local_token()
-        port = _start_ray(head, ray_flags, audience)
-    deployment = new_deployment(spec, machine, mounts, manages_head=False, gcs_host=host, gcs_port=port)
+        port, takes_over = _start_ray(head, ray_flags, audience), False
+    deployment = new_deployment(
+        spec, machine, mounts, takes_over=takes_over, manages_head=False, gcs_host=host, gcs_port=port
+    )
     return head, deploy(head, deployment, earlier, mounts, token, audience.say)
 
 
@@ -83,12 +89,10 @@ def _check_worker_port(spec: ClusterSpec, port: int | None) -> None:
         raise UsageError(f"{mismatch}; change `worker_start_ray_commands`")
 
 
-def _look_at_running_head(head: Head, host: str, port: int, audience: Audience) -> None:
+def _check_running_head(host: str, port: int) -> None:
     seen = GcsWatcher(Hints(host, port, marker=""), lambda: 0).look()
     if isinstance(seen, RayOutage):
         raise LaunchError(f"no Ray head answers at {join_address(host, port)}: {seen.reason}")
-    for _, pids in head.session.call("stop_ray_autoscaler"):
-        audience.say(f"stopped Ray's own autoscaler (PID {pids}); no node was touched")
 
 
 def _start_ray(head: Head, flags: Sequence[str], audience: Audience) -> int | None:

@@ -1,5 +1,6 @@
 """Gets a Python that can run the coordinator onto the head, apart from the user's own."""
 
+import secrets
 import shlex
 import sys
 import tempfile
@@ -34,12 +35,15 @@ done
 """
 _FETCH_PYTHON = "command -v uv >/dev/null && uv python install 3.12"
 _NEW_ENVIRONMENT = """
-rm -rf "$2" && make_dirs "$2" && "$1" -m venv --without-pip "$2" &&
+make_dirs "$2" && "$1" -m venv --without-pip "$2" &&
     reply site "$(echo "$2"/lib/python*/site-packages)"
 """
 _FINISH = """
 "$1/bin/python" -I -c 'import orchestrator.coordinator.server, orchestrator.jobs.handler
-import orchestrator.remote.ssh' && : >"$1/complete"
+import orchestrator.remote.ssh' && : >"$1/complete" || return
+"$2/bin/python" -I -c 'import orchestrator' 2>/dev/null || rm -rf "$2"
+mv -T "$1" "$2" 2>/dev/null || rm -rf "$1"
+find "${2%/*}" -maxdepth 1 -name '*.????????' -mmin +60 -exec rm -rf {} +
 """
 
 
@@ -118,7 +122,8 @@ def _find_pythons(head: Head) -> list[_Python]:
 
 
 def _install_with(head: Head, folder: str, python: _Python, requirements: list[str] | None) -> None:
-    ((_, site),) = head.script(_NEW_ENVIRONMENT, python.path, folder)
+    partial = f"{folder}.{secrets.token_hex(4)}"  # Two launches may install at once.
+    ((_, site),) = head.script(_NEW_ENVIRONMENT, python.path, partial)
     files = build.own_files()
     if requirements:
         options = [
@@ -135,7 +140,7 @@ def _install_with(head: Head, folder: str, python: _Python, requirements: list[s
     else:
         files |= build.library_files(head.spec.provider.type)
     _send(head, files, site)
-    head.script(_FINISH, folder)
+    head.script(_FINISH, partial, folder)
 
 
 def _send(head: Head, files: dict[str, Path], destination: str) -> None:

@@ -18,7 +18,8 @@ class Trust:
 
     def keys_of(self, machine: Machine) -> tuple[str, ...]:
         """known_hosts comes first, so that it is the way to accept a reinstalled host."""
-        known = self.known(machine.public_ip or machine.ip, machine.ssh_port)
+        # A cloud gives the same address to one machine after another, so there only our pins count.
+        known = () if machine.zone else self.known(machine.public_ip or machine.ip, machine.ssh_port)
         with contextlib.suppress(OSError):
             return known or (self._pin(machine).read_text(),)
         return ()

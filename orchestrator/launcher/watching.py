@@ -6,6 +6,7 @@ from typing import Protocol
 from orchestrator.launcher.deploy import COORDINATOR_PATIENCE
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, Status
+from orchestrator.model.deployment import Deployment
 
 _POLL_SECONDS = 0.15
 
@@ -19,11 +20,17 @@ class Audience(Protocol):
         """Raises if the answer is no."""
 
 
-def follow(head: Head, status: Status, deployment_id: str, audience: Audience) -> Status:
+def follow(head: Head, status: Status, deployment: Deployment, audience: Audience) -> Status:
     coordinator, after = status["coordinator"]["pid"], None
     while True:
-        if status["deployment"] != deployment_id:
-            raise LaunchError("another `rayfleet up` has changed this cluster in the meantime")
+        if status["deployment"] != deployment.id:
+            other = head.deployment()
+            if other is None or (other.spec.node_types, other.spec.head_commands, other.mounts) != (
+                deployment.spec.node_types,
+                deployment.spec.head_commands,
+                deployment.mounts,
+            ):
+                raise LaunchError("another `rayfleet up` has changed this cluster in the meantime")
         audience.show(status)
         if status["rollout"] != "working":
             return status

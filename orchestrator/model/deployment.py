@@ -28,6 +28,7 @@ class Deployment(Frozen):
     known_host_keys: FrozenMap[tuple[str, ...]] = FrozenDict()  # From the launcher's known_hosts, by host.
     launcher_ray_version: str = ""
     usage_stats: bool = True
+    takes_over: bool = False  # The cluster was made by `ray up`.
     manages_head: bool = True  # False after `start`, where the head's Ray is the user's to run.
     gcs_port: int | None = None  # None where the start commands hide it.
     gcs_host: str | None = None  # Where it is not the head's address.

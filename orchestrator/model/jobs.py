@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.model.inspection import Moves, Versions
-from orchestrator.model.machines import LaunchRequest, Machine, ProviderError
+from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
 from orchestrator.model.recipes import SetupRecipe, StartRecipe
 
 
@@ -17,6 +17,9 @@ class Prepare:
     ray_version: str | None = None
     only_if_recorded: bool = False
     ahead_of_head: bool = False
+    vouched_start: str | None = (
+        None  # On a node that Ray's launcher set up: record all as done, with this start.
+    )
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,7 @@ class Release:
     """Gives a ProviderReply."""
 
     machines: tuple[Machine, ...]
+    discard: bool = False  # They failed, so they are not kept for another time.
 
 
 ProviderJob = ListMachines | Launch | Release
@@ -114,6 +118,13 @@ ProviderJob = ListMachines | Launch | Release
 class ProviderReply:
     machines: tuple[Machine, ...] = ()
     error: ProviderError | None = None
+    place: str = ""  # Of a launch: where it was tried, and whether there are places left to try.
+    has_more: bool = False
+
+    @property
+    def is_worth_going_on(self) -> bool:
+        """A quota or a refusal holds in every zone."""
+        return self.has_more and (self.error is None or self.error.refusal is Refusal.ELSEWHERE)
 
 
 @dataclass(frozen=True)

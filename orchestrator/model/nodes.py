@@ -58,6 +58,7 @@ class Node:
 
     record: Record | None = None  # None until it has been read for the current deployment.
     record_at: float = 0.0
+    has_had_record: bool = False
     adopted: bool = False  # Found alive in Ray by a new coordinator, and not touched since.
     waits_for_head: bool = False
     inspection: Inspection | None = None
@@ -76,6 +77,7 @@ class Node:
 
     activity: Activity | None = None
     only_if_idle: bool = False  # Of its drain.
+    is_doomed: bool = False  # The cloud has given notice, so it no longer counts against the limits.
     is_paced: bool = False  # Its drain counts against the disruption budget.
     drain_again_at: float = 0.0
     is_replaced: bool = False  # It goes because it failed.

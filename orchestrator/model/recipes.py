@@ -79,6 +79,8 @@ def start_recipe(deployment: Deployment, machine: Machine) -> StartRecipe:
     identity = digest(commands, environment)
     # What follows is ours, not the user's: a change to it is no reason to restart a running Ray.
     environment["RAYFLEET_NODE_IP"] = machine.ip
+    if machine.machine_type:
+        environment["RAY_CLOUD_INSTANCE_TYPE_NAME"] = machine.machine_type
     if not deployment.usage_stats:
         environment["RAY_USAGE_STATS_ENABLED"] = "0"
     if machine.is_head:

@@ -51,6 +51,7 @@ class View:
     listing_error: str | None = None
     head_asked: bool = False  # An `up` is waiting, so the head's Ray may be started.
     bars: dict[str, Bar] = field(default_factory=dict)
+    sold_out: dict[tuple[str, str], float] = field(default_factory=dict)  # When, by node type and place.
     failed_hosts: dict[str, float] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)  # Learnt from real nodes.
     joined_at: dict[str, float] = field(default_factory=dict)  # By raylet.

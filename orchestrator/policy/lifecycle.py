@@ -40,7 +40,7 @@ def steer(view: View, node: Node, now: float) -> Node:
 
 
 def _prepare(view: View, node: Node, now: float) -> Node:
-    if now < node.retry_at:
+    if now < node.retry_at or not node.machine.ip:
         return node
     ahead_of_head = not node.is_head and not head_is_up(view)
     if ahead_of_head and (node.waits_for_head or _may_need_head(view, node)):
@@ -51,7 +51,18 @@ def _prepare(view: View, node: Node, now: float) -> Node:
     else:
         ray_version = view.ray.versions.ray if view.ray and not ahead_of_head else None
     recipe = setup_recipe(view.deployment, node.machine)
-    return replace(node, job=Prepare(recipe, digest(node.id, now), ray_version, node.adopted, ahead_of_head))
+    vouched = start_recipe(view.deployment, node.machine).digest if _is_taken_over(view, node) else None
+    return replace(
+        node, job=Prepare(recipe, digest(node.id, now), ray_version, node.adopted, ahead_of_head, vouched)
+    )
+
+
+def _is_taken_over(view: View, node: Node) -> bool:
+    """Ray's launcher set it up, and the Ray that it started there still runs."""
+    raylet, deployment = live_raylet(view, node), view.deployment
+    by_ray = node.machine.is_vouched or view.spec.has_fixed_hosts
+    is_running = raylet is not None and health(view, node) is not Health.DEAD
+    return deployment.takes_over and by_ray and is_running and not node.restarts and not node.has_had_record
 
 
 def _may_need_head(view: View, node: Node) -> bool:

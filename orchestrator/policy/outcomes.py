@@ -20,14 +20,20 @@ from orchestrator.model.nodes import LEAVING, Node, State
 from orchestrator.model.recipes import setup_recipe
 from orchestrator.model.view import View
 from orchestrator.policy import backoff, quiet
-from orchestrator.policy.health import live_raylet
-from orchestrator.policy.moves import fail, start_over
+from orchestrator.policy.health import Health, health, live_raylet
+from orchestrator.policy.moves import fail, release, start_over
+
+LISTING_LAG_SECONDS = 120.0  # How long a cloud's listing may lack a new machine, or still show an old one.
+_MISSING_SECONDS = 8.0  # So that one faulty listing costs no machine.
 
 
 def arrival(view: View, machine: Machine, now: float, launched: bool) -> Node:
     """A machine that we just launched, or one that was there before this coordinator."""
     node = Node(machine, State.REQUESTED, "", since=now, created_at=now)
-    if not launched and view.ray and live_raylet(view, node):
+    is_half_made = not (
+        machine.token or machine.is_vouched or machine.is_head
+    )  # Ray's launcher had not finished.
+    if not (launched or is_half_made) and view.ray and live_raylet(view, node):
         reason = "found alive in Ray"
         return node.moved(State.READY, reason, now, adopted=True, cluster_id=view.ray.cluster_id)
     return node.moved(State.BOOTING, "waiting for it to answer", now)
@@ -75,7 +81,14 @@ def _after_drain(node: Node, result: object, now: float) -> Node:
 
 
 def _after_prepare(node: Node, record: Record, now: float) -> Node:
-    node = replace(node, record=record, record_at=now, waits_for_head=False, adopted=False)
+    node = replace(
+        node,
+        record=record,
+        record_at=now,
+        has_had_record=record.prepared,
+        waits_for_head=False,
+        adopted=False,
+    )
     if record.start:
         node = replace(node, notes=record.start.notes)
     if node.state is State.READY:
@@ -108,4 +121,29 @@ def after_up(view: View, node: Node, now: float) -> Node:
     wanted = setup_recipe(view.deployment, node.machine)
     if isinstance(node.job, Prepare) and (node.job.recipe != wanted or node.job.only_if_recorded):
         return replace(node, job=None)
+    return node
+
+
+def after_listing(view: View, node: Node, listed: Machine | None, asked_at: float, now: float) -> Node:
+    is_old_news = (
+        listed and listed.phase == "stopped" and node.listed_at is None
+    )  # It is being started again.
+    if listed and not is_old_news:
+        node = replace(node, machine=listed, listed_at=now)
+    if node.state is State.RELEASING:
+        return node
+    machine, verdict = node.machine, health(view, node)
+    if machine.phase != "up" and (verdict is not Health.HEALTHY or machine.phase in ("ending", "gone")):
+        reason = (
+            "preempted" if machine.is_preempted else machine.fault or f"the cloud lists it as {machine.phase}"
+        )
+        return replace(release(node, reason, now, vacated=True), is_replaced=bool(machine.fault))
+    if machine.is_preempted and not node.is_doomed:
+        reason = "the cloud is about to take it back"
+        return node.moved(State.DRAINING, reason, now, job=None, only_if_idle=False, is_doomed=True)
+    due = (
+        node.created_at + LISTING_LAG_SECONDS if node.listed_at is None else node.listed_at + _MISSING_SECONDS
+    )
+    if listed is None and asked_at > due and verdict is Health.DEAD:
+        return release(node, "the provider no longer lists it", now, vacated=True)
     return node

@@ -14,7 +14,7 @@ from orchestrator.policy import backoff, quiet
 from orchestrator.policy.health import Health, doubt, health, is_shut_out, live_raylet
 from orchestrator.policy.holders import holder, ready_counts
 from orchestrator.policy.moves import release
-from orchestrator.policy.surplus import is_outdated, surplus
+from orchestrator.policy.surplus import is_outdated, surplus, worth
 
 _HOST_COOLDOWN_SECONDS = 600.0
 
@@ -121,6 +121,17 @@ def _finish_drain(view: View, node: Node, now: float) -> Node:
         return replace(node, job=Drain(raylet.id, node.only_if_idle, node.reason))
     # Work that ran just before the drain may have left a process behind, so the node is looked at again.
     out_of_reach = node.activity is not None and node.activity.is_blind
-    if out_of_reach or not quiet.hold(view, node, now):
+    if out_of_reach or node.is_doomed or not quiet.hold(view, node, now):
         return release(node, node.reason, now)
     return quiet.keep_measuring(view, node, now)
+
+
+def shed(view: View, now: float) -> Iterator[Node]:
+    """`down --workers-only`: all but the minimum go at once, the busiest staying."""
+    kept: Counter[str] = Counter()
+    for node in sorted(view.workers, key=lambda each: worth(view, each), reverse=True):
+        node_type = view.spec.node_types.get(node.machine.node_type)
+        if node_type and node.state not in LEAVING and kept[node_type.name] < node_type.min_workers:
+            kept[node_type.name] += 1
+        elif node.state is not State.RELEASING:
+            yield release(node, "`rayfleet down --workers-only`", now)

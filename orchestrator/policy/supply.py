@@ -124,7 +124,7 @@ class Stock:
     @classmethod
     def of(cls, view: View, shapes: Shapes, now: float) -> "Stock":
         spec = view.spec
-        counts = Counter(node.machine.node_type for node in view.workers)
+        counts = Counter(node.machine.node_type for node in view.workers if not node.is_doomed)
         in_use = set(view.nodes)
         for intent in view.intents.values():
             counts[intent.request.node_type] += intent.outstanding

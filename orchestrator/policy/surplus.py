@@ -33,7 +33,7 @@ def surplus(view: View) -> dict[str, str]:
         n <= spec.node_types[t].max_workers for t, n in counts.items()
     ):
         return found
-    staying.sort(key=lambda node: _worth(view, node))
+    staying.sort(key=lambda node: worth(view, node))
     for whole_cluster in (False, True):
         for node in (each for each in staying if each.id not in found):
             node_type = spec.node_types[node.machine.node_type]
@@ -46,7 +46,7 @@ def surplus(view: View) -> dict[str, str]:
     return found
 
 
-def _worth(view: View, node: Node) -> tuple[object, ...]:
+def worth(view: View, node: Node) -> tuple[object, ...]:
     raylet = live_raylet(view, node)
     if raylet is None:
         return 0, -node.created_at, node.id

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import LaunchRequest, Machine
 
 
@@ -12,15 +13,13 @@ class Provider(Protocol):
 
     def find_head(self) -> Machine | None: ...
 
-    def create_head(self) -> Machine: ...
-
     def resolve(self) -> ClusterSpec:
-        """The spec with what only the provider can fill in."""
+        """Gets ready to launch, and gives the spec with what only the provider can fill in."""
 
     def list_workers(self) -> list[Machine]: ...
 
-    def launch(self, request: LaunchRequest) -> list[Machine]:
+    def launch(self, request: LaunchRequest) -> ProviderReply:
         """All machines of the request's token, which may be fewer than were asked for."""
 
-    def release(self, machines: Sequence[Machine]) -> None:
+    def release(self, machines: Sequence[Machine], discard: bool = False) -> None:
         """A machine that is already gone counts as released."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
+from orchestrator.config.frozen import freeze
 from orchestrator.model.machines import LaunchRequest, Machine
 from orchestrator.model.text import slug
 
@@ -21,7 +22,7 @@ class Claims:
         found = []
         for path in sorted(self._folder.glob("*.json")):
             with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
-                found.append(Machine(**json.loads(path.read_text())))
+                found.append(Machine(**freeze(json.loads(path.read_text()))))
         return found
 
     def take(self, request: LaunchRequest, candidates: Iterable[Machine]) -> list[Machine]:

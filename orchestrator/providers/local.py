@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from orchestrator.config.spec import ClusterSpec, Host
 from orchestrator.model.head_files import HeadFiles
+from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import LaunchRequest, Machine
 from orchestrator.providers.claims import Claims
 
@@ -21,8 +22,6 @@ class LocalProvider:
         public = self._spec.provider.external_head_ip
         return Machine(host.id, self._spec.head_node_type, host.name, True, host.port, public_ip=public)
 
-    create_head = find_head
-
     def resolve(self) -> ClusterSpec:
         return self._spec
 
@@ -32,12 +31,12 @@ class LocalProvider:
         # Only the head knows which are in use, so from elsewhere any of them may be.
         return [Machine(host.id, "", host.name, ssh_port=host.port) for host in self._spec.worker_hosts]
 
-    def launch(self, request: LaunchRequest) -> list[Machine]:
+    def launch(self, request: LaunchRequest) -> ProviderReply:
         assert self._claims is not None
         hosts = (host for host in self._spec.worker_hosts if host.id in request.hosts)
-        return self._claims.take(request, (_machine(host, request) for host in hosts))
+        return ProviderReply(tuple(self._claims.take(request, (_machine(host, request) for host in hosts))))
 
-    def release(self, machines: Sequence[Machine]) -> None:
+    def release(self, machines: Sequence[Machine], discard: bool = False) -> None:
         if self._claims:
             self._claims.give_back(machines)
 

@@ -2,21 +2,35 @@
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.head_files import HeadFiles
-from orchestrator.model.machines import Machine, ProviderError, Refusal
+from orchestrator.model.machines import Machine, ProviderError, Refusal, outside_address
 from orchestrator.providers.base import Provider
+from orchestrator.providers.credentials import adopt_login_environment
 from orchestrator.providers.local import LocalProvider
 from orchestrator.providers.sandbox import SandboxProvider, sandbox_environment
 from orchestrator.remote.local import LocalShell
-from orchestrator.remote.shell import Shell
+from orchestrator.remote.shell import ConnectionLost, Shell
 
 
-def create_provider(spec: ClusterSpec, head_files: HeadFiles | None = None) -> Provider:
-    """`head_files` is given on the head, and None on the launching machine."""
-    if spec.provider.type == "sandbox":
+def create_provider(
+    spec: ClusterSpec, head_files: HeadFiles | None = None, head: Machine | None = None
+) -> Provider:
+    """`head_files` and `head` are given on the head, and None on the launching machine."""
+    kind = spec.provider.type
+    if kind == "sandbox":
         return SandboxProvider(spec)
     if spec.has_fixed_hosts:
         return LocalProvider(spec, head_files)
-    raise ProviderError(Refusal.FATAL, f"this kind of {spec.provider.type} cluster is not supported")
+    if head_files:
+        adopt_login_environment()
+    if kind == "aws" and spec.provider.region:
+        from orchestrator.providers.aws.provider import AwsProvider
+
+        return AwsProvider(spec)
+    if kind == "gcp" and spec.provider.project_id and spec.provider.zones:
+        from orchestrator.providers.gcp.provider import GcpProvider
+
+        return GcpProvider(spec, head)
+    raise ProviderError(Refusal.FATAL, "this `provider` section cannot be used; `rayfleet validate` says why")
 
 
 def open_shell(
@@ -31,5 +45,7 @@ def open_shell(
     if head_files:
         host, key_file = machine.ip, str(head_files.ssh_key) if head_files.ssh_key.exists() else None
     else:
-        host, key_file = machine.public_ip or machine.ip, spec.auth.ssh_private_key
+        host, key_file = outside_address(spec.provider, machine) or "", spec.auth.ssh_private_key
+    if not host:
+        raise ConnectionLost("it has no address that we can reach; see `provider.use_internal_ips`")
     return SshShell(Login(host, machine.ssh_port, spec.auth.ssh_user, key_file, host_keys))

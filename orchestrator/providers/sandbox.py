@@ -15,6 +15,7 @@ from pathlib import Path
 from orchestrator.config.frozen import FrozenDict
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.inspection import Versions
+from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
 from orchestrator.model.text import digest, slug
 from orchestrator.providers.claims import Claims
@@ -69,10 +70,6 @@ class SandboxProvider:
     def find_head(self) -> Machine | None:
         return self._head if self._is_ours() and _home(self._spec.name, self._head).is_dir() else None
 
-    def create_head(self) -> Machine:
-        self._make_home(self._head)
-        return self._head
-
     def resolve(self) -> ClusterSpec:
         spec, ports = self._spec, self._ports()
         dashboard = f"--dashboard-port={ports['dashboard']}" if spec.provider.dashboard else ""
@@ -85,6 +82,7 @@ class SandboxProvider:
         if not _ray_has_a_directory_per_node():  # Two nodes that start together would pick one socket name.
             worker = f"flock -o {self._root}/start.lock {worker}"
         self._write_profile(f"{self._head.ip}:{ports['gcs']}")
+        self._make_home(self._head)
         types = {
             name: each.model_copy(update={"commands": each.commands.model_copy(update={"start": (worker,)})})
             for name, each in spec.node_types.items()
@@ -95,17 +93,18 @@ class SandboxProvider:
     def list_workers(self) -> list[Machine]:
         return self._claims.machines() if self._is_ours() else []
 
-    def launch(self, request: LaunchRequest) -> list[Machine]:
+    def launch(self, request: LaunchRequest) -> ProviderReply:
         candidates = (
             Machine(f"node-{n}", request.node_type, f"{self._network}.{n + 1}", token=request.token)
             for n in range(1, _MOST_NODES + 1)
         )
+        self._make_root()
         machines = self._claims.take(request, candidates)
         for machine in machines:
             self._make_home(machine)
-        return machines
+        return ProviderReply(tuple(machines))
 
-    def release(self, machines: Sequence[Machine]) -> None:
+    def release(self, machines: Sequence[Machine], discard: bool = False) -> None:
         current = self.list_workers()
         for machine in machines:
             if machine in current:

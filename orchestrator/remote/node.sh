@@ -46,7 +46,8 @@ put() {
 
 # get PATH [LINES]
 get() {
-    [[ ! -f $1 ]] || reply file "$(tail -n "${2:-+1}" "$1" | encode)"
+    local path=${1/#\~\//$HOME/}
+    [[ ! -f $path ]] || reply file "$(tail -n "${2:-+1}" "$path" | encode)"
 }
 
 write_line() { printf '%s\n' "$2" >"$1.$$" && mv -f "$1.$$" "$1"; }
@@ -183,6 +184,15 @@ open_record() {
 
 # mark_done DIGEST KEY NOTE
 mark_done() { record_is "$1" && write_line "$node_dir/steps/$2.status" "0 $3"; }
+
+# vouch DIGEST JSON KEY...: writes the record of a node that Ray's launcher has set up and started.
+vouch() {
+    local digest=$1 json=$2 key
+    shift 2
+    make_dirs "$node_dir/steps" || return
+    for key; do write_line "$node_dir/steps/$key.status" "0 " || return; done
+    note_start "$json" && write_line "$node_dir/record" "$(identity) $digest"
+}
 
 # begin_start DIGEST TOKEN JSON KEY...: refuses unless the record shows every one of the steps done.
 begin_start() {

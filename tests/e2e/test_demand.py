@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.lab.cluster import Sandbox
+from tests.lab.cluster import Sandbox, read_until
 from tests.waiting import until
 
 NODE_TYPES = {
@@ -132,10 +132,7 @@ def test_why_and_rays_own_tools_tell_the_same_story(box):
             "exited with status 1" in box.rayfleet("exec", "ray status -v").stdout.partition("failures:")[2]
         )
     )
-    told = "".join(
-        iter(lambda: (line := driver.stdout.readline()) and "is failed" not in line and line, False)
-    )
-    assert "launching 1 node of type" in told
+    assert "launching 1 node of type" in read_until(driver, "is failed: setup command 1/1 exited")
     most = box.python(
         f"{PRELUDE}print(json.dumps(ray._private.state.state.get_max_resources_from_cluster_config()))"
     )

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.lab.cluster import Sandbox
+from tests.lab.cluster import Sandbox, read_until
 from tests.waiting import until
 
 HOLDERS = {
@@ -50,7 +50,7 @@ def check_holders(lab, host_options=None):
     box = Sandbox(lab, types, host_options)
     box.up()
     driver = box.begin_python(DRIVER)
-    assert "placed\n" in iter(driver.stdout.readline, "")
+    read_until(driver, "placed")
 
     # The control node fell idle last, so once it has gone, all of the others are past their timeout.
     until(lambda: "control" not in {node["type"] for node in box.workers_now()})

@@ -29,10 +29,8 @@ def test_the_demo_scales_up_and_down_beside_another_ray_and_leaves_nothing(lab):
     positions = [said.index(words) for words in moments]
     assert positions == sorted(positions)
     assert said.count("darts hit") == 3
-    assert (laptop.processes().keys(), laptop.sh("cat /tmp/ray/ray_current_cluster; ls -AR")) == (
-        before[0].keys(),
-        before[1],
-    )
+    assert laptop.processes() == before[0]
+    assert laptop.sh("cat /tmp/ray/ray_current_cluster; ls -AR") == before[1]
     assert laptop.sh("ls -A /tmp/rayfleet-*") == ""
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from tests.lab.cluster import ON_EVERY_NODE, Cluster
+from tests.lab.cluster import ON_EVERY_NODE, Cluster, printed_json, read_until
 from tests.waiting import until
 
 START = "rayfleet start --head --autoscaling-config=cluster.yaml"
@@ -25,7 +25,7 @@ def hosts_in_ray(head):
         return json.loads(head.run("rayfleet status --json").stdout or "{}")
 
     until(lambda: status().get("rollout") == "ready")
-    return json.loads(head.run("python -", ON_EVERY_NODE).stdout.splitlines()[-1])
+    return printed_json(head.run("python -", ON_EVERY_NODE))
 
 
 def test_start_makes_this_machine_the_head_and_stop_releases_nothing(cluster):
@@ -48,9 +48,7 @@ def test_start_makes_this_machine_the_head_and_stop_releases_nothing(cluster):
 
 def test_with_block_it_stays_until_a_signal_and_leaves_nothing(cluster):
     blocking = cluster.head.start(f"exec {START} --block {FLAGS}")
-    assert any(
-        "ready" in line and cluster.workers[0].ip in line for line in iter(blocking.stdout.readline, "")
-    )
+    read_until(blocking, f"{cluster.workers[0].ip}: ready")
     cluster.head.signal("TERM", *cluster.head.processes("--block"))
     assert blocking.wait() == 0
     until(lambda: not cluster.head.processes())

@@ -24,6 +24,22 @@ print(json.dumps(sorted(ray.get([name.options(scheduling_strategy=Pin(n, False))
 """
 
 
+def printed_json(result):
+    """A driver's one line of JSON, among the lines that Ray prints for it."""
+    lines = [line for line in result.stdout.splitlines() if line.startswith(("[", "{", '"'))]
+    assert len(lines) == 1, result.text
+    return json.loads(lines[0])
+
+
+def read_until(process, words):
+    said = ""
+    while words not in said:
+        line = process.stdout.readline()
+        assert line, f"it ended without saying {words!r}:\n{said}"
+        said += line
+    return said
+
+
 class Launcher:
     def __init__(self, lab, name="laptop", host_options=None):
         self.lab = lab
@@ -78,8 +94,7 @@ class Launcher:
         return until(ready, f"{host.name} to be ready", seconds)
 
     def python(self, program):
-        """Runs a driver on the head, and returns the JSON on its last line."""
-        return json.loads(self.rayfleet("exec", "python -", text_in=program).stdout.splitlines()[-1])
+        return printed_json(self.rayfleet("exec", "python -", text_in=program))
 
     def begin_python(self, program):
         self.laptop.write("driver.py", program)

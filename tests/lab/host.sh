@@ -1,8 +1,8 @@
 #!/bin/bash
 # A host's first process: its own disks, name and sshd. As PID 1, bash reaps orphans.
-# Usage: host.sh NAME ADDRESS PATH...
+# Usage: host.sh NAME ADDRESSES PATH...
 set -euo pipefail
-name=$1 address=$2 disk=/run/lab/disks/$1
+name=$1 addresses=$2 disk=/run/lab/disks/$1
 shift 2
 hostname "$name"
 for folder in /tmp /dev/shm; do mount -t tmpfs -o mode=1777 lab "$folder"; done
@@ -22,9 +22,9 @@ done
 echo unplugged
 read -r _
 ip link set lo up
-ip address add "$address/16" dev eth0
+for address in $addresses; do ip address add "$address/16" dev eth0; done
 ip link set eth0 up
-ip route add default via 10.77.0.1 # Ray finds its own address by its route.
+ip route add default via 10.77.0.1 dev eth0 onlink # Ray finds its own address by its route.
 /usr/sbin/sshd -f /etc/ssh/sshd_config -E "$disk/sshd.log"
 if [[ -e $disk/runs-cron ]]; then
     mount -t tmpfs lab /etc/cron.d # The real machine's jobs are not for the lab to run.

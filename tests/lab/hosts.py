@@ -1,6 +1,7 @@
 """The lab and its hosts. The test process stays outside, and steps in with nsenter."""
 
 import contextlib
+import ctypes
 import functools
 import itertools
 import os
@@ -102,6 +103,10 @@ class Namespace:
         )
 
 
+def _set_network(file):
+    assert ctypes.CDLL(None, use_errno=True).setns(file.fileno(), 0) == 0, os.strerror(ctypes.get_errno())
+
+
 def _checked(result):
     assert result.returncode == 0, f"exit status {result.returncode}\n{result.stdout}\n{result.stderr}"
     return result.stdout.strip()
@@ -117,8 +122,8 @@ class Lab(Namespace):
         self.links = itertools.count()
         self._numbers = itertools.count(10)
         self._lock = threading.Lock()
-        users = f"{USER}:*:{UID}:{UID}::{HOME}:/bin/bash\n"
-        (self.disk / "passwd").write_text(Path("/etc/passwd").read_text() + users)
+        users = "".join(f"{name}:*:{UID}:{UID}::{HOME}:/bin/bash\n" for name in (USER, "ubuntu"))
+        (self.disk / "passwd").write_text(users + Path("/etc/passwd").read_text())
         (self.disk / "group").write_text(Path("/etc/group").read_text() + f"{USER}:x:{UID}:\n")
         (self.disk / "resolv.conf").write_text("nameserver 127.0.0.1\n")
         (self.disk / "hosts").write_text("127.0.0.1 localhost\n")
@@ -138,6 +143,16 @@ class Lab(Namespace):
             host.boot()
         return host
 
+    @contextlib.contextmanager
+    def inside(self):
+        """This thread, and those that it starts, use the lab's network and so can reach nothing else."""
+        with open("/proc/thread-self/ns/net") as own, open(f"/proc/{self._first.pid}/ns/net") as labs:
+            _set_network(labs)
+            try:
+                yield
+            finally:
+                _set_network(own)
+
     def name_address(self, ip, *names):
         with (self.disk / "hosts").open("a") as hosts:
             hosts.write(f"{ip} {' '.join(names)}\n")
@@ -151,11 +166,13 @@ class Lab(Namespace):
 
 
 class Host(Namespace):
-    def __init__(self, lab, name, ip, programs=VENV_BIN, ssh_port=22, environment=None, authorized=None):
+    def __init__(
+        self, lab, name, ip, programs=VENV_BIN, ssh_port=22, environment=None, authorized=None, public_ip=None
+    ):
         self.lab, self.name, self.ip, self.is_on = lab, name, ip, False
         self.disk = lab.disk / "disks" / name
         self.home = self.disk / "home"
-        self.bin = programs
+        self.bin, self.public_ip = programs, public_ip
         self.environment = ENVIRONMENT | (environment or {})
         for folder in ("home", "ssh", "var-tmp", "cron/crontabs"):
             (self.disk / folder).mkdir(parents=True)
@@ -179,7 +196,9 @@ class Host(Namespace):
         (self.disk / "ssh/ssh_host_ed25519_key.pub").write_text(f"{self.host_key}\n")
 
     def boot(self):
-        self._begin(self.lab.enter, "host.sh", [self.name, self.ip, *_KEPT], "unplugged")
+        self._begin(
+            self.lab.enter, "host.sh", [self.name, f"{self.ip} {self.public_ip or ''}", *_KEPT], "unplugged"
+        )
         self.is_on = True
         status = Path(f"/proc/{self._first.pid}/status").read_text()
         pid_in_lab = status.partition("NSpid:")[2].splitlines()[0].split()[-2]

@@ -13,6 +13,9 @@ done
 ip link set lo up
 ip link add lab type bridge
 ip address add 10.77.0.1/16 dev lab
+ip address add 10.78.255.254/16 dev lab # The emulated clouds' "public" addresses,
+ip address add 172.31.255.254/16 dev lab # and their private ones.
 ip link set lab up
+echo 1 >/proc/sys/net/ipv4/ip_forward # Between those three only: there is no other route.
 echo ready
 read -r _ || true # The test holds standard input, so the lab ends with it.

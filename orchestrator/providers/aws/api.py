@@ -1,0 +1,112 @@
+"""boto3 clients with timeouts, and AWS's errors sorted by what to do about them."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import boto3
+import botocore.config
+from botocore import exceptions
+
+from orchestrator.config.schema import Provider
+from orchestrator.model.machines import ProviderError, Refusal
+from orchestrator.providers.cloud import patiently
+
+_RETRY = {
+    *("RequestLimitExceeded", "EC2ThrottledException", "Throttling", "RequestResourceCountExceeded"),
+    *("InternalError", "InternalFailure", "Unavailable", "ServiceUnavailable", "IncorrectInstanceState"),
+}
+_ELSEWHERE = {"UnfulfillableCapacity", "Unsupported", "SpotMaxPriceTooLow", "ReservationCapacityExceeded"}
+_CREDENTIALS = {
+    "AuthFailure",
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "RequestExpired",
+    "InvalidClientTokenId",
+}
+_PASSING = (exceptions.ConnectionError, exceptions.HTTPClientError)
+
+
+class AwsError(ProviderError):
+    code = ""
+
+
+class Api:
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
+        self._clients: dict[str, Any] = {}
+        self._session: Any = None
+
+    def once(self, service: str, operation: str, **arguments: Any) -> Any:
+        """The SDK's own retries are off: it would ask a sold-out zone again, and hide unknown outcomes."""
+        with _sorted_errors(operation):
+            return getattr(self._client(service), operation)(**arguments)
+
+    def call(self, service: str, operation: str, **arguments: Any) -> Any:
+        return patiently(lambda: self.once(service, operation, **arguments))
+
+    def pages(self, operation: str, key: str, **arguments: Any) -> Iterator[Any]:
+        while True:
+            page = self.call("ec2", operation, **arguments)
+            yield from page[key]
+            if not page.get("NextToken"):
+                return
+            arguments["NextToken"] = page["NextToken"]
+
+    def _client(self, service: str) -> Any:
+        if service not in self._clients:
+            self._session = self._session or boto3.session.Session(region_name=self._provider.region)
+            config = botocore.config.Config(
+                connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 1}
+            )
+            try:
+                client = self._session.client(service, config=config, **self._provider.aws_credentials or {})
+            except (TypeError, ValueError) as error:
+                raise ProviderError(Refusal.FATAL, f"check `provider.aws_credentials`: {error}") from error
+            self._clients[service] = client
+        return self._clients[service]
+
+
+@contextlib.contextmanager
+def ignoring(*codes: str) -> Iterator[None]:
+    try:
+        yield
+    except AwsError as error:
+        if error.code not in codes:
+            raise
+
+
+def filters(values: dict[str, list[str]]) -> list[dict[str, Any]]:
+    return [{"Name": name, "Values": each} for name, each in values.items()]
+
+
+@contextlib.contextmanager
+def _sorted_errors(operation: str) -> Iterator[None]:
+    name = operation.title().replace("_", "")
+    try:
+        yield
+    except exceptions.ClientError as error:
+        details = error.response.get("Error", {})
+        code, status = (
+            details.get("Code", ""),
+            error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0),
+        )
+        advice = "; renew the AWS credentials" if code in _CREDENTIALS else ""
+        message = details.get("Message", "").partition(" Encoded authorization failure")[0]
+        sorted_error = AwsError(_refusal(code, status), f"AWS {name}: {code}: {message}{advice}")
+        sorted_error.code = code
+        raise sorted_error from error
+    except exceptions.NoCredentialsError as error:
+        advice = "run `aws configure`, or set AWS_PROFILE or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+        raise ProviderError(Refusal.FATAL, f"no AWS credentials were found; {advice}") from error
+    except exceptions.BotoCoreError as error:
+        refusal = Refusal.RETRY if isinstance(error, _PASSING) else Refusal.FATAL
+        raise ProviderError(refusal, f"AWS {name}: {error}") from error
+
+
+def _refusal(code: str, status: int) -> Refusal:
+    if code in _ELSEWHERE or code.startswith("Insufficient"):
+        return Refusal.ELSEWHERE
+    if code in _RETRY or status >= 500:
+        return Refusal.RETRY
+    return Refusal.QUOTA if code.endswith(("LimitExceeded", "CountExceeded")) else Refusal.FATAL

@@ -1,0 +1,70 @@
+"""The key pair that logs us in, and the role that lets the head launch worker nodes."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+from orchestrator.config.schema import Provider
+from orchestrator.model.machines import ProviderError, Refusal
+from orchestrator.providers.aws.api import Api, filters, ignoring
+from orchestrator.providers.cloud import until
+from orchestrator.providers.key_files import ensure_key, public_key, ssh_folder
+
+ROLE = "ray-autoscaler-v1"
+_POLICIES = ("arn:aws:iam::aws:policy/AmazonEC2FullAccess", "arn:aws:iam::aws:policy/AmazonS3FullAccess")
+_TRUST = {
+    "Version": "2012-10-17",
+    "Statement": [
+        {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}
+    ],
+}
+_MOST_KEY_NAMES = 600
+
+
+def key_path(name: str) -> Path:
+    return ssh_folder() / f"{name.replace('/', '_')}.pem"
+
+
+def ensure_key_pair(api: Api, provider: Provider) -> str:
+    """The first of Ray's names that is ours or free. The key is made here, so no lost reply can lose it."""
+    base = (provider.key_pair or {}).get("key_name")
+    for n in range(_MOST_KEY_NAMES):
+        if base:
+            name = f"{base}_key-{n}" if n else str(base)
+        else:
+            name = f"ray-autoscaler_{n}_{provider.region}" if n else f"ray-autoscaler_{provider.region}"
+        path, known = key_path(name), _known_key(api, name)
+        if known is None:
+            ensure_key(path)
+            with ignoring("InvalidKeyPair.Duplicate"):
+                api.call("ec2", "import_key_pair", KeyName=name, PublicKeyMaterial=public_key(path).encode())
+                return name
+            known = until(partial(_known_key, api, name), f"the key pair {name}")
+        if path.exists() and known.get("PublicKey", "").split()[1:2] in ([], public_key(path).split()[1:2]):
+            return name
+    raise ProviderError(Refusal.FATAL, "all key pair names are taken; set `provider.key_pair.key_name`")
+
+
+def _known_key(api: Api, name: str) -> dict[str, str] | None:
+    found = api.call(
+        "ec2", "describe_key_pairs", Filters=filters({"key-name": [name]}), IncludePublicKey=True
+    )
+    return next(iter(found["KeyPairs"]), None)
+
+
+def ensure_profile(api: Api) -> dict[str, str]:
+    """Each step may be done already, by a launch that races this one or by one that was interrupted."""
+    profile = None
+    with ignoring("NoSuchEntity"):
+        profile = api.call("iam", "get_instance_profile", InstanceProfileName=ROLE)["InstanceProfile"]
+    if not (profile and profile["Roles"]):
+        with ignoring("EntityAlreadyExists"):
+            api.call("iam", "create_instance_profile", InstanceProfileName=ROLE)
+        with ignoring("EntityAlreadyExists"):
+            api.call("iam", "create_role", RoleName=ROLE, AssumeRolePolicyDocument=json.dumps(_TRUST))
+        if not api.call("iam", "list_attached_role_policies", RoleName=ROLE)["AttachedPolicies"]:
+            for policy in _POLICIES:
+                api.call("iam", "attach_role_policy", RoleName=ROLE, PolicyArn=policy)
+        with ignoring("LimitExceeded", "EntityAlreadyExists"):  # A profile holds one role.
+            api.call("iam", "add_role_to_instance_profile", InstanceProfileName=ROLE, RoleName=ROLE)
+    return {"Name": ROLE}

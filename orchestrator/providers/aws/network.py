@@ -1,0 +1,146 @@
+"""Picks subnets, and makes the cluster's security group, for the node types that name none."""
+
+from functools import partial
+from typing import Any
+
+from orchestrator.config.frozen import thaw
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.machines import ProviderError, Refusal
+from orchestrator.providers import tags
+from orchestrator.providers.aws.api import Api, filters, ignoring
+from orchestrator.providers.cloud import Config, until
+
+Subnet = dict[str, Any]
+
+
+def resolve_network(api: Api, spec: ClusterSpec, configs: dict[str, Config], seen: dict[str, Config]) -> None:
+    """Adds SubnetIds and SecurityGroupIds to `configs`. `seen` has them with their launch templates' data."""
+    open_types = [name for name in configs if not seen[name].get("NetworkInterfaces")]
+    for name in configs.keys() - open_types:
+        if both := {"SubnetId", "SubnetIds", "SecurityGroupIds"} & configs[name].keys():
+            raise _wrong(
+                name, f"{', '.join(sorted(both))} cannot go with NetworkInterfaces; put it in the interface"
+            )
+    if not open_types:
+        return
+    subnets = {each["SubnetId"]: each for each in api.pages("describe_subnets", "Subnets")}
+    given_groups = sorted({group for config in seen.values() for group in _groups_of(config)})
+    groups = (
+        api.call("ec2", "describe_security_groups", GroupIds=given_groups)["SecurityGroups"]
+        if given_groups
+        else []
+    )
+    named = [subnets[each] for config in seen.values() for each in _subnets_of(config) if each in subnets]
+    vpc = next((each["VpcId"] for each in (*named, *groups)), None)
+    for name in open_types:
+        chosen = _choose_subnets(spec, name, seen[name], subnets, vpc)
+        vpc = chosen[0]["VpcId"]
+        configs[name].pop("SubnetId", None)
+        configs[name]["SubnetIds"] = [each["SubnetId"] for each in chosen]
+    without_group = [
+        n for n in open_types if not (seen[n].get("SecurityGroupIds") or seen[n].get("SecurityGroups"))
+    ]
+    if without_group and vpc:
+        group = _ensure_group(api, spec, vpc, [each["GroupId"] for each in groups if each["VpcId"] == vpc])
+        for name in without_group:
+            configs[name]["SecurityGroupIds"] = [group]
+
+
+def _groups_of(config: Config) -> list[str]:
+    in_interfaces = (
+        group for each in config.get("NetworkInterfaces", ()) for group in each.get("Groups", ())
+    )
+    return [*config.get("SecurityGroupIds", ()), *in_interfaces]
+
+
+def _subnets_of(config: Config) -> list[str]:
+    singles = (each.get("SubnetId") for each in (config, *config.get("NetworkInterfaces", ())))
+    return [*config.get("SubnetIds", ()), *filter(None, singles)]
+
+
+def _choose_subnets(
+    spec: ClusterSpec, name: str, config: Config, subnets: dict[str, Subnet], vpc: str | None
+) -> list[Subnet]:
+    provider = spec.provider
+    needs_public_ip = not provider.use_internal_ips
+    if wanted := _subnets_of(config):
+        for subnet_id in wanted:
+            if subnet_id not in subnets:
+                raise _wrong(name, f"there is no subnet {subnet_id} in {provider.region}")
+            if (
+                needs_public_ip
+                and name == spec.head_node_type
+                and not subnets[subnet_id].get("MapPublicIpOnLaunch")
+            ):
+                raise _wrong(
+                    name, f"{subnet_id} gives no public address; set `provider.use_internal_ips: true`"
+                )
+        return [subnets[subnet_id] for subnet_id in wanted]
+    pinned = config.get("Placement", {}).get("AvailabilityZone")
+    zones = [pinned] if pinned else list(provider.zones)
+    usable = [
+        each
+        for each in subnets.values()
+        if each["State"] == "available"
+        and (each.get("MapPublicIpOnLaunch") or not needs_public_ip)
+        and (not zones or each["AvailabilityZone"] in zones)
+    ]
+    usable.sort(key=lambda each: (each["AvailabilityZone"], each["SubnetId"]), reverse=True)
+    usable.sort(key=lambda each: zones.index(each["AvailabilityZone"]) if zones else 0)
+    vpc = vpc or next(
+        (each["VpcId"] for each in sorted(usable, key=lambda each: not each.get("DefaultForAz"))), None
+    )
+    if chosen := [each for each in usable if each["VpcId"] == vpc]:
+        return chosen
+    kind = "subnet that gives public addresses" if needs_public_ip else "subnet"
+    where = ", ".join(zones) or provider.region
+    raise _wrong(name, f"{where} has no {kind}{f' in {vpc}' if vpc else ''}; name one in SubnetIds")
+
+
+def _ensure_group(api: Api, spec: ClusterSpec, vpc: str, friends: list[str]) -> str:
+    own = spec.provider.security_group
+    name = (own and own.GroupName) or f"ray-autoscaler-{spec.name}"
+
+    def find() -> Any:
+        found = api.call(
+            "ec2", "describe_security_groups", Filters=filters({"group-name": [name], "vpc-id": [vpc]})
+        )
+        return next((each for each in found["SecurityGroups"] if each["GroupName"] == name), None)
+
+    group = find()
+    if group is None:
+        marks = [{"Key": "ray-autoscaler", "Value": "true"}, {"Key": tags.CLUSTER, "Value": spec.name}]
+        with ignoring("InvalidGroup.Duplicate"):
+            group = api.call(
+                "ec2",
+                "create_security_group",
+                GroupName=name,
+                Description="Auto-created security group for Ray workers",
+                VpcId=vpc,
+                TagSpecifications=[{"ResourceType": "security-group", "Tags": marks}],
+            )
+        group = group or until(find, f"the security group {name}")
+    rules: list[Any] = thaw(own.IpPermissions) if own else []
+    if not group.get("IpPermissions"):  # Rules that someone has narrowed since are left as they are.
+        rules += [
+            {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": g}]} for g in (group["GroupId"], *friends)
+        ]
+        rules.append(
+            {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}
+        )
+    for rule in rules:
+        until(partial(_authorize, api, group["GroupId"], rule), f"the security group {name}")
+    return str(group["GroupId"])
+
+
+def _authorize(api: Api, group: str, rule: Any) -> bool:
+    """False while a group that was just made is not there yet."""
+    with ignoring("InvalidGroup.NotFound"):
+        with ignoring("InvalidPermission.Duplicate"):
+            api.call("ec2", "authorize_security_group_ingress", GroupId=group, IpPermissions=[rule])
+        return True
+    return False
+
+
+def _wrong(node_type: str, cause: str) -> ProviderError:
+    return ProviderError(Refusal.FATAL, f"node type {node_type}: {cause}")

@@ -1,0 +1,218 @@
+"""Launches, lists and releases EC2 instances."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.machines import LaunchRequest, Machine, Phase, ProviderError, Refusal
+from orchestrator.providers import tags
+from orchestrator.providers.aws import catalog
+from orchestrator.providers.aws.api import Api, AwsError, filters, ignoring
+from orchestrator.providers.aws.identity import ROLE, ensure_key_pair, ensure_profile, key_path
+from orchestrator.providers.aws.network import resolve_network
+from orchestrator.providers.cloud import Cloud, Config, resolved_spec, tagged, used_types
+
+_PHASES: dict[str, Phase] = {
+    "pending": "up",
+    "running": "up",
+    "stopping": "stopping",
+    "stopped": "stopped",
+    "shutting-down": "ending",
+    "terminated": "gone",
+}
+_NOTICES = ["marked-for-termination", "marked-for-stop", "marked-for-hibernation"]
+_ORDINARY_ENDS = ("Server.Spot", "Client.User", "Client.InstanceInitiated", "Server.Scheduled")
+_FIXED_BY_INTERFACES = "its network interfaces"
+_NOT_FOUND = "InvalidInstanceID.NotFound"
+_UNSTOPPABLE = "UnsupportedOperation"
+_MOST_IDS = 1000
+_TRIES_FOR_NEW_THINGS = 5
+
+
+class AwsProvider(Cloud):
+    caches_by_default = True
+
+    def __init__(self, spec: ClusterSpec) -> None:
+        super().__init__(spec)
+        self._api = Api(spec.provider)
+
+    def resolve(self) -> ClusterSpec:
+        api, spec = self._api, self.spec
+        configs = used_types(spec)
+        seen = {name: catalog.with_template(api, config) for name, config in configs.items()}
+        for name, config in seen.items():
+            if "InstanceType" not in config:
+                raise ProviderError(Refusal.FATAL, f"node type {name}: its node_config needs an InstanceType")
+            if spec.auth.ssh_private_key and not {"KeyName", "UserData"} & config.keys():
+                raise ProviderError(
+                    Refusal.FATAL, f"node type {name}: with `auth.ssh_private_key`, set KeyName"
+                )
+        infos = catalog.instance_types(api, {config["InstanceType"] for config in seen.values()})
+        image_for = cache(partial(catalog.default_image, api))
+        detected = {}
+        for name, config in configs.items():
+            info = infos.get(seen[name]["InstanceType"], {})
+            detected[name] = catalog.resources_of(info, name == spec.head_node_type) if info else {}
+            if seen[name].get("ImageId", "").lower() in ("", "latest_dlami"):
+                config["ImageId"] = image_for(catalog.architecture_of(info))
+        resolve_network(api, spec, configs, seen)
+        key_name = None if spec.auth.ssh_private_key else ensure_key_pair(api, spec.provider)
+        for config in configs.values() if key_name else ():
+            config["KeyName"] = key_name
+        head = dict(configs[spec.head_node_type])
+        if "IamInstanceProfile" not in seen[spec.head_node_type]:
+            head["IamInstanceProfile"] = ensure_profile(api)
+        self.spec = resolved_spec(
+            spec, key_name and str(key_path(key_name)), detected, head=head, types=configs
+        )
+        return self.spec
+
+    def machines(self) -> list[Machine]:
+        wanted = filters(
+            {f"tag:{tags.CLUSTER}": [self.spec.name], f"tag:{tags.KIND}": [tags.HEAD, tags.WORKER]}
+        )
+        reservations = self._api.pages("describe_instances", "Reservations", Filters=wanted, MaxResults=1000)
+        instances = [each for reservation in reservations for each in reservation["Instances"]]
+        # In a filter, * and ? are wildcards, so a name with one matches other clusters too.
+        machines = [self._machine(each) for each in instances if _tags(each)[tags.CLUSTER] == self.spec.name]
+        doomed = self._under_notice() if any(m.is_spot and m.phase == "up" for m in machines) else set()
+        return [
+            replace(machine, is_preempted=True) if machine.id in doomed else machine for machine in machines
+        ]
+
+    def key_file(self, head: Machine) -> str | None:
+        return str(key_path(head.key_name)) if head.key_name else None
+
+    def tag(self, machine: Machine, values: Mapping[str, str]) -> None:
+        self._api.call("ec2", "create_tags", Resources=[machine.id], Tags=_tag_list(values))
+
+    def _zones(self, request: LaunchRequest) -> list[str]:
+        return list(self._config(request).get("SubnetIds", [_FIXED_BY_INTERFACES]))
+
+    def _create(self, request: LaunchRequest, zone: str) -> list[Machine]:
+        config = self._config(request)
+        if config.pop("SubnetIds", None):
+            config["SubnetId"] = zone
+        own = self._own_tags(request)
+        config |= {"MinCount": 1, "MaxCount": request.count, "ClientToken": request.token}
+        config["TagSpecifications"] = self._tag_specifications(config, own)
+        try:
+            instances = self._api.once("ec2", "run_instances", **config)["Instances"]
+        except AwsError as error:
+            if error.code.startswith(
+                "Idempotent"
+            ):  # The first call did launch, and a listing finds what is left.
+                return [machine for machine in self.machines() if machine.token == request.token]
+            if request.is_head and _may_be_too_new(error, request.attempt):
+                raise ProviderError(Refusal.RETRY, error.message) from error
+            raise
+        return [self._machine({**each, "Tags": _tag_list(own)}) for each in instances]
+
+    def _tag_specifications(self, config: Config, own: dict[str, str]) -> list[Config]:
+        """The user's tags are kept, but cannot change whose the instance is."""
+        given = config.get("TagSpecifications", [])
+        values = {"Name": f"ray-{self.spec.name}-{own[tags.KIND]}"}
+        for each in given:
+            values |= _tags(each) if each.get("ResourceType") == "instance" else {}
+        others = [each for each in given if each.get("ResourceType") != "instance"]
+        return [{"ResourceType": "instance", "Tags": _tag_list(values | own)}, *others]
+
+    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> None:
+        ids = [machine.id for machine in machines]
+        self._api.call("ec2", "create_tags", Resources=ids, Tags=_tag_list(self._own_tags(request)))
+        self._api.call("ec2", "start_instances", InstanceIds=ids)
+
+    def _stop(self, machines: list[Machine]) -> None:
+        def stop(ids: list[str]) -> None:
+            # An instance whose root disk is an instance store can only be terminated.
+            with ignoring(*([_UNSTOPPABLE] if len(ids) == 1 else [])):
+                self._api.call("ec2", "stop_instances", InstanceIds=ids)
+                return
+            self._api.call("ec2", "terminate_instances", InstanceIds=ids)
+
+        _in_batches(stop, machines)
+
+    def _terminate(self, machines: list[Machine]) -> None:
+        if requests := [machine.spot_request for machine in machines if machine.spot_request]:
+            with ignoring("UnauthorizedOperation", "InvalidSpotInstanceRequestID.NotFound"):
+                # A persistent request would launch a successor that nobody owns.
+                self._api.call("ec2", "cancel_spot_instance_requests", SpotInstanceRequestIds=requests)
+        _in_batches(lambda ids: self._api.call("ec2", "terminate_instances", InstanceIds=ids), machines)
+
+    def _under_notice(self) -> set[str]:
+        with ignoring("UnauthorizedOperation"):  # Without this right, a preemption is seen when it happens.
+            wanted = filters({"status-code": _NOTICES})
+            found = self._api.pages("describe_spot_instance_requests", "SpotInstanceRequests", Filters=wanted)
+            return {each.get("InstanceId") for each in found if each["Status"]["Code"] in _NOTICES}
+        return set()
+
+    def _machine(self, instance: Any) -> Machine:
+        phase, reason = _PHASES[instance["State"]["Name"]], instance.get("StateReason", {})
+        code = reason.get("Code") or ""
+        died = (
+            phase != "up" and code.startswith(("Server.", "Client.")) and not code.startswith(_ORDINARY_ENDS)
+        )
+        disks = (each.get("Ebs", {}) for each in instance.get("BlockDeviceMappings", ()))
+        return tagged(
+            _tags(instance),
+            id=instance["InstanceId"],
+            ip=instance.get("PrivateIpAddress", ""),
+            public_ip=instance.get("PublicIpAddress"),
+            ssh_port=self.spec.auth.ssh_port or 22,
+            phase=phase,
+            zone=instance.get("Placement", {}).get("AvailabilityZone", ""),
+            machine_type=instance.get("InstanceType", ""),
+            created_at=instance["LaunchTime"].timestamp(),
+            is_spot=instance.get("InstanceLifecycle") == "spot",
+            is_preempted=phase != "up" and code.startswith("Server.Spot"),
+            fault=reason.get("Message", code) if died else "",
+            key_name=instance.get("KeyName", ""),
+            spot_request=instance.get("SpotInstanceRequestId", ""),
+            lasting_disks=tuple(
+                disk["VolumeId"] for disk in disks if disk.get("DeleteOnTermination") is False
+            ),
+        )
+
+
+def _may_be_too_new(error: AwsError, attempt: int) -> bool:
+    """What first-run set-up has just made takes some seconds to be known everywhere."""
+    if error.code == "InvalidParameterValue":
+        return ROLE in error.message
+    return (
+        error.code in ("InvalidGroup.NotFound", "InvalidKeyPair.NotFound") and attempt < _TRIES_FOR_NEW_THINGS
+    )
+
+
+def _in_batches(act: Callable[[list[str]], object], machines: list[Machine]) -> None:
+    ids = [machine.id for machine in machines]
+    batches = (ids[start : start + _MOST_IDS] for start in range(0, len(ids), _MOST_IDS))
+    if errors := [error for batch in batches for error in _halving(act, batch)]:
+        raise errors[0]
+
+
+def _halving(act: Callable[[list[str]], object], ids: list[str]) -> Iterator[ProviderError]:
+    """One unknown or protected instance fails a whole call, and must not keep the others running."""
+    try:
+        act(ids)
+    except ProviderError as error:
+        code = getattr(error, "code", "")
+        if len(ids) > 1 and code in (
+            _NOT_FOUND,
+            _UNSTOPPABLE,
+            "OperationNotPermitted",
+            "IncorrectInstanceState",
+        ):
+            yield from _halving(act, ids[: len(ids) // 2])
+            yield from _halving(act, ids[len(ids) // 2 :])
+        elif code != _NOT_FOUND:
+            yield error
+
+
+def _tags(holder: Any) -> dict[str, str]:
+    return {tag["Key"]: tag.get("Value", "") for tag in holder.get("Tags", ())}
+
+
+def _tag_list(values: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"Key": key, "Value": value} for key, value in values.items()]

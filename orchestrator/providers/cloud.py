@@ -1,0 +1,216 @@
+"""What every cloud has in common: which machines are ours, where to try next, and what to keep stopped."""
+
+import abc
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from orchestrator.config.frozen import FrozenDict, freeze, thaw
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.jobs import ProviderReply
+from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
+from orchestrator.model.recipes import launch_digest
+from orchestrator.providers import tags
+
+Result = TypeVar("Result")
+Config = dict[str, Any]
+STOPPED_MACHINES = "stopped machines"  # Tried like a zone, and before any.
+USUAL_USER = "ubuntu"
+
+
+class Cloud(abc.ABC):
+    caches_by_default: bool
+
+    def __init__(self, spec: ClusterSpec) -> None:
+        self.spec = spec
+        chosen = spec.provider.cache_stopped_nodes
+        self.caches = self.caches_by_default if chosen is None else chosen
+
+    @abc.abstractmethod
+    def resolve(self) -> ClusterSpec:
+        """Does the account's first-run set-up, and fills in what a launch needs."""
+
+    @abc.abstractmethod
+    def machines(self) -> list[Machine]:
+        """Every machine of this cluster, in any phase."""
+
+    @abc.abstractmethod
+    def key_file(self, head: Machine) -> str | None:
+        """The key that an earlier `up` from this machine made for the head. It creates nothing."""
+
+    @abc.abstractmethod
+    def tag(self, machine: Machine, values: Mapping[str, str]) -> None: ...
+
+    def namesakes(self) -> list[Machine]:
+        """Machines under the same cluster name that are out of this file's reach."""
+        return []
+
+    @abc.abstractmethod
+    def _zones(self, request: LaunchRequest) -> list[str]: ...
+
+    @abc.abstractmethod
+    def _create(self, request: LaunchRequest, zone: str) -> list[Machine]: ...
+
+    @abc.abstractmethod
+    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> None:
+        """Tags them with the request's token first, so that a repeated request finds them."""
+
+    @abc.abstractmethod
+    def _stop(self, machines: list[Machine]) -> None: ...
+
+    @abc.abstractmethod
+    def _terminate(self, machines: list[Machine]) -> None: ...
+
+    def heads(self) -> list[Machine]:
+        """The running ones, oldest first. Of two that were made at once, the older stays."""
+        running = (machine for machine in self.machines() if machine.is_head and machine.phase == "up")
+        return sorted(running, key=lambda machine: (machine.created_at, machine.id))
+
+    def find_head(self) -> Machine | None:
+        return next(iter(self.heads()), None)
+
+    def list_workers(self) -> list[Machine]:
+        return [machine for machine in self.machines() if not machine.is_head]
+
+    def launch(self, request: LaunchRequest) -> ProviderReply:
+        """One place a call, fixed by the request alone, so that asking again never launches in a second."""
+        zones = sorted(self._zones(request), key=lambda zone: zone in request.avoid)
+        places = [place for place in [STOPPED_MACHINES] * self.caches + zones if place not in request.tried]
+        if not places:
+            return ProviderReply()
+        reply = ProviderReply(place=places[0], has_more=len(places) > 1)
+        try:
+            made = self._reuse(request) if places[0] == STOPPED_MACHINES else self._create(request, places[0])
+        except ProviderError as error:
+            return replace(reply, error=error)
+        return replace(reply, machines=tuple(machine for machine in made if machine.phase == "up"))
+
+    def release(self, machines: Sequence[Machine], discard: bool = False) -> None:
+        """Stops those that may be used again, and terminates the rest."""
+        existing = [machine for machine in machines if machine.phase not in ("ending", "gone")]
+        kept = [] if discard else [machine for machine in existing if self.would_keep(machine)]
+        if ended := [machine for machine in existing if machine not in kept]:
+            self._terminate(ended)
+        if running := [machine for machine in kept if machine.phase == "up"]:
+            self._stop(running)
+
+    def would_keep(self, machine: Machine) -> bool:
+        node_type = self.spec.node_types.get(machine.node_type)
+        is_current = node_type is not None and machine.launch_digest in ("", launch_digest(node_type))
+        return self.caches and is_current and not machine.is_spot
+
+    def _reuse(self, request: LaunchRequest) -> list[Machine]:
+        alike = [
+            m for m in self.machines() if (m.node_type, m.is_head) == (request.node_type, request.is_head)
+        ]
+        if request.is_head and any(
+            machine.phase == "stopping" and self.would_keep(machine) for machine in alike
+        ):
+            raise ProviderError(Refusal.RETRY, "the old head is still stopping")
+        running = [machine for machine in alike if machine.token == request.token and machine.phase == "up"]
+        stopped = [machine for machine in alike if machine.phase == "stopped" and self.would_keep(machine)]
+        stopped.sort(key=lambda machine: (machine.token != request.token, machine.id))
+        chosen = stopped[: max(request.count - len(running), 0)]
+        if chosen:
+            try:
+                self._restart(request, chosen)
+            except ProviderError as error:
+                if error.refusal is Refusal.RETRY:
+                    raise
+                raise ProviderError(Refusal.ELSEWHERE, error.message) from error  # A new one may still work.
+        digest = launch_digest(self.spec.node_types[request.node_type])
+        fresh: dict[str, Any] = {
+            "token": request.token,
+            "launch_digest": digest,
+            "is_vouched": False,
+            "closing_since": None,
+        }
+        return running + [replace(machine, phase="up", public_ip=None, **fresh) for machine in chosen]
+
+    def _config(self, request: LaunchRequest) -> Config:
+        resolved = self.spec.resolved
+        if not request.is_head and request.node_type not in resolved["types"]:
+            raise ProviderError(Refusal.FATAL, f"{request.node_type} is no longer in the cluster file")
+        config: Config = thaw(resolved["head"] if request.is_head else resolved["types"][request.node_type])
+        return config
+
+    def _own_tags(self, request: LaunchRequest) -> dict[str, str]:
+        digest = launch_digest(self.spec.node_types[request.node_type])
+        return {
+            tags.CLUSTER: self.spec.name,
+            tags.KIND: tags.HEAD if request.is_head else tags.WORKER,
+            tags.NODE_TYPE: request.node_type,
+            tags.STATUS: "uninitialized",
+            tags.RAY_LAUNCH_CONFIG: digest,
+            tags.LAUNCH_DIGEST: digest,
+            tags.TOKEN: request.token,
+        } | ({tags.CLOSING: ""} if request.is_head else {})
+
+
+def tagged(values: Mapping[str, str], **fields: Any) -> Machine:
+    """A Machine from its tags, and the fields that each cloud reads in its own way."""
+    closing = values.get(tags.CLOSING, "")
+    return Machine(
+        is_head=values.get(tags.KIND) == tags.HEAD,
+        token=values.get(tags.TOKEN, ""),
+        launch_digest=values.get(tags.LAUNCH_DIGEST, ""),
+        is_vouched=tags.TOKEN not in values and values.get(tags.STATUS) == tags.UP_TO_DATE,
+        closing_since=int(closing) if closing.isdecimal() else None,
+        **{"node_type": values.get(tags.NODE_TYPE, ""), **fields},
+    )
+
+
+def used_types(spec: ClusterSpec) -> dict[str, Config]:
+    """A copy of the node_config of each type that can be launched."""
+    used = (name for name, each in spec.node_types.items() if each.max_workers or name == spec.head_node_type)
+    return {name: thaw(spec.node_types[name].node_config) for name in used}
+
+
+def resolved_spec(
+    spec: ClusterSpec, key_file: str | None, detected: Mapping[str, Mapping[str, float]], **resolved: Any
+) -> ClusterSpec:
+    """The file's own resources win over those that were detected."""
+    types = {
+        name: each.model_copy(update={"resources": FrozenDict({**detected.get(name, {}), **each.resources})})
+        for name, each in spec.node_types.items()
+    }
+    return with_key(spec, key_file).model_copy(
+        update={"node_types": FrozenDict(types), "resolved": freeze(resolved)}
+    )
+
+
+def with_key(spec: ClusterSpec, key_file: str | None) -> ClusterSpec:
+    login = {
+        "ssh_user": spec.auth.ssh_user or USUAL_USER,
+        "ssh_private_key": spec.auth.ssh_private_key or key_file,
+    }
+    return spec.model_copy(update={"auth": spec.auth.model_copy(update=login)})
+
+
+def machine_resources(cpus: int, memory_mib: int, is_head_type: bool) -> dict[str, float]:
+    """As Ray fills them in: 30% of the memory is left to the object store."""
+    return {"CPU": float(cpus)} | ({} if is_head_type else {"memory": float(int(memory_mib * 2**20 * 0.7))})
+
+
+def until(done: Callable[[], Result | None], what: str, seconds: float = 120) -> Result:
+    """Polls for something that the cloud has accepted and does not show yet, or that another launch holds."""
+    deadline, pause = time.monotonic() + seconds, 0.2
+    while not (result := done()):
+        if time.monotonic() > deadline:
+            raise ProviderError(Refusal.FATAL, f"gave up on {what} after {seconds:.0f} s")
+        time.sleep(pause)
+        pause = min(pause * 2, 3)
+    return result
+
+
+def patiently(call: Callable[[], Result]) -> Result:
+    """A few quick tries for passing trouble. Longer outages are the coordinator's to wait out."""
+    for pause in (0.2, 0.4, 0.8, 1.6, 3.2):
+        try:
+            return call()
+        except ProviderError as error:
+            if error.refusal is not Refusal.RETRY:
+                raise
+        time.sleep(pause)
+    return call()

@@ -1,0 +1,1 @@
+"""Google Compute Engine, through google-api-python-client."""

@@ -1,0 +1,240 @@
+"""Google's clients and their connections, and Google's errors sorted by what to do about them."""
+
+import contextlib
+import http.client
+import json
+import os
+import queue
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import google.auth
+import google_auth_httplib2
+import httplib2
+from google.auth import exceptions as auth_errors
+from google.oauth2 import credentials as tokens
+from google.oauth2 import service_account
+from googleapiclient import discovery, discovery_cache
+from googleapiclient.errors import HttpError
+
+from orchestrator.config.schema import Provider
+from orchestrator.model.machines import ProviderError, Refusal
+from orchestrator.providers.cloud import patiently
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_TIMEOUT_SECONDS = 30
+_AT_ONCE = 16
+# Building all of the Compute API costs each process a second and 100 MB.
+_USED: dict[str, dict[str, tuple[str, ...]]] = {
+    "compute": {
+        "instances": (
+            "aggregatedList",
+            "get",
+            "insert",
+            "bulkInsert",
+            "delete",
+            "start",
+            "resume",
+            "stop",
+            "setLabels",
+        ),
+        "zoneOperations": ("get",),
+        "globalOperations": ("get",),
+        "projects": ("get", "setCommonInstanceMetadata"),
+        "subnetworks": ("list",),
+        "machineTypes": ("get",),
+        "instanceTemplates": ("get",),
+        "regionInstanceTemplates": ("get",),
+    },
+    "iam": {"projects.serviceAccounts": ("get", "create")},
+    "cloudresourcemanager": {"projects": ("getIamPolicy", "setIamPolicy")},
+}
+_THROTTLED = ("rateLimitExceeded", "userRateLimitExceeded", "resourceNotReady")
+_SOLD_OUT = ("ZONE_RESOURCE_POOL_EXHAUSTED", "IP_SPACE_EXHAUSTED", "RESOURCE_POOL_EXHAUSTED")
+_WORTH_A_NEW_REQUEST = ("VM_MIN_COUNT_NOT_REACHED", "INTERNAL_ERROR", "RESOURCE_OPERATION_RATE_EXCEEDED")
+
+
+class GoogleError(ProviderError):
+    status = 0
+
+
+class Api:
+    """httplib2 keeps its connections unlocked, so a connection is lent to one thread for one call."""
+
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def once(self, method: str, **arguments: Any) -> Any:
+        """`method` is as in "compute.instances.insert"."""
+        service, *path, name = method.split(".")
+        with _sorted_errors(method), self._connection() as connection:
+            return getattr(_collection(service, tuple(path)), name)(**arguments).execute(http=connection)
+
+    def call(self, method: str, **arguments: Any) -> Any:
+        """Only for reads, and for writes that carry a requestId or are safe to repeat."""
+        return patiently(lambda: self.once(method, **arguments))
+
+    def pages(self, method: str, **arguments: Any) -> Iterator[Any]:
+        while True:
+            page = self.call(method, **arguments)
+            yield page
+            if not page.get("nextPageToken"):
+                return
+            arguments["pageToken"] = page["nextPageToken"]
+
+    def finished(self, operation: Any, seconds: float = 120) -> Any:
+        """A reply of 200 only means that the request was accepted."""
+        deadline, pause = time.monotonic() + seconds, 0.25
+        where = {"project": self._provider.project_id, "operation": operation["name"]}
+        if zone := operation.get("zone"):
+            where["zone"] = last_part(zone)
+        while operation["status"] != "DONE":
+            if time.monotonic() > deadline:
+                raise ProviderError(Refusal.RETRY, f"Google has not finished {operation['name']} yet")
+            time.sleep(pause)
+            pause = min(pause * 1.6, 5)
+            operation = self.call(f"compute.{'zone' if zone else 'global'}Operations.get", **where)
+        return operation
+
+    @contextlib.contextmanager
+    def _connection(self) -> Iterator[Any]:
+        try:
+            connection = self._idle.get_nowait()
+        except queue.Empty:
+            http = httplib2.Http(timeout=_TIMEOUT_SECONDS, ca_certs=os.environ.get("HTTPLIB2_CA_CERTS"))
+            connection = google_auth_httplib2.AuthorizedHttp(_credentials(self._provider), http)
+        try:
+            yield connection
+        except BaseException as error:
+            if not isinstance(error, HttpError):
+                connection.close()  # It may hold half a reply. The next call dials anew.
+            raise
+        finally:
+            self._idle.put(connection)
+
+
+def each_at_once(act: Callable[[Item], Result], items: Iterable[Item]) -> list[Result | ProviderError]:
+    def guarded(item: Item) -> Result | ProviderError:
+        try:
+            return act(item)
+        except ProviderError as error:
+            return error
+
+    with ThreadPoolExecutor(_AT_ONCE) as threads:
+        return list(threads.map(guarded, items))
+
+
+@contextlib.contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    try:
+        yield
+    except GoogleError as error:
+        if error.status not in statuses:
+            raise
+
+
+def last_part(link: str) -> str:
+    return link.rpartition("/")[2]
+
+
+def error_in(operation: Any) -> GoogleError | None:
+    errors = operation.get("error", {}).get("errors", ())
+    if not errors:
+        return None
+    first = min(errors, key=lambda each: each.get("code") in _WORTH_A_NEW_REQUEST)  # The others say more.
+    code, message = first.get("code", ""), first.get("message", "")
+    if code.startswith(_SOLD_OUT) or code in _WORTH_A_NEW_REQUEST or _is_not_sold_there(message):
+        refusal = Refusal.ELSEWHERE
+    else:
+        refusal = Refusal.QUOTA if code == "QUOTA_EXCEEDED" else Refusal.FATAL
+    error = GoogleError(refusal, f"Google {operation.get('operationType', 'operation')}: {code}: {message}")
+    error.status = operation.get("httpErrorStatusCode", 0)
+    return error
+
+
+def _is_not_sold_there(message: str) -> bool:
+    return "does not exist in zone" in message or ("acceleratorTypes" in message and "not found" in message)
+
+
+def _credentials(provider: Provider) -> Any:
+    given = provider.gcp_credentials
+    if given is None:
+        return google.auth.default(scopes=_SCOPES)[0]
+    if given.type == "credentials_token":
+        return tokens.Credentials(given.credentials)  # type: ignore[no-untyped-call]
+    try:
+        info = json.loads(given.credentials)
+        return service_account.Credentials.from_service_account_info(info, scopes=_SCOPES)  # type: ignore[no-untyped-call]
+    except (ValueError, AttributeError):
+        raise ProviderError(
+            Refusal.FATAL, "`provider.gcp_credentials` is not a service account's key"
+        ) from None
+
+
+@cache
+def _collection(service: str, path: tuple[str, ...]) -> Any:
+    collection = _service(service)
+    for name in path:
+        collection = getattr(collection, name)()
+    return collection
+
+
+@cache
+def _service(name: str) -> Any:
+    """Only builds requests. They are sent over a connection that is passed to each."""
+    document = json.loads(discovery_cache.get_static_doc(name, "v1"))
+    trimmed: dict[str, Any] = {}
+    for path, methods in _USED[name].items():
+        source, target = document, trimmed
+        for part in path.split("."):
+            source, target = (
+                source["resources"][part],
+                target.setdefault("resources", {}).setdefault(part, {}),
+            )
+        target["methods"] = {method: source["methods"][method] for method in methods}
+    document |= trimmed | {"schemas": {schema: {"type": "object"} for schema in document["schemas"]}}
+    endpoint = os.environ.get(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{name.upper()}")
+    return discovery.build_from_document(
+        document, http=httplib2.Http(), client_options={"api_endpoint": endpoint}
+    )
+
+
+@contextlib.contextmanager
+def _sorted_errors(method: str) -> Iterator[None]:
+    try:
+        yield
+    except HttpError as error:
+        sorted_error = GoogleError(_refusal(error), f"Google {method}: {error.status_code}: {error.reason}")
+        sorted_error.status = error.status_code
+        raise sorted_error from error
+    except auth_errors.DefaultCredentialsError as error:
+        advice = "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS"
+        raise ProviderError(Refusal.FATAL, f"no Google credentials were found; {advice}") from error
+    except auth_errors.RefreshError as error:
+        refusal = Refusal.RETRY if error.retryable else Refusal.FATAL
+        raise ProviderError(
+            refusal, f"the Google credentials were refused ({error.args[0]}); renew them"
+        ) from error
+    except (OSError, http.client.HTTPException, httplib2.HttpLib2Error, auth_errors.TransportError) as error:
+        raise ProviderError(Refusal.RETRY, f"Google {method}: {error or type(error).__name__}") from error
+    except TypeError as error:  # The client checks arguments, such as the form of a project's name.
+        raise ProviderError(Refusal.FATAL, f"Google {method}: {error}") from error
+
+
+def _refusal(error: Any) -> Refusal:
+    content = error.content.decode(errors="replace")
+    if any(code in content for code in _SOLD_OUT) or _is_not_sold_there(content):
+        return Refusal.ELSEWHERE
+    if "quotaExceeded" in content or "QUOTA_EXCEEDED" in content:
+        return Refusal.QUOTA
+    if "VM_MIN_COUNT_NOT_REACHED" in content:
+        return Refusal.ELSEWHERE
+    is_passing = error.status_code == 429 or error.status_code >= 500 or any(r in content for r in _THROTTLED)
+    return Refusal.RETRY if is_passing else Refusal.FATAL

@@ -1,0 +1,81 @@
+"""Turns a node_config into the body of an insert or a bulkInsert."""
+
+import re
+from typing import Any
+
+from orchestrator.config.frozen import thaw
+from orchestrator.model.text import digest
+from orchestrator.providers.cloud import Config
+from orchestrator.providers.gcp.api import last_part
+
+_ONLY_FOR_ONE = {
+    *("hostname", "deletionProtection", "displayDevice", "params", "instanceEncryptionKey"),
+    *("shieldedInstanceIntegrityPolicy", "sourceMachineImage", "sourceMachineImageEncryptionKey"),
+}
+_NOT_ITEMS = ("kind", "fingerprint")
+_DISK_KEYS_FOR_ONE = {"source", "diskName", "sourceSnapshot", "diskEncryptionKey"}
+
+
+def label(text: str) -> str:
+    """A name such as ray.head.default is not a valid label. Those that are stay as they are."""
+    if re.fullmatch(r"[a-z0-9_-]{0,63}", text):
+        return text
+    return f"{re.sub(r'[^a-z0-9_-]', '-', text.lower())[:54]}-{digest(text)[:8]}"
+
+
+def instance_name(cluster: str, kind: str, token: str, number: int) -> str:
+    """The same for a repeated request. Ray's tools tell a VM from a TPU by the ending."""
+    return f"ray-{label(cluster).replace('_', '-')[:35]}-{kind}-{digest(token, number)[:8]}-compute"
+
+
+def normalized(config: Config) -> Config:
+    """People write `scheduling` and `metadata` as lists, as Ray's own defaults do. The API takes objects."""
+    for key in ("name", "networkConfig"):
+        config.pop(key, None)
+    if isinstance(config.get("scheduling"), list):
+        config["scheduling"] = {key: value for item in config["scheduling"] for key, value in item.items()}
+    if metadata := config.get("metadata"):
+        config["metadata"] = with_items({}, metadata_of(metadata))
+    return config
+
+
+def metadata_of(metadata: Any) -> dict[str, str]:
+    if isinstance(metadata, list):
+        return {key: value for part in metadata for key, value in metadata_of(part).items()}
+    if "items" in metadata:
+        return metadata_of(list(metadata["items"]))
+    pairs = {metadata["key"]: metadata.get("value", "")} if "key" in metadata else metadata
+    return {
+        k: str(v).upper() if isinstance(v, bool) else str(v) for k, v in pairs.items() if k not in _NOT_ITEMS
+    }
+
+
+def with_items(metadata: Config, values: dict[str, str]) -> Config:
+    return metadata | {"items": [{"key": key, "value": value} for key, value in values.items()]}
+
+
+def can_go_in_bulk(config: Config) -> bool:
+    disks = (key for disk in config.get("disks", ()) for key in (*disk, *disk.get("initializeParams", ())))
+    interfaces = config.get("networkInterfaces", ())
+    has_fixed_ip = any(
+        "networkIP" in i or any("natIP" in a for a in i.get("accessConfigs", ())) for i in interfaces
+    )
+    is_sole_tenant = "nodeAffinities" in config.get("scheduling", {})
+    return not (
+        _ONLY_FOR_ONE & config.keys() or _DISK_KEYS_FOR_ONE & set(disks) or has_fixed_ip or is_sole_tenant
+    )
+
+
+def for_zone(config: Config, zone: str | None) -> Config:
+    """An insert takes machine, disk and accelerator types as links, and a bulkInsert as bare names."""
+    body: Config = thaw(config)
+    places = [
+        (body, "machineType"),
+        *((each, "acceleratorType") for each in body.get("guestAccelerators", ())),
+        *((each.get("initializeParams", {}), "diskType") for each in body.get("disks", ())),
+    ]
+    for holder, key in places:
+        if key in holder:
+            bare = last_part(holder[key])
+            holder[key] = f"zones/{zone}/{key}s/{bare}" if zone else bare
+    return body

@@ -1,0 +1,225 @@
+"""Launches, lists and releases Compute Engine instances."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.machines import LaunchRequest, Machine, Phase, ProviderError, Refusal
+from orchestrator.providers import tags
+from orchestrator.providers.cloud import Cloud, Config, tagged, until
+from orchestrator.providers.gcp import account, bodies
+from orchestrator.providers.gcp.api import Api, GoogleError, each_at_once, error_in, ignoring, last_part
+from orchestrator.providers.gcp.bodies import label
+from orchestrator.providers.gcp.resolve import resolve
+
+_PHASES: dict[str, Phase] = {
+    **dict.fromkeys(("PENDING_STOP", "STOPPING", "SUSPENDING", "DEPROVISIONING"), "stopping"),
+    **dict.fromkeys(("TERMINATED", "STOPPED", "SUSPENDED"), "stopped"),
+}
+_LISTING_ATTEMPTS = 8  # After that, what the listing lacks has come and gone.
+_FIELDS = (
+    "nextPageToken,items/*/instances(name,zone,status,labels,machineType,creationTimestamp,scheduling,"
+    "disks(autoDelete,source),networkInterfaces(networkIP,accessConfigs/natIP))"
+)
+
+
+class GcpProvider(Cloud):
+    caches_by_default = False
+
+    def __init__(self, spec: ClusterSpec, head: Machine | None) -> None:
+        super().__init__(spec)
+        self._api, self._project = Api(spec.provider), spec.provider.project_id
+        self._home = head.zone if head else None
+
+    def resolve(self) -> ClusterSpec:
+        self.spec = resolve(self._api, self.spec)
+        return self.spec
+
+    def machines(self) -> list[Machine]:
+        return [self._machine(each) for each in self._instances() if self._is_ours(each)]
+
+    def namesakes(self) -> list[Machine]:
+        return [self._machine(each) for each in self._instances() if not self._is_ours(each)]
+
+    def key_file(self, head: Machine) -> str:
+        return str(account.key_path(self.spec))
+
+    def tag(self, machine: Machine, values: Mapping[str, str]) -> None:
+        def write() -> bool:
+            instance = self._api.call("compute.instances.get", **self._where(machine))
+            labels = instance.get("labels", {}) | {key: label(value) for key, value in values.items()}
+            with ignoring(412):  # Another write came in between.
+                self._do(
+                    "setLabels",
+                    machine,
+                    body={"labels": labels, "labelFingerprint": instance["labelFingerprint"]},
+                )
+                return True
+            return False
+
+        until(write, f"the labels of {machine.id}")
+
+    def _instances(self) -> list[Any]:
+        wanted = f'labels.{tags.CLUSTER} = "{label(self.spec.name)}"'
+        pages = self._api.pages(
+            "compute.instances.aggregatedList", project=self._project, filter=wanted, fields=_FIELDS
+        )
+        found = (
+            each
+            for page in pages
+            for scope in page.get("items", {}).values()
+            for each in scope.get("instances", ())
+        )
+        return [each for each in found if each["labels"].get(tags.KIND) in (tags.HEAD, tags.WORKER)]
+
+    def _is_ours(self, instance: Any) -> bool:
+        """To Ray, the same name in another zone is another cluster. Ours say which head they belong to."""
+        home = instance["labels"].get(tags.HOME_ZONE) or last_part(instance["zone"])
+        return home in self.spec.provider.zones or home == self._home
+
+    def _zones(self, request: LaunchRequest) -> list[str]:
+        return list(self.spec.provider.zones)
+
+    def _create(self, request: LaunchRequest, zone: str) -> list[Machine]:
+        config, kind = self._config(request), tags.HEAD if request.is_head else tags.WORKER
+        config["labels"] |= self._labels(request) | {
+            tags.HOME_ZONE: zone if request.is_head else self._home or zone
+        }
+        if config.get("networkInterfaces") == []:
+            subnet = self.spec.resolved["subnets"][account.region_of(zone)]
+            access = [{"name": "External NAT", "type": "ONE_TO_ONE_NAT"}]
+            config["networkInterfaces"] = [{"subnetwork": subnet, "accessConfigs": access}]
+        names = [bodies.instance_name(self.spec.name, kind, request.token, n) for n in range(request.count)]
+        in_bulk = len(names) > 1 and bodies.can_go_in_bulk(config)
+        made, error = (self._bulk_insert if in_bulk else self._insert_each)(request, config, zone, names)
+        if error and request.is_head and account.ACCOUNT in error.message and isinstance(error, GoogleError):
+            error = ProviderError(Refusal.RETRY, error.message) if error.status in (400, 404) else error
+        if error and (not made or error.refusal is Refusal.RETRY):
+            raise error
+        machines = [machine for machine in self.machines() if machine.token == request.token]
+        if len(machines) < made and request.attempt < _LISTING_ATTEMPTS:
+            raise ProviderError(
+                Refusal.RETRY, f"{made} were made, and the listing shows {len(machines)} so far"
+            )
+        return machines
+
+    def _bulk_insert(
+        self, request: LaunchRequest, config: Config, zone: str, names: list[str]
+    ) -> tuple[int, ProviderError | None]:
+        body = _template(config) | {
+            "count": str(len(names)),
+            "minCount": "1",
+            "perInstanceProperties": {name: {} for name in names},
+            "instanceProperties": bodies.for_zone(config, None),
+        }
+        where = {"project": self._project, "zone": zone, "requestId": _request_id(request.token)}
+        operation = self._api.finished(self._api.once("compute.instances.bulkInsert", body=body, **where))
+        error = error_in(operation)
+        counts = (
+            operation.get("instancesBulkInsertOperationMetadata", {}).get("perLocationStatus", {}).values()
+        )
+        made = sum(each.get("createdVmCount", 0) - each.get("deletedVmCount", 0) for each in counts)
+        return made if counts or error else 1, error
+
+    def _insert_each(
+        self, request: LaunchRequest, config: Config, zone: str, names: list[str]
+    ) -> tuple[int, ProviderError | None]:
+        where = _template(config) | {"project": self._project, "zone": zone}
+
+        def insert(name: str) -> Any:
+            body = bodies.for_zone(config, zone) | {"name": name}
+            with ignoring(409):  # We chose the name, so an earlier try made it.
+                return self._api.once(
+                    "compute.instances.insert", body=body, requestId=_request_id(name), **where
+                )
+
+        def finish(operation: Any) -> ProviderError | None:
+            is_settled = operation is None or isinstance(operation, ProviderError)
+            return operation if is_settled else error_in(self._api.finished(operation))
+
+        errors = list(filter(None, each_at_once(finish, each_at_once(insert, names))))
+        return len(names) - len(errors), min(
+            errors, key=lambda each: each.refusal is not Refusal.RETRY, default=None
+        )
+
+    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> None:
+        def restart(machine: Machine) -> None:
+            self.tag(machine, self._labels(request))
+            status = self._api.call("compute.instances.get", **self._where(machine))["status"]
+            self._do("resume" if status == "SUSPENDED" else "start", machine)
+
+        _raise_first(each_at_once(restart, machines))
+
+    def _stop(self, machines: list[Machine]) -> None:
+        _raise_first(each_at_once(partial(self._begin, "stop", discardLocalSsd=True), machines))
+
+    def _terminate(self, machines: list[Machine]) -> None:
+        _raise_first(each_at_once(partial(self._begin, "delete"), machines))
+
+    def _begin(self, verb: str, machine: Machine, **arguments: Any) -> None:
+        """It is not waited for. A machine that goes on running shows in a later listing."""
+        with ignoring(404):
+            self._api.call(
+                f"compute.instances.{verb}", requestId=str(uuid.uuid4()), **self._where(machine), **arguments
+            )
+
+    def _do(self, verb: str, machine: Machine, **arguments: Any) -> None:
+        where = self._where(machine) | {"requestId": str(uuid.uuid4())}
+        if error := error_in(
+            self._api.finished(self._api.call(f"compute.instances.{verb}", **where, **arguments))
+        ):
+            raise error
+
+    def _where(self, machine: Machine) -> dict[str, Any]:
+        return {"project": self._project, "zone": machine.zone, "instance": machine.id}
+
+    def _labels(self, request: LaunchRequest) -> dict[str, str]:
+        own = self._own_tags(request)
+        own[tags.NODE_NAME] = f"ray-{self.spec.name}-{own[tags.KIND]}"
+        return {key: label(value) for key, value in own.items()}
+
+    def _machine(self, instance: Any) -> Machine:
+        interface: Config = next(iter(instance.get("networkInterfaces", ())), {})
+        scheduling, phase = instance.get("scheduling", {}), _PHASES.get(instance["status"], "up")
+        is_spot = bool(scheduling.get("preemptible")) or scheduling.get("provisioningModel") == "SPOT"
+        written = instance["labels"].get(tags.NODE_TYPE, "")
+        return tagged(
+            instance["labels"],
+            id=instance["name"],
+            node_type=next((name for name in self.spec.node_types if label(name) == written), written),
+            ip=interface.get("networkIP", ""),
+            public_ip=next((each.get("natIP") for each in interface.get("accessConfigs", ())), None),
+            ssh_port=self.spec.auth.ssh_port or 22,
+            phase=phase,
+            zone=last_part(instance["zone"]),
+            machine_type=last_part(instance.get("machineType", "")),
+            created_at=datetime.fromisoformat(
+                instance["creationTimestamp"].replace("Z", "+00:00")
+            ).timestamp(),
+            is_spot=is_spot,
+            is_preempted=is_spot and phase != "up",
+            lasting_disks=tuple(
+                last_part(d["source"])
+                for d in instance.get("disks", ())
+                if "source" in d and not d.get("autoDelete")
+            ),
+        )
+
+
+def _template(config: Config) -> Config:
+    """Takes the template out of the instance's own fields."""
+    link = config.pop("sourceInstanceTemplate", None)
+    return {"sourceInstanceTemplate": link} if link else {}
+
+
+def _request_id(text: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, text))
+
+
+def _raise_first(results: Sequence[object]) -> None:
+    for result in results:
+        if isinstance(result, ProviderError):
+            raise result

@@ -1,0 +1,1 @@
+"""Emulated clouds for the real SDKs, with a lab host behind every instance."""

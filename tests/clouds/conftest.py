@@ -1,0 +1,43 @@
+import contextlib
+import os
+
+import pytest
+
+from orchestrator.providers.gcp import api
+
+
+@pytest.fixture(params=["aws", "gcp"])
+def kind(request):
+    return request.param
+
+
+@contextlib.contextmanager
+def _emulated(lab, kind, **options):
+    # Imported here, as moto takes seconds to import and most runs of pytest do not need it.
+    from tests.clouds.ec2 import Ec2
+    from tests.clouds.gce import Gce
+
+    with contextlib.closing({"aws": Ec2, "gcp": Gce}[kind](lab, **options)) as emulator:
+        yield emulator
+
+
+@pytest.fixture
+def cloud(lab, kind):
+    """With a host behind every instance, for the real command line."""
+    with _emulated(lab, kind) as emulator:
+        yield emulator
+
+
+@pytest.fixture
+def bare_cloud(lab, kind, monkeypatch, tmp_path):
+    """With no hosts, for providers that run in the test's own process."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "CLOUDSDK_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with lab.inside(), _emulated(lab, kind, with_hosts=False) as emulator:
+        for name, value in emulator.in_process_environment().items():
+            monkeypatch.setenv(name, value)
+        api._service.cache_clear()
+        api._collection.cache_clear()
+        yield emulator
+        assert getattr(emulator, "violations", []) == []

@@ -1,0 +1,194 @@
+"""moto, behind a wrapper that mends what it gets wrong about launches."""
+
+import os
+import re
+from urllib.parse import parse_qsl, urlencode
+from xml.etree import ElementTree
+
+from moto.ec2.models import ec2_backends
+from moto.iam.models import iam_backends
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from werkzeug.test import Client
+
+from tests.clouds.emulator import ADDRESS, Emulator, Vm, public_twin
+
+ACCOUNT, REGION, PORT = "123456789012", "us-west-2", 5000
+_APP = DomainDispatcherApplication(create_backend_app)
+_XML = {"Content-Type": "text/xml"}
+
+
+def _error(status, code, message):
+    detail = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
+    return status, _XML, f"<Response><Errors>{detail}</Errors>{detail}</Response>".encode()
+
+
+class Ec2(Emulator):
+    kind = "aws"
+    zones = ("us-west-2a", "us-west-2b")
+    create_call = bulk_call = "RunInstances"
+    list_call, delete_call = "DescribeInstances", "TerminateInstances"
+    machine_types = ("m5.large", "m5.xlarge")
+
+    def __init__(self, lab, **options):
+        os.environ["MOTO_IAM_LOAD_MANAGED_POLICIES"] = "true"
+        ec2_backends.reset()
+        iam_backends.reset()
+        self.backend = ec2_backends[ACCOUNT][REGION]
+        self.expired = False
+        self.noticed = set()
+        self.requests = []
+        self.profile_lag = 0
+        self._launches = {}
+        super().__init__(lab, PORT, **options)
+        ubuntu = self.backend.register_image("ubuntu/images/hvm-ssd/ubuntu-jammy-22.04-amd64-server-20260101")
+        ubuntu.owner_id, ubuntu.architecture, ubuntu.state = "099720109477", "x86_64", "available"
+        self.image = ubuntu.id
+
+    def provider(self, **keys):
+        return {"type": "aws", "region": REGION, "availability_zone": ",".join(self.zones), **keys}
+
+    def node_config(self, size=0, spot=False):
+        market = {"InstanceMarketOptions": {"MarketType": "spot"}} if spot else {}
+        return {"InstanceType": self.machine_types[size], **market}
+
+    def environment(self, with_credentials=True):
+        keys = (
+            {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "lab-secret"} if with_credentials else {}
+        )
+        return {"AWS_ENDPOINT_URL": f"http://{ADDRESS}:{PORT}", "AWS_EC2_METADATA_DISABLED": "true", **keys}
+
+    in_process_environment = environment
+
+    def instances(self):
+        with self.lock:
+            found = (each for each in self.backend.all_instances() if each._state.name != "terminated")
+            return [
+                Vm(
+                    i.id,
+                    i._placement.zone,
+                    i.instance_type,
+                    {t["key"]: t["value"] for t in i.get_tags()},
+                    i._state.name,
+                )
+                for i in found
+            ]
+
+    def running(self):
+        return [each for each in self.instances() if each.state == "running"]
+
+    def give_notice(self, instance_id):
+        self.noticed.add(instance_id)
+
+    def destroy(self, instance_id):
+        with self.lock:
+            self.backend.get_instance(instance_id).terminate()
+            self.power_off(instance_id)
+
+    def throttle(self):
+        return _error(503, "RequestLimitExceeded", "Request limit exceeded.")
+
+    def deny(self, name):
+        return _error(403, "UnauthorizedOperation", f"You are not authorized to perform: ec2:{name}")
+
+    def route(self, request):
+        fields = dict(parse_qsl(request.body.decode(), keep_blank_values=True))
+        action = fields["Action"]
+
+        def serve():
+            if self.expired:
+                return _error(400, "RequestExpired", "Request has expired.")
+            own = getattr(self, f"_{action}", None)
+            status, headers, body = own(request, fields) if own else self._moto(request, fields)
+            return (
+                status,
+                headers,
+                re.sub(rb"\b54([.-])214\1", rb"10\g<1>78\1", body),
+            )  # moto's are real addresses.
+
+        return action, serve
+
+    def _moto(self, request, fields):
+        headers = {name: value for name, value in request.headers.items() if name.lower() != "content-length"}
+        reply = Client(_APP).post("/", data=urlencode(fields), headers=headers)
+        return reply.status_code, _XML, reply.data
+
+    def _RunInstances(self, request, fields):
+        self.requests.append(fields)
+        subnet = fields.get("SubnetId") or fields.get("NetworkInterface.1.SubnetId")
+        zone = self.backend.get_subnet(subnet).availability_zone if subnet else self.zones[0]
+        key = fields["ClientToken"], zone  # A token holds for one zone only.
+        if key in self._launches:
+            earlier, reply = self._launches[key]
+            return (
+                reply
+                if earlier == fields
+                else _error(400, "IdempotentParameterMismatch", "Parameters differ.")
+            )
+        if self.profile_lag and "IamInstanceProfile.Name" in fields:
+            self.profile_lag -= 1
+            return _error(
+                400, "InvalidParameterValue", f"Value ({fields['IamInstanceProfile.Name']}) is invalid"
+            )
+        if (image := fields.get("ImageId")) and image not in self.backend.amis:
+            return _error(400, "InvalidAMIID.NotFound", f"The image id '[{image}]' does not exist")
+        count, short = self.allowance(zone, fields.get("InstanceType"), int(fields["MaxCount"]))
+        if count < int(fields["MinCount"]):
+            if short == "quota":
+                return _error(
+                    400, "VcpuLimitExceeded", "You have requested more vCPU capacity than your limit."
+                )
+            return _error(
+                500, "InsufficientInstanceCapacity", f"We do not have sufficient capacity in {zone}."
+            )
+        reply = self._moto(request, fields | {"MinCount": count, "MaxCount": count})
+        if reply[0] == 200:
+            for instance_id in re.findall(r"<instanceId>(.*?)<", reply[2].decode()):
+                self.hide(instance_id)
+                self._power_on(instance_id)
+            reply = (*reply[:2], re.sub(rb"<(ipAddress|publicIp)>.*?</\1>", b"", reply[2]))  # It comes later.
+            self._launches[key] = fields, reply
+        return reply
+
+    def _power_on(self, instance_id):
+        instance = self.backend.get_instance(instance_id)
+        nic, pair = instance.nics[0], self.backend.key_pairs.get(instance.key_name)
+        nic.public_ip = nic.public_ip and public_twin(nic.private_ip_address)
+        has_profile = bool(getattr(instance, "iam_instance_profile", None))
+        self.power_on(
+            instance_id, nic.private_ip_address, nic.public_ip, pair.public_key if pair else "", has_profile
+        )
+
+    def _DescribeInstances(self, request, fields):
+        if "MaxResults" in fields:
+            fields = fields | {"MaxResults": 5}  # moto counts reservations, so this makes several pages.
+        status, headers, body = self._moto(request, fields)
+        if status != 200 or not self.late_listings:
+            return status, headers, body
+        root = ElementTree.fromstring(body)
+        for instances in root.findall(".//{*}instancesSet"):
+            instances[:] = [each for each in instances if not self.is_hidden(each.findtext("{*}instanceId"))]
+        return status, headers, ElementTree.tostring(root)
+
+    def _DescribeSpotInstanceRequests(self, request, fields):
+        status = "<status><code>marked-for-termination</code></status>"
+        items = "".join(f"<item><instanceId>{each}</instanceId>{status}</item>" for each in self.noticed)
+        return (
+            200,
+            _XML,
+            f"<Response><spotInstanceRequestSet>{items}</spotInstanceRequestSet></Response>".encode(),
+        )
+
+    def _switch(self, request, fields, power):
+        reply = self._moto(request, fields)
+        for key, instance_id in fields.items() if reply[0] == 200 else ():
+            if key.startswith("InstanceId."):
+                power(instance_id)
+        return reply
+
+    def _StartInstances(self, request, fields):
+        return self._switch(request, fields, self._power_on)
+
+    def _StopInstances(self, request, fields):
+        return self._switch(request, fields, self.power_off)
+
+    _TerminateInstances = _StopInstances

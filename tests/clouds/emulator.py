@@ -1,0 +1,143 @@
+"""What both emulators share: a server in the lab, faults to inject, and hosts behind instances."""
+
+import contextlib
+import random
+import threading
+import time
+from collections import Counter, defaultdict, namedtuple
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+ADDRESS = "10.77.0.1"
+Vm = namedtuple("Vm", "id zone machine_type tags state")
+
+
+class Dropped(Exception):
+    """The connection is closed with no reply."""
+
+
+class Emulator:
+    """Faults are keyed by the name of a call, as in `calls`."""
+
+    def __init__(self, lab, port, tls=None, with_hosts=True):
+        self.lab, self.with_hosts = lab, with_hosts
+        self.calls = Counter()
+        self.latency = 0
+        self.throttled = Counter()  # The next so many calls are refused.
+        self.lost = Counter()  # The next so many calls have their effect, and no reply.
+        self.drop_chance = 0
+        self.denied = set()
+        self.late_listings = 0  # A new instance is missing from this many listings.
+        self.capacity = {}  # How many more instances a zone, or a machine type, has to give.
+        self.quota = None
+        self.hooks = defaultdict(list)  # Called after a call's effect, before its reply.
+        self.hosts, self.host_options = {}, {}
+        self.lock = threading.RLock()
+        self._hidden = Counter()
+        self._random = random.Random(0)
+        self._power = ThreadPoolExecutor(1)
+        with lab.inside():
+            self._server = _Server((ADDRESS, port), _Handler)
+            self._server.emulator, self._server.tls = self, tls
+            threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+        self._power.shutdown(cancel_futures=True)
+
+    def handle(self, request):
+        """Returns a status, headers and a body."""
+        name, serve = self.route(request)
+        time.sleep(self.latency)
+        with self.lock:
+            self.calls[name] += 1
+            if self._random.random() < self.drop_chance / 2:
+                raise Dropped
+            if self.throttled[name] > 0:
+                self.throttled[name] -= 1
+                return self.throttle()
+            reply = self.deny(name) if name in self.denied else serve()
+            is_lost = self.lost[name] > 0 or self._random.random() < self.drop_chance / 2
+            self.lost[name] = max(self.lost[name] - 1, 0)
+        for hook in list(self.hooks[name]):
+            hook()
+        if is_lost:
+            raise Dropped
+        return reply
+
+    def allowance(self, zone, machine_type, wanted):
+        """How many may be made, and what is short if none."""
+        room = {key: self.capacity.get(key, wanted) for key in (zone, machine_type)}
+        left = wanted if self.quota is None else self.quota - len(self.running())
+        count = max(min(wanted, left, *room.values()), 0)
+        for key in room.keys() & self.capacity.keys():
+            self.capacity[key] -= count
+        return count, "quota" if left <= 0 else "capacity"
+
+    def hide(self, instance_id):
+        self._hidden[instance_id] = self.late_listings
+
+    def is_hidden(self, instance_id):
+        self._hidden[instance_id] -= 1
+        return self._hidden[instance_id] >= 0
+
+    def power_on(self, instance_id, ip, public_ip, keys, has_identity):
+        def boot():
+            if instance_id not in self.hosts:
+                environment = self.environment(with_credentials=has_identity)
+                options = {"authorized": keys, "environment": environment, "public_ip": public_ip}
+                self.hosts[instance_id] = self.lab.host(
+                    instance_id, ip=ip, booted=False, **options | self.host_options
+                )
+            if not self.hosts[instance_id].is_on:
+                self.hosts[instance_id].boot()
+
+        if self.with_hosts:
+            self._power.submit(boot).add_done_callback(lambda done: done.cancelled() or done.result())
+
+    def power_off(self, instance_id):
+        if self.with_hosts:
+            self._power.submit(lambda: instance_id in self.hosts and self.hosts[instance_id].power_off())
+
+
+def public_twin(ip):
+    return "10.78." + ip.split(".", 2)[2]
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def server_bind(self):
+        self.socket.bind(self.server_address)  # The usual one looks its own name up.
+
+    def finish_request(self, request, client_address):
+        try:
+            request = self.tls.wrap_socket(request, server_side=True) if self.tls else request
+            with request:
+                super().finish_request(request, client_address)
+        except OSError as error:
+            if "SSL" in str(error) and "EOF" not in str(error):
+                self.emulator.calls["TLS error"] += 1
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def _serve(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.close_connection = True
+        with contextlib.suppress(Dropped):
+            status, headers, body = self.server.emulator.handle(self)
+            self.send_response(status)
+            for name, value in (headers | {"Content-Length": len(body)}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+            self.close_connection = False
+
+    do_GET = do_POST = do_DELETE = _serve
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,24 @@
+"""Cluster files for the emulated clouds."""
+
+from orchestrator.providers.registry import create_provider
+from tests.config.reading import read
+
+HEAD, WORKER = "ray.head.default", "ray.worker.default"
+
+
+def cluster_file(cloud, min_workers=0, spot=False, provider=None, worker=None, **keys):
+    own = {"node_config": cloud.node_config(spot=spot) | (worker or {}), "min_workers": min_workers}
+    return {
+        "cluster_name": "Lab.1",
+        "provider": cloud.provider(**provider or {}),
+        "max_workers": 2000,
+        "head_node_type": HEAD,
+        "available_node_types": {HEAD: {"node_config": cloud.node_config()}, WORKER: own},
+        **keys,
+    }
+
+
+def resolved(config):
+    provider = create_provider(read(**config).spec)
+    provider.resolve()
+    return provider

@@ -1,0 +1,243 @@
+"""Whole clusters on each cloud, through the real command line."""
+
+import threading
+
+import pytest
+
+from tests.clouds.files import HEAD, WORKER, cluster_file
+from tests.lab.cluster import HEAD_START, Launcher, printed_json, read_until
+from tests.waiting import until
+
+on_aws, on_gcp = (pytest.mark.parametrize("kind", [name]) for name in ("aws", "gcp"))
+LIGHT = {"head_start_ray_commands": [HEAD_START], "setup_commands": []}
+NO_RAY = LIGHT | {"worker_start_ray_commands": ["true"]}
+FILL = """
+import json, socket, ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy as Bundle
+ray.init()
+group = ray.util.placement_group([{{"CPU": 2}}] * {count}, "STRICT_SPREAD")
+name = ray.remote(lambda: socket.gethostname())
+tasks = [name.options(scheduling_strategy=Bundle(group, n)).remote() for n in range({count})]
+print(json.dumps(ray.get(tasks)))
+"""
+
+
+def launcher(cloud, config, name="laptop", **environment):
+    made = Launcher(cloud.lab, name, {"environment": cloud.environment() | environment})
+    made.write(config)
+    return made
+
+
+def of_kind(cloud, kind):
+    return [vm for vm in cloud.running() if vm.tags["ray-node-type"] == kind]
+
+
+def test_a_minimal_file_goes_from_an_empty_account_through_a_job_to_nothing(cloud):
+    cloud.profile_lag = 2
+    user = launcher(
+        cloud, {"cluster_name": "minimal", "provider": cloud.provider(), "idle_timeout_minutes": 0.05}
+    )
+    assert "minimal is ready" in user.up()
+    assert len(cloud.instances()) == 1
+    assert set(user.python(FILL.format(count=2))) == set(cloud.hosts)
+    until(lambda: len(cloud.instances()) == 1, "the worker node to be released")
+    said = user.down()
+    assert cloud.running() == []
+    assert getattr(cloud, "violations", []) == []
+    if cloud.kind == "aws":
+        (stopped,) = cloud.instances()
+        assert f"still cost money: {stopped.id}" in said
+        user.edit(**LIGHT)
+        user.up()
+        assert [vm.id for vm in cloud.instances()] == [stopped.id]
+        user.down("--terminate")
+    assert cloud.instances() == []
+    assert "is not running" in user.rayfleet("status", expect=1).stderr
+
+
+@on_gcp
+def test_50_nodes_over_tls_with_dropped_connections_all_get_their_mounts_and_setup(cloud):
+    keys = {"file_mounts": {"~/data": "./data"}, "worker_setup_commands": ["cat data >> prepared"]}
+    user = launcher(cloud, cluster_file(cloud, 50, worker={"deletionProtection": False}, **NO_RAY, **keys))
+    user.laptop.write("data", "mounted\n")
+    cloud.drop_chance = 0.1
+    user.begin_up()
+    until(
+        lambda: sum(host.read("prepared") == "mounted\n" for host in list(cloud.hosts.values())) == 50,
+        seconds=240,
+    )
+    assert (len(cloud.instances()), cloud.calls["TLS error"]) == (51, 0)
+    assert not [line for line in user.log().splitlines() if "SSL" in line and "EOF" not in line]
+    user.down()
+    assert cloud.instances() == []
+
+
+def test_a_worker_process_killed_right_after_the_create_call_leaves_one_instance(cloud):
+    user = launcher(cloud, cluster_file(cloud, 1, provider={"cache_stopped_nodes": False}, **LIGHT))
+    killed = threading.Event()
+
+    def kill():
+        if of_kind(cloud, "worker") and not killed.is_set():
+            killed.set()
+            head = cloud.hosts[of_kind(cloud, "head")[0].id]
+            head.signal("KILL", *head.processes("multiprocessing.spawn"))
+
+    cloud.hooks[cloud.create_call].append(kill)
+    cloud.late_listings = 2
+    user.up()
+    assert "was killed by signal 9" in user.log()
+    assert len(cloud.instances()) == 2
+
+    assert "released 0 worker nodes" in user.down("--keep-min-workers")
+    assert "released 1 worker node" in user.down("--workers-only")
+    assert [vm.tags["ray-node-type"] for vm in cloud.instances()] == ["head"]
+    assert user.status()["rollout"] == "ready"
+
+
+KEEPER = """
+import json, os, ray
+ray.init(namespace="n")
+@ray.remote(num_cpus=1, resources={"here": 1})
+class Keeper:
+    count = 0
+    def next(self):
+        self.count += 1
+        return self.count, os.getpid()
+keeper = Keeper.options(name="k", lifetime="detached", get_if_exists=True).remote()
+print(json.dumps(ray.get(keeper.next.remote())))
+"""
+
+
+def test_a_cluster_of_stock_rays_is_taken_over_unharmed_and_can_be_given_back(cloud):
+    types = {
+        "head": {"node_config": cloud.node_config(), "resources": {"CPU": 0}},
+        "worker": {"node_config": cloud.node_config(), "resources": {"CPU": 2, "here": 1}, "min_workers": 1},
+    }
+    for each in types.values():
+        each["node_config"].get("disks", [{}])[0].get("initializeParams", {}).pop("diskType", None)
+        each["node_config"] |= {"ImageId": cloud.image} if cloud.kind == "aws" else {}
+    config = {
+        "cluster_name": "moving",
+        "provider": cloud.provider(availability_zone=cloud.zones[0], cache_stopped_nodes=False),
+        "head_node_type": "head",
+        "available_node_types": types,
+        "setup_commands": ["echo setup >> ~/setups"],
+        "head_setup_commands": [],
+        "head_start_ray_commands": [f"{HEAD_START} --autoscaling-config=~/ray_bootstrap_config.yaml"],
+        "worker_start_ray_commands": ["ray start --address=$RAY_HEAD_IP:6379"],
+    }
+    user = launcher(cloud, config)
+    user.laptop.sh("ray up -y cluster.yaml")
+    until(lambda: [vm.tags["ray-node-status"] for vm in cloud.running()] == ["up-to-date"] * 2, seconds=180)
+    hosts = list(cloud.hosts.values())
+    token = hosts[0].read(".ray/auth_token")
+    count, pid = printed_json(hosts[0].run("python -", KEEPER))
+    raylets = [host.raylet() for host in hosts]
+    user.laptop.sh("rm .ray/auth_token")
+
+    assert "stopped Ray's autoscaler" in user.up()
+    assert user.python(KEEPER) == [count + 1, pid]
+    assert len(set(user.python(FILL.format(count=1)))) == 1
+    user.up()
+    assert [(host.raylet(), host.read("setups")) for host in hosts] == [
+        (raylet, "setup\n") for raylet in raylets
+    ]
+    assert [host.read(".ray/auth_token") for host in cloud.hosts.values()] == [token] * 3
+
+    user.rayfleet("stop")
+    user.laptop.sh("ray down -y cluster.yaml")
+    assert cloud.instances() == []
+
+
+def test_each_account_problem_gives_one_clear_message_and_no_storm(cloud):
+    user, is_aws = launcher(cloud, cluster_file(cloud, **LIGHT)), cloud.kind == "aws"
+
+    def refusal(most_calls):
+        cloud.calls.clear()
+        errors = user.rayfleet("up", "-y", expect=1).stderr.splitlines()
+        assert cloud.calls[cloud.create_call] <= most_calls
+        assert (len(errors), cloud.instances()) == (1, []), errors
+        return errors[0]
+
+    cloud.expired = True
+    assert "renew" in refusal(0)
+    cloud.expired, cloud.denied = False, {cloud.create_call}
+    assert ("ec2:RunInstances" if is_aws else "compute.instances.insert' permission") in refusal(1)
+    cloud.denied, cloud.quota = set(), 0
+    assert ("VcpuLimitExceeded" if is_aws else "Quota 'CPUS' exceeded") in refusal(1)
+    cloud.quota = None
+    bad = (
+        {"ImageId": "ami-00000000"}
+        if is_aws
+        else {"disks": [{"initializeParams": {"sourceImage": "no-such"}}]}
+    )
+    user.config["available_node_types"][HEAD]["node_config"] |= bad
+    user.edit()
+    assert ("ami-00000000" if is_aws else "no-such") in refusal(1)
+    user.laptop.environment = {
+        k: v
+        for k, v in user.laptop.environment.items()
+        if k not in cloud.environment().keys() - cloud.environment(False).keys()
+    }
+    assert "credentials were found" in refusal(0)
+
+
+def test_a_quota_that_leaves_the_head_alone_is_an_error_and_down_works_with_that_head_dead(cloud):
+    user = launcher(cloud, cluster_file(cloud, 2, provider={"cache_stopped_nodes": False}, **NO_RAY))
+    cloud.quota = 1
+    assert f"error: {WORKER} is not launched for now: over quota" in user.up(expect=3)
+
+    cloud.quota, cloud.capacity = None, {cloud.zones[0]: 1}
+    user.begin_up()
+    until(lambda: len(cloud.hosts) == 3)
+    assert {vm.zone for vm in cloud.running()} == set(cloud.zones)
+    (head,), workers = of_kind(cloud, "head"), of_kind(cloud, "worker")
+    cloud.hosts[head.id].power_off()
+    cloud.late_listings = 3
+    cloud.hide(workers[0].id)  # As if its launch ended only after the first listing.
+    assert "so it goes first" in user.down()
+    assert cloud.instances() == []
+
+
+@on_aws
+def test_a_wrong_key_is_named_and_ctrl_c_says_what_remains_and_down_ends_an_up_elsewhere(cloud):
+    user = launcher(cloud, cluster_file(cloud, provider={"cache_stopped_nodes": False}, **LIGHT))
+    cloud.host_options = {"authorized": ""}
+    up = user.laptop.start("exec env --default-signal rayfleet up -y cluster.yaml")
+    read_until(up, "SSH refused the key")
+    user.laptop.signal("INT", *user.laptop.processes("rayfleet up"))
+    (head,) = cloud.running()
+    assert f"the head, {head.id}, runs and costs money until `rayfleet down`" in up.stdout.read()
+
+    up = user.begin_up()
+    read_until(up, "SSH refused the key")
+    launcher(cloud, user.config, "elsewhere").down()
+    assert (up.wait(), cloud.instances()) == (1, [])
+
+
+@on_aws
+def test_two_ups_at_once_end_with_one_head_and_private_addresses_can_be_used(cloud):
+    config = cluster_file(cloud, provider={"cache_stopped_nodes": False, "use_internal_ips": True}, **LIGHT)
+    user, barrier = launcher(cloud, config), threading.Barrier(2)
+    cloud.hooks["DescribeInstances"].append(
+        lambda: cloud.calls["DescribeInstances"] <= 2 and barrier.wait(60)
+    )
+    cloud.host_options = {"public_ip": None}
+    ups = [user.begin_up() for _ in range(2)]
+    said = [up.stdout.read() for up in ups]
+    assert [up.wait() for up in ups] == [0, 0], said
+    assert (cloud.calls["RunInstances"], len(cloud.instances())) == (2, 1)
+
+
+@on_gcp
+def test_a_changed_head_is_replaced_only_after_confirmation_and_its_worker_node_rejoins(cloud):
+    user = launcher(cloud, cluster_file(cloud, 1, **LIGHT))
+    user.up()
+    before = {kind: of_kind(cloud, kind) for kind in ("head", "worker")}
+    user.config["available_node_types"][HEAD]["node_config"] = cloud.node_config(size=1)
+    user.edit()
+    assert "the head's node_config has changed" in user.rayfleet("up", expect=2).stderr
+    assert of_kind(cloud, "head") == before["head"]
+    user.up()
+    (head,) = of_kind(cloud, "head")
+    assert (head.machine_type, of_kind(cloud, "worker")) == (cloud.machine_types[1], before["worker"])

@@ -1,0 +1,93 @@
+"""What the coordinator relies on, from every provider."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from orchestrator.model.head_files import HeadFiles
+from orchestrator.model.machines import LaunchRequest
+from orchestrator.providers import sandbox
+from orchestrator.providers.registry import create_provider
+from tests.clouds.files import WORKER, cluster_file, resolved
+from tests.config.reading import LOCAL, read
+
+
+@pytest.fixture(
+    params=[
+        "local",
+        "sandbox",
+        pytest.param("aws", marks=pytest.mark.lab),
+        pytest.param("gcp", marks=pytest.mark.lab),
+    ]
+)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def new_client(kind, request, tmp_path, monkeypatch):
+    """Each call gives another client, as another worker process would have."""
+    monkeypatch.setattr(sandbox, "sandbox_root", lambda cluster: tmp_path / "private" / cluster)
+
+    def make(cluster="one"):
+        if kind in ("aws", "gcp"):
+            cloud = request.getfixturevalue("bare_cloud")
+            return resolved(
+                cluster_file(cloud, cluster_name=cluster, provider={"cache_stopped_nodes": False})
+            )
+        provider = LOCAL if kind == "local" else {"type": "sandbox"}
+        types = {"head_node_type": "head", "available_node_types": {"head": {}, WORKER: {}}}
+        (tmp_path / cluster).mkdir(exist_ok=True)
+        return create_provider(
+            read(cluster_name=cluster, provider=provider, **types).spec, HeadFiles(tmp_path / cluster)
+        )
+
+    return make
+
+
+def launch(provider, token, count, first_host=0):
+    hosts = tuple(itertools.islice(LOCAL["worker_ips"], first_host, first_host + count))
+    reply = provider.launch(LaunchRequest(token, WORKER, count, hosts=hosts))
+    assert reply.error is None
+    return reply.machines
+
+
+def running(provider):
+    return {
+        (m.id, m.token, m.node_type, m.is_head, bool(m.ip))
+        for m in provider.list_workers()
+        if m.phase == "up"
+    }
+
+
+def test_another_client_lists_what_was_launched_and_another_cluster_does_not(new_client):
+    machines = launch(new_client(), "a", 2)
+    assert running(new_client()) == {(machine.id, "a", WORKER, False, True) for machine in machines}
+    assert (len(machines), running(new_client("one*")), running(new_client("two"))) == (2, set(), set())
+
+
+def test_a_token_never_launches_twice_even_at_the_same_time(new_client):
+    clients = [new_client() for _ in range(3)]
+    with ThreadPoolExecutor() as threads:
+        results = list(
+            threads.map(lambda client: {machine.id for machine in launch(client, "a", 2)}, clients)
+        )
+    assert results == [{entry[0] for entry in running(clients[0])}] * 3
+    assert len(results[0]) == 2
+
+
+def test_a_release_touches_only_its_machines_and_can_be_repeated(new_client):
+    provider = new_client()
+    first, second = launch(provider, "a", 2)
+    provider.release([first])
+    (third,) = launch(
+        provider,
+        "b",
+        1,
+        first_host=2 if first.id not in LOCAL["worker_ips"] else LOCAL["worker_ips"].index(first.id),
+    )
+    provider.release([first])
+    assert {entry[:2] for entry in running(provider)} == {(second.id, "a"), (third.id, "b")}
+    provider.release([first, second, third])
+    assert running(provider) == set()

@@ -1,0 +1,205 @@
+"""The real engine and the real SDKs against faulty clouds, on virtual time and with no hosts."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from orchestrator.coordinator.engine import Engine
+from orchestrator.coordinator.journal import Journal
+from orchestrator.jobs.handler import call_provider
+from orchestrator.model import jobs
+from orchestrator.model.deployment import Deployment
+from orchestrator.model.inspection import Versions
+from orchestrator.model.machines import LaunchRequest, Machine
+from orchestrator.model.ray_state import RayNode, RayState
+from procs.messages import Done
+from tests.clouds.files import HEAD, WORKER, cluster_file, resolved
+
+
+class Coordinator:
+    """Its head is the user's own and healthy, and its worker nodes boot for ever."""
+
+    def __init__(self, cloud, **keys):
+        self.provider, self.now, self.journal = resolved(cluster_file(cloud, **keys)), 0, Journal(None)
+        head = Machine("head", HEAD, "head", is_head=True)
+        self.deployment = Deployment(id="d", spec=self.provider.spec, head=head, manages_head=False)
+        cloud.calls.clear()
+        self.restart()
+
+    def restart(self):
+        self.queue = []
+        self.engine = Engine(self.deployment, self.journal, self, self._ray(), self.now)
+
+    def submit(self, job_id, job, key, timeout):
+        if not isinstance(job, jobs.OnNode) or isinstance(job.job, jobs.Vacate):
+            self.queue.append((job_id, job))
+
+    def cancel(self, job_id):
+        pass
+
+    forget = announce = cancel
+
+    def run(self, seconds, until=lambda: False):
+        for _ in range(seconds):
+            self.now += 1
+            self.engine.observe(self._ray(), self.now)
+            self.engine.decide(self.now)
+            while self.queue:
+                job_id, job = self.queue.pop(0)
+                result = None if isinstance(job, jobs.OnNode) else call_provider(self.provider, job)
+                if until():
+                    return
+                self.engine.observe(Done(job_id, result), self.now)
+                self.engine.decide(self.now)
+
+    def nodes(self):
+        return {node.id for node in self.engine.view.workers}
+
+    def _ray(self):
+        return RayState(
+            self.now, "gcs", "", Versions("2.61.0"), (RayNode("h", "head", "head", 1, True, True),)
+        )
+
+
+def ids(vms):
+    return {vm.id for vm in vms}
+
+
+FAULTS = {
+    "none": lambda cloud: None,
+    "latency": lambda cloud: setattr(cloud, "latency", 0.05),
+    "throttling": lambda cloud: cloud.throttled.update({cloud.bulk_call: 3, cloud.list_call: 2}),
+    "lost replies": lambda cloud: cloud.lost.update({cloud.bulk_call: 3, cloud.list_call: 2}),
+    "late listings": lambda cloud: setattr(cloud, "late_listings", 4),
+    "a sold-out zone": lambda cloud: cloud.capacity.update({cloud.zones[0]: 0}),
+    "a partial fill": lambda cloud: cloud.capacity.update({cloud.zones[0]: 2}),
+    "a lost reply, a partial fill and late listings": lambda cloud: [
+        FAULTS[name](cloud) for name in ("lost replies", "a partial fill", "late listings")
+    ],
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_ends_with_exactly_the_right_instances(bare_cloud, fault):
+    coordinator = Coordinator(bare_cloud, min_workers=5)
+    FAULTS[fault](bare_cloud)
+    coordinator.run(60)
+    assert len(bare_cloud.instances()) == 5
+    assert coordinator.nodes() == ids(bare_cloud.running())
+    in_first_zone = 0 if "sold-out" in fault else 2 if "partial" in fault else 5
+    assert Counter(vm.zone for vm in bare_cloud.running())[bare_cloud.zones[0]] == in_first_zone
+    if fault == "none":
+        writes = {
+            name for name in bare_cloud.calls if "Describe" not in name and not name.endswith(("get", "List"))
+        }
+        assert (writes, bare_cloud.calls[bare_cloud.bulk_call]) == ({bare_cloud.bulk_call}, 1)
+
+
+def test_a_crash_right_after_the_create_call_doubles_nothing_though_the_first_zone_recovers(bare_cloud):
+    coordinator = Coordinator(bare_cloud, min_workers=3)
+    bare_cloud.capacity[bare_cloud.zones[0]], bare_cloud.late_listings = 0, 4
+    coordinator.run(10, until=bare_cloud.running)
+    bare_cloud.capacity.clear()
+    coordinator.restart()
+    coordinator.run(60)
+    assert (len(bare_cloud.instances()), coordinator.nodes()) == (3, ids(bare_cloud.running()))
+
+
+def test_a_quota_gives_what_it_allows_one_message_and_no_storm_and_the_rest_comes_later(bare_cloud):
+    coordinator = Coordinator(bare_cloud, min_workers=5)
+    bare_cloud.quota = 2
+    coordinator.run(100)
+    assert len(bare_cloud.running()) == 2
+    assert coordinator.engine.view.bars[WORKER].reason.startswith("over quota: ")
+    assert bare_cloud.calls[bare_cloud.bulk_call] <= 5
+    bare_cloud.quota = None
+    coordinator.run(130)
+    assert len(bare_cloud.instances()) == 5
+
+
+def test_failed_listings_never_add_up(bare_cloud):
+    coordinator = Coordinator(bare_cloud, min_workers=1)
+    for _ in range(10):
+        bare_cloud.denied = {bare_cloud.list_call}
+        coordinator.run(6)
+        bare_cloud.denied = set()
+        coordinator.run(10)
+    assert (len(bare_cloud.instances()), coordinator.engine.view.listing_error) == (1, None)
+
+
+def test_a_machine_that_disappears_is_replaced(bare_cloud):
+    coordinator = Coordinator(bare_cloud, min_workers=2)
+    coordinator.run(7)
+    bare_cloud.destroy(bare_cloud.running()[0].id)
+    coordinator.run(20)
+    assert (len(bare_cloud.instances()), coordinator.nodes()) == (2, ids(bare_cloud.running()))
+    assert coordinator.engine.view.bars == {}
+
+
+def test_a_spot_machine_is_replaced_on_notice_and_never_kept(bare_cloud):
+    coordinator = Coordinator(
+        bare_cloud, min_workers=1, max_workers=1, spot=True, provider={"cache_stopped_nodes": True}
+    )
+    coordinator.run(7)
+    (doomed,) = bare_cloud.running()
+    bare_cloud.give_notice(doomed.id)
+    coordinator.run(7)
+    (successor,) = bare_cloud.instances()
+    assert (successor.id != doomed.id, coordinator.engine.view.bars) == (True, {})
+
+
+def test_instances_that_nobody_owns_are_adopted_up_to_the_limit_and_collected_beyond_it(bare_cloud):
+    coordinator = Coordinator(
+        bare_cloud, min_workers=2, max_workers=2, provider={"cache_stopped_nodes": False}
+    )
+    strays = coordinator.provider.launch(LaunchRequest("lost", WORKER, 3)).machines
+    coordinator.run(20)
+    assert len(coordinator.nodes()) == 2
+    assert coordinator.nodes() == ids(bare_cloud.instances()) < ids(strays)
+
+
+def test_a_stopped_machine_is_used_again_unless_its_node_config_has_changed(bare_cloud):
+    caching = {"min_workers": 2, "provider": {"cache_stopped_nodes": True}}
+    first = Coordinator(bare_cloud, **caching)
+    first.run(7)
+    first.provider.release([node.machine for node in first.engine.view.workers])
+    assert [vm.state for vm in bare_cloud.instances()] == ["stopped"] * 2
+
+    second = Coordinator(bare_cloud, **caching | {"min_workers": 3})
+    second.run(20)
+    assert first.nodes() < second.nodes() == ids(bare_cloud.instances()) == ids(bare_cloud.running())
+    second.provider.release([node.machine for node in second.engine.view.workers])
+
+    changed = Coordinator(bare_cloud, **caching, worker=bare_cloud.node_config(size=1))
+    changed.run(7)
+    assert (len(changed.nodes()), changed.nodes() & second.nodes()) == (2, set())
+
+
+def test_one_machine_that_is_already_gone_keeps_no_other_running(bare_cloud):
+    provider = Coordinator(bare_cloud, provider={"cache_stopped_nodes": False}).provider
+    machines = provider.launch(LaunchRequest("a", WORKER, 4)).machines
+    provider.release([*machines[:2], replace(machines[0], id="i-0123456789abcdef0"), *machines[2:]])
+    assert bare_cloud.instances() == []
+
+
+@pytest.mark.parametrize("kind", ["gcp"])
+def test_a_delete_that_never_finishes_delays_no_launch(bare_cloud):
+    coordinator = Coordinator(bare_cloud, min_workers=1, max_workers=1)
+    coordinator.run(7)
+    bare_cloud.deletes_hang = True
+    (old,) = coordinator.nodes()
+    coordinator.engine.shed(Coordinator(bare_cloud).deployment, coordinator.now)
+    coordinator.engine.shed(coordinator.deployment, coordinator.now)
+    coordinator.run(1)
+    assert Counter(vm.state for vm in bare_cloud.instances()) == {"stopping": 1, "running": 1}
+    coordinator.run(200)
+    assert (old in coordinator.nodes(), len(bare_cloud.instances())) == (False, 2)
+
+
+def test_1200_instances_are_all_listed(bare_cloud):
+    provider = Coordinator(bare_cloud, provider={"cache_stopped_nodes": False}).provider
+    made = [m for n in range(6) for m in provider.launch(LaunchRequest(f"t{n}", WORKER, 200)).machines]
+    bare_cloud.calls.clear()
+    assert sorted(machine.id for machine in provider.list_workers()) == sorted(ids(made))
+    assert (len(ids(made)), bare_cloud.calls[bare_cloud.list_call] > 1) == (1200, True)
