@@ -43,9 +43,6 @@ def _check_provider(provider: Provider, findings: Findings) -> None:
 def _check_features(spec: ClusterSpec, findings: Findings) -> None:
     if spec.head_commands.container:
         findings.block(("docker",), "containers are not supported", "install Ray with `setup_commands`")
-    if spec.auth.ssh_proxy_command:
-        fix = "run rayfleet on a machine that reaches the hosts directly"
-        findings.block(("auth", "ssh_proxy_command"), "SSH proxies are not supported", fix)
     if spec.file_mounts_sync_continuously:
         fix = "run `rayfleet up` again to send changes"
         findings.warn(("file_mounts_sync_continuously",), "is not supported and has no effect", fix)

@@ -32,7 +32,7 @@ class CloudHead:
         self._is_ours = self._listed = False
         self.machine = self._existing() or self._create()
         deadline = time.monotonic() + _LISTING_SECONDS
-        while not (self.check() and outside_address(self._cloud.spec.provider, self.machine)):
+        while not (self.check() and outside_address(self._cloud.spec, self.machine)):
             if time.monotonic() > deadline:
                 advice = "; if it has no public address, set `provider.use_internal_ips: true`" * self._listed
                 raise LaunchError(f"the head, {self.machine.id}, has no address to reach it at{advice}")

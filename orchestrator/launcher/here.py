@@ -112,6 +112,7 @@ def _start_ray(head: Head, flags: Sequence[str], audience: Audience) -> int | No
         | INERT_AUTOSCALER
         | {
             "RAYFLEET_NODE": node_marker(spec.name, head.machine),
+            "SPT_NOENV": "1",  # Or Ray's agents write their titles over the marker.
             "RAY_CLOUD_INSTANCE_ID": head.machine.id,
             "RAY_NODE_TYPE_NAME": head.machine.node_type,
         }

@@ -84,7 +84,7 @@ def _launch(
             audience.say(progress.reason)
         elif isinstance(progress, Output) and head.session.line.shell is None:
             if progress.line not in told:
-                audience.say(f"waiting for the head: {progress.line}")
+                audience.say(f"waiting for the head: {progress.line}{_address_hint(spec, progress.line)}")
             told.add(progress.line)
             check_head(False)
 
@@ -113,6 +113,14 @@ def _launch(
                 "the head runs no cron for this user, so after a reboot of it, run `rayfleet up` again"
             )
         return follow(head, status, deployment, audience)
+
+
+def _address_hint(spec: ClusterSpec, trouble: str) -> str:
+    by_public_address = not (
+        spec.has_fixed_hosts or spec.provider.use_internal_ips or spec.auth.ssh_proxy_command
+    )
+    hint = " (if only its private address takes SSH, set `provider.use_internal_ips: true`)"
+    return hint if by_public_address and trouble.startswith("no answer") else ""
 
 
 def _take_over(head: Head, seen: Inspection, audience: Audience) -> bool:

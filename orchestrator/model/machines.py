@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from orchestrator.config.schema import Provider
+from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.text import slug
 
 Phase = Literal["up", "stopping", "stopped", "ending", "gone"]
@@ -76,9 +76,12 @@ def node_marker(cluster: str, machine: Machine) -> str:
     return f"{slug(cluster)}/{slug(machine.id)}"
 
 
-def outside_address(provider: Provider, machine: Machine) -> str | None:
+def outside_address(spec: ClusterSpec, machine: Machine) -> str | None:
     """Where the launching machine reaches it."""
+    provider = spec.provider
     if provider.type in ("local", "sandbox"):
         return machine.public_ip or machine.ip
+    if spec.auth.ssh_proxy_command and spec.auth.ssh_proxy_use_node_id:
+        return machine.id
     is_inside = provider.use_internal_ips and not (machine.is_head and provider.use_external_head_ip)
     return machine.ip if is_inside else machine.public_ip

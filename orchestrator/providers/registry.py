@@ -42,10 +42,13 @@ def open_shell(
         return LocalShell(sandbox_environment(spec.name, machine))
     from orchestrator.remote.ssh import Login, SshShell  # paramiko is slow to import.
 
-    if head_files:
-        host, key_file = machine.ip, str(head_files.ssh_key) if head_files.ssh_key.exists() else None
-    else:
-        host, key_file = outside_address(spec.provider, machine) or "", spec.auth.ssh_private_key
+    auth = spec.auth
+    if head_files:  # The head reaches its worker nodes directly, by their private addresses.
+        key_file = str(head_files.ssh_key) if head_files.ssh_key.exists() else None
+        return SshShell(Login(machine.ip, machine.ssh_port, auth.ssh_user, key_file, host_keys))
+    host = outside_address(spec, machine)
     if not host:
         raise ConnectionLost("it has no address that we can reach; see `provider.use_internal_ips`")
-    return SshShell(Login(host, machine.ssh_port, spec.auth.ssh_user, key_file, host_keys))
+    return SshShell(
+        Login(host, machine.ssh_port, auth.ssh_user, auth.ssh_private_key, host_keys, auth.ssh_proxy_command)
+    )

@@ -260,7 +260,8 @@ launch() {
     stop_step && write_line "$node_dir/current" "$1 $run" && rm -f "$step".* && : >"$step.out" &&
         printf '%s' "$3" >"$step.env" && printf '%s' "$4" >"$step.command" || return
     set -m # Without job control, a background job ignores SIGINT, and so would Ray.
-    env "$marker" "RAYFLEET_STEP=$step" "RAYFLEET_RUN=$run" \
+    # Without SPT_NOENV, Ray's agents write their titles over their environment, and so over our markers.
+    env SPT_NOENV=1 "$marker" "RAYFLEET_STEP=$step" "RAYFLEET_RUN=$run" \
         setsid bash --norc -c "$RUNNER" rayfleet-step "$LOGIN" "$2" </dev/null >/dev/null 2>&1 &
     disown
     set +m

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import paramiko
 
 from orchestrator.remote.keys import fingerprint, key_text, login_keys
+from orchestrator.remote.proxy import Proxy
 from orchestrator.remote.shell import AccessDenied, ConnectionLost, Stream
 from orchestrator.remote.terminal import bridge
 
@@ -28,21 +29,29 @@ class Login:
     user: str | None
     key_file: str | None
     host_keys: tuple[str, ...] = ()  # Empty on first use: then any key is accepted, to be pinned.
+    proxy_command: str | None = None
 
 
 class SshShell:
     is_local = False
 
     def __init__(self, login: Login) -> None:
-        self._transport = paramiko.Transport(_dial(login))
+        self._user = login.user or getpass.getuser()
+        self._proxy = (
+            Proxy(login.proxy_command, login.host, login.port, self._user) if login.proxy_command else None
+        )
+        self._transport = paramiko.Transport(self._proxy.socket if self._proxy else _dial(login))
         self._transport.banner_timeout = _REPLY_SECONDS
         try:
             with self._deadline():
                 self.host_key: str | None = self._check_host(login)
             with self._deadline():
                 self._authenticate(login)
-        except BaseException:
+        except BaseException as error:
+            complaint = self._proxy.close() if self._proxy else ""
             self.close()
+            if complaint and isinstance(error, ConnectionLost):
+                raise ConnectionLost(f"`auth.ssh_proxy_command` failed: {complaint}") from error
             raise
         self._transport.set_keepalive(10)
 
@@ -63,6 +72,8 @@ class SshShell:
 
     def close(self) -> None:
         self._transport.close()
+        if self._proxy:
+            self._proxy.close()
 
     @contextlib.contextmanager
     def _deadline(self) -> Iterator[None]:
@@ -92,7 +103,7 @@ class SshShell:
         return offered
 
     def _authenticate(self, login: Login) -> None:
-        user = login.user or getpass.getuser()
+        user = self._user
         with contextlib.closing(login_keys(login.key_file)) as keys:
             for key in keys:
                 with contextlib.suppress(paramiko.AuthenticationException):

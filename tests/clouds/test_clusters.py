@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from tests.clouds.files import HEAD, WORKER, cluster_file
-from tests.lab.cluster import HEAD_START, Launcher, printed_json, read_until
+from tests.lab.cluster import HEAD_START, WORKER_START, Launcher, printed_json, read_until
 from tests.waiting import until
 
 on_aws, on_gcp = (pytest.mark.parametrize("kind", [name]) for name in ("aws", "gcp"))
@@ -241,3 +241,43 @@ def test_a_changed_head_is_replaced_only_after_confirmation_and_its_worker_node_
     user.up()
     (head,) = of_kind(cloud, "head")
     assert (head.machine_type, of_kind(cloud, "worker")) == (cloud.machine_types[1], before["worker"])
+
+
+@on_aws
+def test_a_closed_public_address_points_to_the_setting_and_a_proxy_may_take_the_instance_id(cloud):
+    user = launcher(cloud, cluster_file(cloud, 1, **LIGHT))
+    cloud.host_options = {"public_ip": None}
+    up = user.begin_up()
+    read_until(up, "set `provider.use_internal_ips: true`")
+    user.laptop.signal("KILL", *user.laptop.processes("rayfleet up"))
+    relay = 'echo "$1" >> ~/asked; exec 3<>"/dev/tcp/$1/$2"; cat <&3 & cat >&3'  # The lab knows hosts by their ids.
+    user.laptop.write("relay", relay)
+    user.edit(auth={"ssh_proxy_command": "bash ~/relay %h %p", "ssh_proxy_use_node_id": True})
+    assert "the head and 1 worker node" in user.up()
+    assert set(user.laptop.read("asked").split()) == {of_kind(cloud, "head")[0].id}
+
+
+@on_gcp
+def test_a_machine_that_is_deleted_at_any_stage_is_replaced_and_no_failure_is_counted(cloud):
+    stage = "touch {0}; until [ -e go-{0} ]; do sleep 0.1; done"
+    keys = {
+        "worker_setup_commands": [stage.format("setup")],
+        "worker_start_ray_commands": [stage.format("start"), WORKER_START],
+    }
+    user = launcher(cloud, cluster_file(cloud, 1, spot=True, **LIGHT, **keys))
+    user.begin_up()
+    seen = set()
+    for stages in ([], ["setup"], ["setup", "start"]):
+        (name,) = until(
+            lambda: {vm.id for vm in of_kind(cloud, "worker") if vm.id in cloud.hosts} - seen, seconds=180
+        )
+        seen.add(name)
+        for n, each in enumerate(stages, 1):
+            until((cloud.hosts[name].home / each).exists)
+            if n < len(stages):
+                cloud.hosts[name].write(f"go-{each}", "")
+        del cloud.vms[name]["networkInterfaces"]
+        cloud.give_notice(name, "TERMINATED")
+        cloud.power_off(name)
+    until(lambda: {vm.id for vm in of_kind(cloud, "worker")} - seen and len(cloud.instances()) == 2)
+    assert (user.status()["barred"], "failed" in user.log()) == ({}, False)

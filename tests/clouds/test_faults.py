@@ -203,3 +203,11 @@ def test_1200_instances_are_all_listed(bare_cloud):
     bare_cloud.calls.clear()
     assert sorted(machine.id for machine in provider.list_workers()) == sorted(ids(made))
     assert (len(ids(made)), bare_cloud.calls[bare_cloud.list_call] > 1) == (1200, True)
+
+
+def test_300_nodes_under_latency_and_a_rate_limit_take_a_handful_of_calls(bare_cloud):
+    coordinator = Coordinator(bare_cloud, min_workers=300)
+    bare_cloud.latency = 0.2
+    bare_cloud.throttled[bare_cloud.bulk_call] = 1
+    coordinator.run(4)
+    assert (len(coordinator.nodes()), bare_cloud.calls.total() < 10) == (300, True)

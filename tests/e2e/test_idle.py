@@ -8,7 +8,7 @@ from tests.waiting import until
 HOLDERS = {
     "task": "tasks or actors use {task: 1}",
     "actor": "actors: Keeper 'keeper'",
-    "bundle": "it holds a bundle of placement group",
+    "group": "it holds a bundle of placement group",
     "object": "MiB of objects that are still referenced",
     "process": "(sha256sum /dev/zero) is busy",
 }
@@ -29,7 +29,7 @@ class Keeper:
     def ping(self): pass
 
 task = on("task", wait)
-group = ray.util.placement_group([{"bundle": 1}])
+group = ray.util.placement_group([{"group": 1}])
 value = on("object", lambda: b"x" * 5_000_000)
 busy = on("process", lambda: subprocess.Popen("setsid -f timeout 200 sha256sum /dev/zero".split()).pid)
 node = ray.get(on("actor", lambda: ray.get_runtime_context().get_node_id()))

@@ -45,7 +45,7 @@ def test_ctrl_c_in_the_demo_leaves_no_process(lab):
     said = demo.stdout.read()
     assert demo.wait() == 130, said
     assert "Traceback" not in said.replace("KeyboardInterrupt", "").partition("rayfleet down")[2]
-    until(lambda: not laptop.processes(), seconds=5)
+    assert laptop.processes() == {}
 
 
 def test_up_draws_a_live_table_on_a_terminal_and_exec_gets_one(lab):

@@ -62,7 +62,7 @@ def _choose_subnets(
     spec: ClusterSpec, name: str, config: Config, subnets: dict[str, Subnet], vpc: str | None
 ) -> list[Subnet]:
     provider = spec.provider
-    needs_public_ip = not provider.use_internal_ips
+    needs_public_ip = not (provider.use_internal_ips or spec.auth.ssh_proxy_use_node_id)
     if wanted := _subnets_of(config):
         for subnet_id in wanted:
             if subnet_id not in subnets:

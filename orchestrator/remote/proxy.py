@@ -1,0 +1,41 @@
+"""Runs `auth.ssh_proxy_command` as OpenSSH would. paramiko's own uses no shell and expands nothing."""
+
+import contextlib
+import os
+import re
+import shlex
+import signal
+import socket
+import subprocess
+import tempfile
+
+from orchestrator.model.text import one_line, plain_text
+
+
+class Proxy:
+    def __init__(self, command: str, host: str, port: int, user: str) -> None:
+        values = {"h": host, "n": host, "p": str(port), "r": user}
+        text = re.sub(r"%([hnpr%])", lambda token: shlex.quote(values.get(token[1], "%")), command)
+        self.socket, theirs = socket.socketpair()
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the connection
+        with theirs:
+            self._process = subprocess.Popen(
+                text,
+                shell=True,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=self._errors,
+                start_new_session=True,
+            )
+
+    def close(self) -> str:
+        """Gives the last line that it complained with."""
+        if self._errors.closed:
+            return ""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        with self._errors:
+            self._errors.seek(0)
+            said = plain_text(self._errors.read().decode(errors="replace"))
+        return one_line(said.strip().rpartition("\n")[2], 200)
