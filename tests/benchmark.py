@@ -1,4 +1,4 @@
-"""Reaction times with real Ray and real sshd. Run with scripts/benchmark; docs/performance.md has the results."""
+"""Reaction times with real Ray and real sshd. Run with scripts/benchmark."""
 
 import contextlib
 import statistics

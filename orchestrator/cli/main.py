@@ -1,5 +1,6 @@
 """The `rayfleet` command. Commands import what they need when they run, so that --help is quick."""
 
+import io
 import os
 import sys
 
@@ -25,6 +26,9 @@ for _command in (*cluster.COMMANDS, *inspecting.COMMANDS, *head.COMMANDS, intern
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # We only ever fork to exec at once.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A name may have letters that the locale lacks.
     try:
         rayfleet(prog_name="rayfleet")
     except Exception as error:

@@ -94,8 +94,11 @@ def _refuse_syntax(error: yaml.MarkedYAMLError, text: str) -> NoReturn:
     fix = "check the indentation and the quotes there"
     if "\t" in line:
         fix = "replace the tabs with spaces"
-    elif "\xa0" in line:
-        fix = "replace the non-breaking spaces with plain ones"
+    elif line.startswith("```"):
+        fix = "remove the ``` lines that came with the copied text"
+    elif "\xa0" in text:
+        first = text.count("\n", 0, text.index("\xa0")) + 1
+        fix = f"replace the non-breaking spaces with plain ones; the first is on line {first}"
     elif "{{" in line:
         fix = "fill in the {{...}} placeholder: templates are not expanded"
     elif "mapping values" in cause:

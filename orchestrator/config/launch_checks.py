@@ -5,6 +5,7 @@ import posixpath
 
 from orchestrator.config.defaults import BY_PROVIDER
 from orchestrator.config.diagnostics import Findings, closest
+from orchestrator.config.node_config_checks import check_node_configs
 from orchestrator.config.schema import Provider
 from orchestrator.config.spec import ClusterSpec
 
@@ -14,6 +15,7 @@ _RAY_INTERNAL_KEYS = ("disable_node_updaters", "foreground_node_launch", "worker
 def check_launch(spec: ClusterSpec, findings: Findings) -> None:
     _check_provider(spec.provider, findings)
     _check_features(spec, findings)
+    check_node_configs(spec, findings)
     _check_local_files(spec, findings)
 
 
@@ -46,11 +48,6 @@ def _check_features(spec: ClusterSpec, findings: Findings) -> None:
     if spec.file_mounts_sync_continuously:
         fix = "run `rayfleet up` again to send changes"
         findings.warn(("file_mounts_sync_continuously",), "is not supported and has no effect", fix)
-    for name, node_type in spec.node_types.items():
-        if {"acceleratorType", "acceleratorConfig"} & node_type.node_config.keys():
-            findings.block(
-                ("available_node_types", name), "TPU node types are not supported", "remove the type"
-            )
 
 
 def _check_local_files(spec: ClusterSpec, findings: Findings) -> None:

@@ -43,6 +43,11 @@ class NodeType(Frozen):
     labels: FrozenMap[str]
     node_config: FrozenMap[Any]
     commands: Commands  # For worker nodes of this type. The head has its own.
+    detected: FrozenMap[float] = FrozenDict()  # What the cloud says of the machine type.
+
+    @property
+    def all_resources(self) -> dict[str, float]:
+        return {**self.detected, **self.resources}
 
 
 class ClusterSpec(Frozen):

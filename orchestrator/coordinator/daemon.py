@@ -46,7 +46,7 @@ def coordinate(files: HeadFiles) -> int:
     except Exception:
         log.exception("the coordinator crashed")
         return 1
-    if told_to_stop.is_set() or files.stopped.exists():
+    if pulse.beat() or told_to_stop.is_set() or files.stopped.exists():
         return 128 + signal.SIGTERM  # The supervisor decides: a stray signal must not end autoscaling.
     return _become_supervisor(files)
 

@@ -52,13 +52,16 @@ class Engine:
             return
         self._applied = deployment.id
         view.deployment, view.head_asked = deployment, True
+        view.head_had_failed = view.head.state is State.FAILED
         self._experience.forgive()
+        self._fleet.withdraw_excess(now)
         self._roster.change(view.head.id, lambda head: replace(head, machine=deployment.head), now)
         for node_id in list(view.nodes):
             self._roster.change(node_id, lambda node: outcomes.after_up(view, node, now), now)
 
     def shed(self, deployment: Deployment, now: float) -> None:
         self.view.deployment = deployment
+        self._fleet.withdraw_all(now)
         self._put_all(retirement.shed(self.view, now), now)
 
     def observe(self, observation: Observation, now: float) -> None:

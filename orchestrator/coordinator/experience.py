@@ -1,11 +1,12 @@
 """What the coordinator learns as it goes: the shapes of nodes, and which types and hosts let it down."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from orchestrator.coordinator.journal import Journal
 from orchestrator.model.demand import Shape
 from orchestrator.model.nodes import Node, State
+from orchestrator.model.recipes import has_other_hardware, start_recipe
 from orchestrator.model.report import Notice
 from orchestrator.model.text import duration
 from orchestrator.model.view import Bar, View
@@ -21,8 +22,9 @@ class Experience:
         view.bars.update({name: Bar(**fields) for name, fields in journal.lessons("bar").items()})
         view.failed_hosts.update(journal.lessons("failed-host"))
 
-    def refused(self, node_type: str, reason: str, now: float) -> None:
-        self._bar(node_type, bars.after_refusal(self._view.bars.get(node_type), reason, now), now)
+    def refused(self, node_type: str, reason: str, now: float, at_least: float = 0) -> None:
+        bar = bars.after_refusal(self._view.bars.get(node_type), reason, now)
+        self._bar(node_type, replace(bar, until=max(bar.until, now + at_least)), now)
 
     def forgive(self) -> None:
         for node_type in list(self._view.bars):
@@ -51,13 +53,10 @@ class Experience:
                 )
 
     def _learn_shape(self, node: Node) -> None:
-        raylet = live_raylet(self._view, node)
-        if (
-            raylet
-            and node.record
-            and node.record.start
-            and node.machine.node_type in self._view.spec.node_types
-        ):
+        view, machine = self._view, node.machine
+        raylet, start = live_raylet(view, node), node.record.start if node.record else None
+        is_typical = machine.node_type in view.spec.node_types and not has_other_hardware(view.spec, machine)
+        if raylet and start and is_typical and start.digest == start_recipe(view.deployment, machine).digest:
             for key, shape in Shapes(self._view).lessons(node, raylet).items():
                 self._view.shapes[key] = shape
                 self._journal.learn("shape", key, asdict(shape))

@@ -1,6 +1,7 @@
 """Keeps the view's machines in step with the provider: listings, launches and releases."""
 
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -20,6 +21,7 @@ from orchestrator.policy import backoff, outcomes
 from orchestrator.policy.outcomes import LISTING_LAG_SECONDS
 
 _LIST_SECONDS = 5.0
+_MOST_LONE_ERRORS = 15  # About 5 minutes of them.
 _CALL_SECONDS = 300.0
 _SOLD_OUT_SECONDS = 300.0
 
@@ -54,6 +56,24 @@ class Fleet:
             self._journal.record(now, text)
             self._dispatcher.announce(Notice(text))
 
+    def withdraw_excess(self, now: float) -> None:
+        """Launches that the limits have no room for any more."""
+        view = self._view
+        counts = Counter(node.machine.node_type for node in view.workers)
+        for intent in view.intents.values():
+            node_type = view.spec.node_types.get(intent.request.node_type)
+            counts[intent.request.node_type] += intent.outstanding
+            if (
+                not node_type
+                or counts[node_type.name] > node_type.max_workers
+                or counts.total() > view.spec.max_workers
+            ):
+                intent.withdrawn_at = intent.withdrawn_at or now
+
+    def withdraw_all(self, now: float) -> None:
+        for intent in self._view.intents.values():
+            intent.withdrawn_at = intent.withdrawn_at or now
+
     def list_again(self) -> None:
         if self._view.listing_error and self._list_at is not None:
             self._list_at, self._listing_errors, self._view.listing_error = 0.0, 0, None
@@ -76,7 +96,7 @@ class Fleet:
         if self._view.listed_at is None:
             return
         for intent in self._view.intents.values():
-            if not intent.in_flight and now >= intent.retry_at:
+            if not intent.in_flight and intent.withdrawn_at is None and now >= intent.retry_at:
                 intent.in_flight = True
                 self._dispatcher.send(
                     Launch(replace(intent.request, attempt=intent.errors)),
@@ -108,6 +128,14 @@ class Fleet:
             k: at for k, at in self._released_at.items() if asked_at - at < LISTING_LAG_SECONDS
         }
         self._admit(reply.machines, now)
+        for token, intent in list(view.intents.items()):
+            if (
+                intent.withdrawn_at
+                and not intent.in_flight
+                and asked_at > intent.withdrawn_at + LISTING_LAG_SECONDS
+            ):
+                del view.intents[token]
+                self._journal.end_launch(token)
         listed = {m.id: m for m in reply.machines if (m.id, m.token) not in self._released_at}
         for node in view.workers:
             decide = partial(
@@ -141,17 +169,14 @@ class Fleet:
         intent.in_flight = False
         self._admit(reply.machines, now)
         if reply.error and reply.error.refusal is Refusal.RETRY:
-            if intent.error != str(reply.error):
-                self._journal.record(now, f"launching {request.node_type} will be tried again: {reply.error}")
-            intent.errors, intent.error = intent.errors + 1, str(reply.error)
-            intent.retry_at = now + backoff.exponential(1, intent.errors, 30)
+            self._try_again_later(intent, str(reply.error), now)
             return
         del self._view.intents[request.token]
         self._answered.add(request.token)
         self._forget_settled_launches()  # Before its successor is written, or a restart would send both.
         if reply.error and reply.error.refusal is Refusal.ELSEWHERE:
             self._view.sold_out[request.node_type, reply.place] = now
-        if intent.outstanding and reply.is_worth_going_on:
+        if intent.outstanding and reply.is_worth_going_on and intent.withdrawn_at is None:
             if reply.error:
                 self._journal.record(now, f"no {request.node_type} in {reply.place}: {reply.error}")
             self._intend(request.in_next_place(self._new_token(), reply.place, intent.outstanding), now)
@@ -159,6 +184,19 @@ class Fleet:
             self._experience.refused(request.node_type, f"{reply.error.refusal.value}: {reply.error}", now)
         elif not intent.arrived:
             self._experience.refused(request.node_type, "the provider has no machine to give", now)
+
+    def _try_again_later(self, intent: Intent, error: str, now: float) -> None:
+        node_type = intent.request.node_type
+        if intent.error != error:
+            self._journal.record(now, f"launching {node_type} will be tried again: {error}")
+        intent.errors, intent.error = intent.errors + 1, error
+        intent.lone_errors += self._view.listing_error is None
+        intent.retry_at = now + backoff.exponential(1, intent.errors, 30)
+        if intent.withdrawn_at:
+            intent.withdrawn_at = now
+        elif intent.lone_errors >= _MOST_LONE_ERRORS:
+            intent.withdrawn_at = now
+            self._experience.refused(node_type, error, now, at_least=2 * LISTING_LAG_SECONDS)
 
     def _on_release(self, machines: tuple[Machine, ...], result: object, now: float) -> None:
         error = _as_reply(result).error

@@ -38,18 +38,26 @@ class Event:
 class Journal:
     def __init__(self, path: Path | None) -> None:
         """None keeps it in memory."""
+        self._trouble: sqlite3.OperationalError | None = None
         try:
             self._db = _open(path)
-        except sqlite3.OperationalError:
-            raise  # A full or locked disk, not a damaged file.
+        except sqlite3.OperationalError as error:  # A full disk must not stop repairs and releases.
+            log.error("the journal cannot be opened (%s), so nothing is launched until the next `up`", error)
+            self._db, self._trouble = _open(None), error
         except sqlite3.DatabaseError as error:
             assert path is not None
             aside = path.rename(path.with_suffix(f".damaged-{time.time():.0f}"))
             log.warning("the journal is damaged (%s); kept as %s, and starting a new one", error, aside.name)
             self._db = _open(path)
 
+    @property
+    def is_on_disk(self) -> bool:
+        return self._trouble is None
+
     def begin_launch(self, request: LaunchRequest, now: float) -> None:
         """On disk before the call is made, so that a restart asks again under the same token."""
+        if self._trouble:
+            raise self._trouble
         self._db.execute("pragma synchronous = full")
         self._db.execute(
             "insert into intents values (?, ?, ?)", (request.token, json.dumps(asdict(request)), now)

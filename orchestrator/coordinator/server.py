@@ -49,6 +49,7 @@ class Server:
         self._prober = Prober(lambda: self._watcher.client, self.now, self._inbox.put)
         self._reporter = Reporter(lambda: self._watcher.client)
         self._reported_at = 0.0
+        self._wants_restart = False
         journal.record(self.now(), f"coordinator {os.getpid()} started")
         self._engine = Engine(self._deployment, journal, self, self._watcher.look(), self.now())
 
@@ -68,7 +69,7 @@ class Server:
         control.listen(self._files.socket, self._post_request)
         try:
             self._engine.decide(self.now())
-            while keep_going():
+            while keep_going() and not self._wants_restart:
                 if not (self._pool.is_running() and all(thread.is_alive() for thread in threads)):
                     raise RuntimeError("one of the coordinator's threads died")
                 self._turn()
@@ -133,6 +134,7 @@ class Server:
 
     def _answer(self, fields: dict[str, Any]) -> dict[str, Any]:
         if fields.get("op") == "apply":
+            self._wants_restart = not self._engine.journal.is_on_disk  # The disk has just taken a deployment.
             self._deployment = Deployment.parse(self._files.deployment.read_bytes())
             self._watcher.hints = self._hints()
             self._engine.apply(self._deployment, self.now())

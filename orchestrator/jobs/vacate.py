@@ -8,13 +8,13 @@ from orchestrator.model.recipes import steps
 _RELEASE_COMMAND_MINUTES = 5.0  # The machine costs money until they are done.
 
 
-def vacate(session: Session, head_ip: str, log: NodeLog) -> Failure | None:
+def vacate(session: Session, head_ip: str, log: NodeLog, made_by_ray: bool = False) -> Failure | None:
     """A release command that fails is reported, and does not keep the machine."""
     failure = None if session.machine.is_head else _run_release_commands(session, head_ip, log)
     if session.spec.provider.type == "sandbox":
         session.call("stop_marked")  # The machine is the user's own, so only the marker says what is ours.
     else:
-        session.call("vacate", "node", "unmarked")
+        session.call("vacate", *(["unmarked"] if made_by_ray else []))
     return failure
 
 

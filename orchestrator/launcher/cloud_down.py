@@ -2,11 +2,11 @@
 
 import contextlib
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, connect
-from orchestrator.launcher.sweep import sweep_head, sweep_worker
+from orchestrator.launcher.sweep import Sweeper, problem_text
+from orchestrator.launcher.takeover import stop_rays_autoscaler
 from orchestrator.launcher.watching import Audience
 from orchestrator.model.failures import NodeError
 from orchestrator.model.machines import Machine, ProviderError, Refusal
@@ -33,7 +33,7 @@ def cloud_down(cloud: Cloud, audience: Audience, terminate: bool) -> None:
     if stopped := [machine for machine in left if machine.phase == "stopped"]:
         audience.warn(
             f"the disks of {counted(len(stopped), 'stopped machine')} still cost money: {_ids(stopped)}. "
-            "`up` uses them again, and `down --terminate` removes them"
+            "`up` uses them again while their node_config is the same, and `down --terminate` removes them"
         )
     if disks := [
         disk for machine in released if machine.id not in _ids(stopped) for disk in machine.lasting_disks
@@ -59,16 +59,17 @@ def _stop_launches(cloud: Cloud, head: Machine, machines: list[Machine], audienc
         with contextlib.closing(Head(connect(spec, head, patience=0))) as link:
             status = link.ask("status")
             link.retire_coordinator()
+            stop_rays_autoscaler(link, audience)
             audience.say("stopped the coordinator")
+            sweeper = Sweeper(spec, head.ip, audience)
             if spec.settings.release_commands:
-                workers = [m for m in machines if not m.is_head and m.phase == "up"]
-                with ThreadPoolExecutor(64) as threads:
-                    list(threads.map(lambda machine: sweep_worker(spec, head.ip, audience, machine), workers))
+                sweeper.workers(
+                    [machine for machine in machines if not machine.is_head and machine.phase == "up"]
+                )
             if cloud.would_keep(head):
-                sweep_head(link, audience)
+                sweeper.head(link)
     except (NodeError, CallFailed) as error:
-        reason = error.failure.summary if isinstance(error, NodeError) else error
-        audience.say(f"the head does not let us in ({reason}), so it goes first")
+        audience.say(f"the head does not let us in ({problem_text(error)}), so it goes first")
         cloud.release([head])
         return False
     unsettled = ("requested", "booting")

@@ -150,7 +150,7 @@ def _runtime(head: Head, deployment: Deployment, mounts: Mounts, say: Callable[[
         return install_runtime(head, say)
     except NoPython:
         recipe = setup_recipe(deployment, head.machine)
-        if not recipe.initialization + recipe.setup:
+        if deployment.takes_over or not recipe.initialization + recipe.setup:
             raise
     say("running the head's setup first, as it may bring the Python that rayfleet needs")
     job = Prepare(recipe, deployment.id, deployment.launcher_ray_version)

@@ -1,13 +1,11 @@
 """`down`: stop the coordinator first, so that nothing comes back, and then sweep every machine."""
 
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher.cloud_down import cloud_down
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head
-from orchestrator.launcher.sweep import PATIENCE, problem_text, sweep_head, sweep_worker
+from orchestrator.launcher.sweep import PATIENCE, Sweeper, problem_text
+from orchestrator.launcher.takeover import stop_rays_autoscaler
 from orchestrator.launcher.watching import Audience
 from orchestrator.model.failures import NodeError
 from orchestrator.model.machines import Machine
@@ -15,8 +13,6 @@ from orchestrator.model.text import counted
 from orchestrator.providers.cloud import Cloud
 from orchestrator.providers.registry import create_provider
 from orchestrator.remote.calls import CallFailed
-
-_AT_ONCE = 64
 
 
 def down(spec: ClusterSpec, audience: Audience, terminate: bool = False) -> None:
@@ -28,29 +24,23 @@ def down(spec: ClusterSpec, audience: Audience, terminate: bool = False) -> None
     problems: dict[str, str] = {}
     workers: dict[str, Machine] = {}
     untouched: set[str] = set()
+    made_by_ray = False
     if head:
         try:
             workers, untouched = _close_head(head)
+            made_by_ray = spec.has_fixed_hosts and stop_rays_autoscaler(head, audience)
             audience.say("stopped the coordinator")
         except (NodeError, CallFailed) as error:
             problems[head.machine.id] = problem_text(error)
     workers |= {machine.id: machine for machine in provider.list_workers()}
-    with ThreadPoolExecutor(_AT_ONCE) as threads:
-        results = dict(
-            zip(
-                workers,
-                threads.map(
-                    partial(sweep_worker, spec, head.machine.ip if head else "", audience), workers.values()
-                ),
-                strict=True,
-            )
-        )
+    sweeper = Sweeper(spec, head.machine.ip if head else "", audience, made_by_ray)
+    results = sweeper.workers(list(workers.values()))
     for node_id, problem in results.items():
         if problem and node_id in untouched:
             audience.warn(f"{node_id} was not checked ({problem}), but this cluster never reached it either")
         elif problem:
             problems[node_id] = problem
-    if head and head.machine.id not in problems and (problem := sweep_head(head, audience)):
+    if head and head.machine.id not in problems and (problem := sweeper.head(head)):
         problems[head.machine.id] = problem
     if problems:
         lines = "".join(f"\n  {node_id}: {problem}" for node_id, problem in problems.items())

@@ -1,4 +1,7 @@
-"""Ends all of a cluster's processes on one machine, from the launching machine."""
+"""Ends all of a cluster's processes on its machines, from the launching machine."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.jobs.session import Session
@@ -13,33 +16,46 @@ from orchestrator.model.machines import Machine
 from orchestrator.remote.calls import CallFailed
 
 PATIENCE = 5.0
+_AT_ONCE = 64
 
 
-def sweep_worker(spec: ClusterSpec, head_ip: str, audience: Audience, machine: Machine) -> str | None:
-    """Gives what went wrong, if anything did."""
-    session = connect(spec, machine, PATIENCE if spec.has_fixed_hosts else 0)
-    try:
-        return _sweep(session, head_ip, audience)
-    finally:
-        session.line.hang_up()
+@dataclass(frozen=True)
+class Sweeper:
+    """Each sweep gives what went wrong, if anything did."""
 
+    spec: ClusterSpec
+    head_ip: str
+    audience: Audience
+    made_by_ray: bool = False  # Then its Ray has none of our markers.
 
-def sweep_head(head: Head, audience: Audience) -> str | None:
-    problem = _sweep(head.session, head.machine.ip, audience, 'rm -rf "$cluster_dir/head"; ')
-    if problem is None:
-        Trust(head.spec.name).forget(head.machine)
-    return problem
+    def workers(self, machines: list[Machine]) -> dict[str, str | None]:
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            return dict(
+                zip((machine.id for machine in machines), threads.map(self._worker, machines), strict=True)
+            )
 
+    def head(self, head: Head) -> str | None:
+        problem = self._sweep(head.session, 'rm -rf "$cluster_dir/head"; ')
+        if problem is None:
+            Trust(self.spec.name).forget(head.machine)
+        return problem
 
-def _sweep(session: Session, head_ip: str, audience: Audience, also: str = "") -> str | None:
-    """The record goes too: after `down`, an `up` is expected to run all setup again."""
-    try:
-        if failure := vacate(session, head_ip, NodeLog(None)):
-            audience.warn(f"{session.machine.id}: {failure_text(failure)}")
-        session.call("eval", f"{also}forget_node")
-    except (NodeError, CallFailed) as error:
-        return problem_text(error)
-    return None
+    def _worker(self, machine: Machine) -> str | None:
+        session = connect(self.spec, machine, PATIENCE if self.spec.has_fixed_hosts else 0)
+        try:
+            return self._sweep(session)
+        finally:
+            session.line.hang_up()
+
+    def _sweep(self, session: Session, also: str = "") -> str | None:
+        """The record goes too: after `down`, an `up` is expected to run all setup again."""
+        try:
+            if failure := vacate(session, self.head_ip, NodeLog(None), self.made_by_ray):
+                self.audience.warn(f"{session.machine.id}: {failure_text(failure)}")
+            session.call("eval", f"{also}forget_node")
+        except (NodeError, CallFailed) as error:
+            return problem_text(error)
+        return None
 
 
 def problem_text(error: NodeError | CallFailed) -> str:

@@ -14,7 +14,5 @@ def stop_rays_autoscaler(head: Head, audience: Audience) -> bool:
     """True if one ran on the head."""
     replies = head.script(_STOP, head.files.root)
     for reply in (each for each in replies if each[0] == "stopped"):
-        audience.say(
-            f"taking over from `ray up`: stopped Ray's autoscaler (PID {reply[1]}); no node is touched"
-        )
+        audience.say(f"`ray up` made this cluster: stopped Ray's autoscaler (PID {reply[1]})")
     return ["taken"] in replies

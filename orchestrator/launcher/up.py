@@ -13,6 +13,7 @@ from orchestrator.launcher.cloud_head import CloudHead, LostRace
 from orchestrator.launcher.deploy import Mounts, deploy, local_token, new_deployment
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head, Status, connect
+from orchestrator.launcher.runtime import install_runtime
 from orchestrator.launcher.takeover import stop_rays_autoscaler
 from orchestrator.launcher.watching import Audience, follow
 from orchestrator.model.deployment import Deployment
@@ -23,7 +24,7 @@ from orchestrator.model.machines import Machine, ProviderError
 from orchestrator.policy.ports import taken_gcs_port
 from orchestrator.policy.starting import port_rules
 from orchestrator.providers import tags
-from orchestrator.providers.cloud import Cloud, with_key
+from orchestrator.providers.cloud import Cloud
 from orchestrator.providers.registry import create_provider
 from orchestrator.remote.calls import CallFailed
 from procs.worker import JobContext
@@ -43,25 +44,19 @@ def up(spec: ClusterSpec, audience: Audience, usage_stats: bool = True) -> Statu
 def _up_on_cloud(cloud: Cloud, mounts: Mounts, audience: Audience, usage_stats: bool) -> Status:
     written = cloud.spec
     audience.say(f"checking the {written.provider.type} account")
-    spec, head = cloud.resolve(), CloudHead(cloud, audience)
+    cloud.resolve()
+    head = CloudHead(cloud, audience)
     try:
         while True:
             with contextlib.suppress(LostRace):
                 machine = head.acquire()
-                if (
-                    written.auth.ssh_private_key is None
-                    and (key := cloud.key_file(machine))
-                    and os.path.exists(key)
-                ):
-                    spec = spec.model_copy(update={"auth": with_key(written, key).auth})
+                spec = cloud.for_head(machine, written)
                 status = _launch(spec, machine, mounts, audience, usage_stats, head.check_when)
                 break
             audience.say("another `up` made its head first; released ours, and going on with that one")
     except (NodeError, CallFailed, LaunchError, ProviderError, KeyboardInterrupt):
-        if head.machine:
-            audience.warn(
-                f"the head, {head.machine.id}, runs and costs money until `rayfleet down` removes it"
-            )
+        if cost := head.cost():
+            audience.warn(cost)
         raise
     if status["rollout"] != "failed":
         with contextlib.suppress(ProviderError):  # Only Ray's own commands look for this.
@@ -127,6 +122,7 @@ def _take_over(head: Head, seen: Inspection, audience: Audience) -> bool:
     """Whether `ray up` made the cluster that runs here."""
     if head.spec.provider.type == "sandbox" or "unmarked" not in seen.ray_processes.values():
         return False
+    install_runtime(head, audience.say)  # If this fails, Ray's own autoscaler goes on.
     if stop_rays_autoscaler(head, audience) or head.machine.is_vouched:
         return True
     audience.warn("a Ray that rayfleet did not start runs on the head, and may be stopped")

@@ -75,4 +75,5 @@ class Activity:
     holder: str | None = None
     held_since: float | None = None
     is_quiet: bool = False
-    is_blind: bool = False  # The node could not be sampled.
+    is_blind: bool = False  # The node is out of reach.
+    was_busy: bool = False  # When it could last be measured.

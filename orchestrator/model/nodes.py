@@ -53,6 +53,7 @@ class Node:
     job: NodeJob | None = None  # Setting it sends the job; replacing it cancels the one before.
     output: str = ""
     listed_at: float | None = None  # A new machine can be missing from listings for a while.
+    is_new: bool = False  # This coordinator launched it.
     reached: bool = False
     host_key: str | None = None
 

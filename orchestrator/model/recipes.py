@@ -44,6 +44,12 @@ def launch_digest(node_type: NodeType) -> str:
     return digest(node_type.node_config)
 
 
+def has_other_hardware(spec: ClusterSpec, machine: Machine) -> bool:
+    """It was made from an earlier node_config."""
+    node_type = spec.node_types.get(machine.node_type)
+    return node_type is not None and machine.launch_digest not in ("", launch_digest(node_type))
+
+
 def steps(key: str, title: str, commands: tuple[str, ...]) -> tuple[Step, ...]:
     return tuple(
         Step(f"{key}-{n}", f"{title} command {n}/{len(commands)}", command)
@@ -66,9 +72,6 @@ def start_recipe(deployment: Deployment, machine: Machine) -> StartRecipe:
     spec = deployment.spec
     node_type = spec.node_types[machine.node_type]
     environment = {"RAY_CLOUD_INSTANCE_ID": machine.id, "RAY_NODE_TYPE_NAME": machine.node_type}
-    if node_type.resources:
-        whole = {name: int(n) if n.is_integer() else n for name, n in node_type.resources.items()}
-        environment["RAY_OVERRIDE_RESOURCES"] = json.dumps(whole, sort_keys=True)
     if node_type.labels:
         environment["RAY_OVERRIDE_LABELS"] = json.dumps(dict(node_type.labels), sort_keys=True)
     if spec.auth_mode:
@@ -76,8 +79,16 @@ def start_recipe(deployment: Deployment, machine: Machine) -> StartRecipe:
     if not machine.is_head:
         environment["RAY_HEAD_IP"] = deployment.head.ip
     commands = commands_of(spec, machine).start
-    identity = digest(commands, environment)
+    identity = digest(commands, environment, node_type.resources)
     # What follows is ours, not the user's: a change to it is no reason to restart a running Ray.
+    resources = node_type.all_resources
+    if has_other_hardware(spec, machine):  # The type no longer describes it, so Ray looks for itself.
+        resources = {
+            name: n for name, n in node_type.resources.items() if name not in ("CPU", "GPU", "memory")
+        }
+    if resources:
+        whole = {name: int(n) if n.is_integer() else n for name, n in resources.items()}
+        environment["RAY_OVERRIDE_RESOURCES"] = json.dumps(whole, sort_keys=True)
     environment["RAYFLEET_NODE_IP"] = machine.ip
     if machine.machine_type:
         environment["RAY_CLOUD_INSTANCE_TYPE_NAME"] = machine.machine_type

@@ -21,6 +21,8 @@ class Intent:
     errors: int = 0
     error: str = ""
     retry_at: float = 0.0
+    lone_errors: int = 0  # While the provider's other calls worked.
+    withdrawn_at: float | None = None  # It is not sent again, but what it made may still show in a listing.
 
     @property
     def outstanding(self) -> int:
@@ -50,6 +52,7 @@ class View:
     listed_at: float | None = None
     listing_error: str | None = None
     head_asked: bool = False  # An `up` is waiting, so the head's Ray may be started.
+    head_had_failed: bool = False  # When that `up` came.
     bars: dict[str, Bar] = field(default_factory=dict)
     sold_out: dict[tuple[str, str], float] = field(default_factory=dict)  # When, by node type and place.
     failed_hosts: dict[str, float] = field(default_factory=dict)

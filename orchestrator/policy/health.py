@@ -8,6 +8,7 @@ from orchestrator.model.ray_state import Answer, ProbeTarget, RayNode
 from orchestrator.model.view import View
 
 GCS_PATIENCE_SECONDS = 30.0
+_ATTEMPTS_IN_DOUBT = 6  # Of 10 minutes each. After that the machines are taken to be really lost.
 _PORTS_THAT_PEERS_USE = ("--object-manager-port", "--node-manager-port")
 
 
@@ -24,8 +25,14 @@ def live_raylet(view: View, node: Node) -> RayNode | None:
 
 
 def answer(view: View, node: Node) -> Answer | None:
-    raylet = live_raylet(view, node)
-    return node.probe.answer if raylet and node.probe and node.probe.target.ray_id == raylet.id else None
+    """An answer from before a port was moved says nothing of whether that port can be reached."""
+    return node.probe.answer if node.probe and _covers(node.probe.target, _probe_target(view, node)) else None
+
+
+def _covers(asked: ProbeTarget, wanted: ProbeTarget | None) -> bool:
+    return (
+        wanted is not None and asked.ray_id == wanted.ray_id and wanted.moved_ports in ((), asked.moved_ports)
+    )
 
 
 def health(view: View, node: Node) -> Health:
@@ -57,7 +64,7 @@ def head_is_up(view: View) -> bool:
     head = view.head
     if view.ray is None or head.job is not None:
         return False
-    return head.state is State.FAILED or (head.state is State.READY and head.record is not None)
+    return head.state is State.FAILED or (head.state is State.READY and bool(head.record or head.failure))
 
 
 def doubt(view: View) -> str | None:
@@ -86,16 +93,19 @@ def _detail(text: str | None) -> str:
 def _is_out_of_touch(view: View, node: Node) -> bool:
     if node.state is State.READY:
         return answer(view, node) is Answer.SILENT
-    return not node.reached and live_raylet(view, node) is None
+    return not node.reached and live_raylet(view, node) is None and node.attempts < _ATTEMPTS_IN_DOUBT
 
 
 def probe_targets(view: View) -> tuple[ProbeTarget, ...]:
-    targets = []
-    for node in view.nodes.values():
-        if raylet := live_raylet(view, node):
-            start = node.record.start if node.record and node.state is State.STARTING else None
-            moved = (
-                tuple(p for flag, p in start.moves.items() if flag in _PORTS_THAT_PEERS_USE) if start else ()
-            )
-            targets.append(ProbeTarget(node.id, raylet.id, raylet.ip, raylet.port, moved))
-    return tuple(targets)
+    return tuple(filter(None, (_probe_target(view, node) for node in view.nodes.values())))
+
+
+def _probe_target(view: View, node: Node) -> ProbeTarget | None:
+    raylet = live_raylet(view, node)
+    if raylet is None:
+        return None
+    start = node.record.start if node.record and node.state is State.STARTING else None
+    moved = (
+        tuple(port for flag, port in start.moves.items() if flag in _PORTS_THAT_PEERS_USE) if start else ()
+    )
+    return ProbeTarget(node.id, raylet.id, raylet.ip, raylet.port, moved)

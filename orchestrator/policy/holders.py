@@ -41,7 +41,8 @@ def holder(
 ) -> str | None:
     """All but its processes, which are measured only once this finds nothing `early` seconds from now."""
     raylet, node_type = live_raylet(view, node), view.spec.node_types[node.machine.node_type]
-    if raylet is None or view.ray is None or health(view, node) is not Health.HEALTHY:
+    is_known = health(view, node) is Health.HEALTHY or node.state is State.FAILED
+    if raylet is None or view.ray is None or not is_known:
         return "it cannot be asked whether it is idle"
     if raylet.idle_since is None:
         return work_on(raylet)

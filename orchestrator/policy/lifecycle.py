@@ -13,7 +13,7 @@ from orchestrator.model.view import View
 from orchestrator.policy import backoff
 from orchestrator.policy.health import Health, cause_of_death, gcs_is_lost, head_is_up, health, live_raylet
 from orchestrator.policy.moves import HEALTHY, become_ready, fail, start_over
-from orchestrator.policy.starting import head_is_down, steer_start
+from orchestrator.policy.starting import head_is_down, standing_start, steer_start
 
 
 def steer(view: View, node: Node, now: float) -> Node:
@@ -106,10 +106,8 @@ def _too_old(view: View) -> Failure | None:
 
 
 def _restart_if_changed(view: View, node: Node, record: Record, now: float) -> Node | None:
-    wanted = start_recipe(view.deployment, node.machine).digest
-    if not record.prepared or (
-        record.start and record.start.digest == wanted and record.start.state == "done"
-    ):
+    start = standing_start(view, node, record)
+    if not record.prepared or (start and start.state == "done"):
         return None
     return node.moved(State.STARTING, "Ray is not running as the cluster file now says", now, job=None)
 

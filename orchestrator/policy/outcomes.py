@@ -29,7 +29,7 @@ _MISSING_SECONDS = 8.0  # So that one faulty listing costs no machine.
 
 def arrival(view: View, machine: Machine, now: float, launched: bool) -> Node:
     """A machine that we just launched, or one that was there before this coordinator."""
-    node = Node(machine, State.REQUESTED, "", since=now, created_at=now)
+    node = Node(machine, State.REQUESTED, "", since=now, created_at=now, is_new=launched)
     is_half_made = not (
         machine.token or machine.is_vouched or machine.is_head
     )  # Ray's launcher had not finished.

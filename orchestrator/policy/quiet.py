@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from orchestrator.model.failures import Failure
+from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.inspection import Activity, Sample
 from orchestrator.model.jobs import Measure
 from orchestrator.model.nodes import Node, State
@@ -35,15 +35,21 @@ def anew(node: Node) -> Activity | None:
 def after_sample(view: View, earlier: Activity | None, result: Sample | Failure, now: float) -> Activity:
     held_since = earlier.held_since if earlier and earlier.held_since is not None else now
     if isinstance(result, Failure):
-        return Activity(
-            now, None, f"its processes cannot be checked: {result.summary}", held_since, is_blind=True
-        )
+        if earlier and earlier.was_busy:
+            return replace(earlier, at=now, sample=None)
+        unknown = f"its processes cannot be checked: {result.summary}"
+        return Activity(now, None, unknown, held_since, is_blind=result.cause is Cause.UNREACHABLE)
     if earlier is None or earlier.sample is None or result.uptime <= earlier.sample.uptime:
-        return Activity(
-            now, result, earlier.holder if earlier else None, earlier.held_since if earlier else None
-        )
+        return replace(earlier or Activity(now, None), at=now, sample=result, is_quiet=False, is_blind=False)
     holder = _holder(earlier.sample, result, view.spec.settings.busy_cpu_percent)
-    return Activity(now, result, holder, held_since if holder else None, is_quiet=holder is None)
+    return Activity(
+        now,
+        result,
+        holder,
+        held_since if holder else None,
+        is_quiet=holder is None,
+        was_busy=holder is not None,
+    )
 
 
 def _holder(before: Sample, after: Sample, threshold: float) -> str | None:

@@ -22,7 +22,7 @@ _HOST_COOLDOWN_SECONDS = 600.0
 def give_up(view: View, now: float) -> Iterator[Node]:
     """Nodes that never came to hold work, or no longer can. The planner then makes up for them."""
     if _head_never_came_up(view):
-        unused = [node for node in view.workers if node.cluster_id is None and node.state not in LEAVING]
+        unused = [node for node in view.workers if _has_never_run(node) and node.state not in LEAVING]
         yield from (release(node, "the head did not come up", now) for node in unused)
     failed = [node for node in view.workers if node.state is State.FAILED and not live_raylet(view, node)]
     for node in failed if failed and not doubt(view) else ():
@@ -57,8 +57,22 @@ def budget_left(view: View) -> int:
 
 
 def _head_never_came_up(view: View) -> bool:
-    failure = view.head.failure if view.head.state is State.FAILED else None
-    return bool(failure and failure.cause is not Cause.RAY and view.outage and view.outage.is_down)
+    head = view.head
+    is_final = head.state is State.FAILED and head.retry_at == backoff.NEVER
+    return bool(
+        is_final
+        and head.failure
+        and head.failure.cause is not Cause.RAY
+        and view.outage
+        and view.outage.is_down
+    )
+
+
+def _has_never_run(node: Node) -> bool:
+    """To a new coordinator every node is new, so there only its record can tell."""
+    return node.cluster_id is None and (
+        node.is_new or (node.record is not None and node.record.start is None)
+    )
 
 
 def _is_replaceable(view: View, node: Node, now: float) -> bool:

@@ -15,7 +15,7 @@ class Rollout(enum.Enum):
 
 
 def rollout(view: View) -> Rollout:
-    if view.head.state is State.FAILED:
+    if view.head.state is State.FAILED or (view.head.state is State.READY and view.head.failure):
         return Rollout.FAILED
     if not _is_current(view, view.head) or (view.listed_at is None and not view.listing_error):
         return Rollout.WORKING
@@ -47,6 +47,6 @@ def _is_current(view: View, node: Node) -> bool:
 
 
 def _is_undecided(view: View, node: Node) -> bool:
-    if node.failure:
+    if node.failure or node.machine.node_type not in view.spec.node_types:
         return False
     return node.state in PIPELINE or (node.state is State.READY and not _is_current(view, node))

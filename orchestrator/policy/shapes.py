@@ -41,10 +41,10 @@ class Shapes:
         shape = (
             own
             or view.shapes.get(key)
-            or Shape(declared.resources, {_TYPE_LABEL: node_type, **declared.labels})
+            or Shape(declared.all_resources, {_TYPE_LABEL: node_type, **declared.labels})
         )
-        is_open = own is None and (per_host or "CPU" not in declared.resources)
-        return Expectation(shape, own is not None, is_open, declared.resources)
+        is_open = own is None and (per_host or "CPU" not in declared.all_resources)
+        return Expectation(shape, own is not None, is_open, declared.all_resources)
 
     def lessons(self, node: Node, raylet: RayNode) -> dict[str, Shape]:
         """The entries of `view.shapes` that this ready node adds or corrects."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from orchestrator.config.ray_start import only_ray_start
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.failures import Cause, Failure
-from orchestrator.model.inspection import Moves, Record, Versions
+from orchestrator.model.inspection import Moves, Record, StartRecord, Versions
 from orchestrator.model.jobs import Diagnose, Inspect, Start, StopRay
 from orchestrator.model.nodes import Node
 from orchestrator.model.ray_state import Answer
@@ -15,6 +15,7 @@ from orchestrator.model.view import View
 from orchestrator.policy import ports
 from orchestrator.policy.health import Health, answer, cause_of_death, gcs_is_lost, head_is_up, health
 from orchestrator.policy.moves import become_ready, fail
+from orchestrator.policy.surplus import is_outdated
 
 READY_DEADLINE_SECONDS = 90.0
 _REGISTRATION_SECONDS = 5.0
@@ -25,9 +26,17 @@ def port_rules(spec: ClusterSpec, patient: bool = True) -> ports.Rules:
     return ports.Rules(spec.settings.on_port_collision == "move", spec.provider.type != "sandbox", patient)
 
 
+def standing_start(view: View, node: Node, record: Record) -> StartRecord | None:
+    """The start in the record, if it is as wanted. An outdated node is replaced, and not restarted."""
+    start = record.start
+    if start and start.state == "done" and not node.is_head and is_outdated(view, node):
+        return start
+    return start if start and start.digest == start_recipe(view.deployment, node.machine).digest else None
+
+
 def steer_start(view: View, node: Node, record: Record, now: float) -> Node:
     recipe = start_recipe(view.deployment, node.machine)
-    earlier = record.start if record.start and record.start.digest == recipe.digest else None
+    earlier = standing_start(view, node, record)
     if earlier and earlier.state == "running":
         return _start(view, node, recipe, earlier.token, earlier.moves)
     if earlier and earlier.state == "done":
@@ -48,7 +57,9 @@ def _judge_earlier_start(view: View, node: Node, recipe: StartRecipe, now: float
         return node
     if verdict in (Health.HEALTHY, Health.UNSURE):
         return _await_ready(view, node, recipe, node.record_at, now)
-    if node.is_head and not view.head_asked:
+    # A GCS that is merely slow holds running work. `up` first says so, and only the next one restarts it.
+    may_be_alive = view.outage is not None and not view.outage.is_down and not view.head_had_failed
+    if node.is_head and (not view.head_asked or may_be_alive):
         return fail(node, head_is_down(view, node), now)
     return None
 

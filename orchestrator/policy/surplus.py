@@ -3,16 +3,13 @@
 from collections import Counter
 
 from orchestrator.model.nodes import LEAVING, Node
-from orchestrator.model.recipes import launch_digest
+from orchestrator.model.recipes import has_other_hardware
 from orchestrator.model.view import View
 from orchestrator.policy.health import live_raylet
 
 
 def is_outdated(view: View, node: Node) -> bool:
-    node_type, made_from = view.spec.node_types.get(node.machine.node_type), node.machine.launch_digest
-    if node_type is None or not made_from or view.spec.provider.disable_launch_config_check:
-        return False
-    return made_from != launch_digest(node_type)
+    return has_other_hardware(view.spec, node.machine) and not view.spec.provider.disable_launch_config_check
 
 
 def surplus(view: View) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """What every cloud has in common: which machines are ours, where to try next, and what to keep stopped."""
 
 import abc
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -42,6 +43,18 @@ class Cloud(abc.ABC):
     @abc.abstractmethod
     def tag(self, machine: Machine, values: Mapping[str, str]) -> None: ...
 
+    def for_head(self, head: Machine, written: ClusterSpec) -> ClusterSpec:
+        """The resolved spec, with the key that this head was made with. It need not be today's choice."""
+        key = self.key_file(head)
+        if written.auth.ssh_private_key or key is None or not os.path.exists(key):
+            return self.spec
+        resolved = thaw(self.spec.resolved)
+        for config in resolved["types"].values() if head.key_name else ():
+            config["KeyName"] = head.key_name
+        return self.spec.model_copy(
+            update={"auth": with_key(written, key).auth, "resolved": freeze(resolved)}
+        )
+
     def namesakes(self) -> list[Machine]:
         """Machines under the same cluster name that are out of this file's reach."""
         return []
@@ -53,8 +66,8 @@ class Cloud(abc.ABC):
     def _create(self, request: LaunchRequest, zone: str) -> list[Machine]: ...
 
     @abc.abstractmethod
-    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> None:
-        """Tags them with the request's token first, so that a repeated request finds them."""
+    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> list[ProviderError | None]:
+        """Tags them with the request's token first, so that a repeat finds them. Gives an outcome each."""
 
     @abc.abstractmethod
     def _stop(self, machines: list[Machine]) -> None: ...
@@ -96,29 +109,36 @@ class Cloud(abc.ABC):
             self._stop(running)
 
     def would_keep(self, machine: Machine) -> bool:
+        """A head's disk holds the user's own work, so it is kept even when it will not be used again."""
+        return self.caches and not machine.is_spot and (machine.is_head or self.is_current(machine))
+
+    def is_current(self, machine: Machine) -> bool:
+        """Of a machine that Ray made, only the machine type can be compared with the file."""
         node_type = self.spec.node_types.get(machine.node_type)
-        is_current = node_type is not None and machine.launch_digest in ("", launch_digest(node_type))
-        return self.caches and is_current and not machine.is_spot
+        if node_type is None:
+            return False
+        if machine.launch_digest:
+            return machine.launch_digest == launch_digest(node_type)
+        wanted = node_type.node_config.get("InstanceType") or node_type.node_config.get("machineType")
+        return str(wanted).rpartition("/")[2] == machine.machine_type
 
     def _reuse(self, request: LaunchRequest) -> list[Machine]:
+        wanted = (request.node_type, request.is_head)
         alike = [
-            m for m in self.machines() if (m.node_type, m.is_head) == (request.node_type, request.is_head)
+            m
+            for m in self.machines()
+            if (m.node_type, m.is_head) == wanted and not m.is_spot and self.is_current(m)
         ]
-        if request.is_head and any(
-            machine.phase == "stopping" and self.would_keep(machine) for machine in alike
-        ):
+        if request.is_head and any(machine.phase == "stopping" for machine in alike):
             raise ProviderError(Refusal.RETRY, "the old head is still stopping")
         running = [machine for machine in alike if machine.token == request.token and machine.phase == "up"]
-        stopped = [machine for machine in alike if machine.phase == "stopped" and self.would_keep(machine)]
-        stopped.sort(key=lambda machine: (machine.token != request.token, machine.id))
+        stopped = sorted(
+            (m for m in alike if m.phase == "stopped"), key=lambda m: (m.token != request.token, m.id)
+        )
         chosen = stopped[: max(request.count - len(running), 0)]
-        if chosen:
-            try:
-                self._restart(request, chosen)
-            except ProviderError as error:
-                if error.refusal is Refusal.RETRY:
-                    raise
-                raise ProviderError(Refusal.ELSEWHERE, error.message) from error  # A new one may still work.
+        errors = self._restart(request, chosen) if chosen else []
+        if passing := next((error for error in errors if error and error.refusal is Refusal.RETRY), None):
+            raise passing
         digest = launch_digest(self.spec.node_types[request.node_type])
         fresh: dict[str, Any] = {
             "token": request.token,
@@ -126,7 +146,8 @@ class Cloud(abc.ABC):
             "is_vouched": False,
             "closing_since": None,
         }
-        return running + [replace(machine, phase="up", public_ip=None, **fresh) for machine in chosen]
+        started = (machine for machine, error in zip(chosen, errors, strict=True) if error is None)
+        return running + [replace(machine, phase="up", public_ip=None, **fresh) for machine in started]
 
     def _config(self, request: LaunchRequest) -> Config:
         resolved = self.spec.resolved
@@ -164,15 +185,21 @@ def tagged(values: Mapping[str, str], **fields: Any) -> Machine:
 def used_types(spec: ClusterSpec) -> dict[str, Config]:
     """A copy of the node_config of each type that can be launched."""
     used = (name for name, each in spec.node_types.items() if each.max_workers or name == spec.head_node_type)
-    return {name: thaw(spec.node_types[name].node_config) for name in used}
+    return {name: _without_nulls(spec.node_types[name].node_config) for name in used}
+
+
+def _without_nulls(value: Any) -> Any:
+    """A key with nothing after it is unset."""
+    if isinstance(value, Mapping):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, tuple) else value
 
 
 def resolved_spec(
     spec: ClusterSpec, key_file: str | None, detected: Mapping[str, Mapping[str, float]], **resolved: Any
 ) -> ClusterSpec:
-    """The file's own resources win over those that were detected."""
     types = {
-        name: each.model_copy(update={"resources": FrozenDict({**detected.get(name, {}), **each.resources})})
+        name: each.model_copy(update={"detected": FrozenDict(detected.get(name, {}))})
         for name, each in spec.node_types.items()
     }
     return with_key(spec, key_file).model_copy(
@@ -198,7 +225,7 @@ def until(done: Callable[[], Result | None], what: str, seconds: float = 120) ->
     deadline, pause = time.monotonic() + seconds, 0.2
     while not (result := done()):
         if time.monotonic() > deadline:
-            raise ProviderError(Refusal.FATAL, f"gave up on {what} after {seconds:.0f} s")
+            raise ProviderError(Refusal.FATAL, f"gave up waiting for {what} after {seconds:.0f} s")
         time.sleep(pause)
         pause = min(pause * 2, 3)
     return result

@@ -386,9 +386,11 @@ started_record() {
     [[ $line != "$(identity) "* ]] || reply record "${line##* }"
 }
 
-# vacate OWNER...: stops the running step and Ray. What setup left on the disk stays, and so does its record.
+# vacate [unmarked]: stops the running step and Ray. What setup left on the disk stays, and so does its record.
+# A Ray without our marker may be a colleague's, unless this cluster has started Ray here.
 vacate() {
-    stop_step && stop_ray "$@" && rm -f "$node_dir/start"
+    [[ ! -e $node_dir/start ]] || set -- unmarked
+    stop_step && stop_ray node "$@" && rm -f "$node_dir/start"
 }
 
 forget_node() {

@@ -41,6 +41,7 @@ class Gce(Emulator):
     def __init__(self, lab, **options):
         self.vms, self.templates, self.accounts, self.violations = {}, {}, set(), []
         self.metadata, self.policy = {"fingerprint": "0", "items": []}, {"bindings": [], "etag": "0"}
+        self.profile_lag = 0  # So many launches do not know the service account yet.
         self.expired = self.deletes_hang = False
         self._operations, self._by_request, self._numbers = {}, {}, itertools.count(2)
         lab.name_address(ADDRESS, *_NAMES)
@@ -231,6 +232,10 @@ class Gce(Emulator):
             return self._operation(
                 kind, zone, ("RESOURCE_NOT_FOUND", "The image 'no-such' was not found"), 404
             )
+        if self.profile_lag and (accounts := properties.get("serviceAccounts")):
+            self.profile_lag -= 1
+            unknown = ("EXTERNAL_RESOURCE_NOT_FOUND", f"The resource '{accounts[0]['email']}' was not found")
+            return self._operation(kind, zone, unknown)
         count, short = self.allowance(zone, _last(properties["machineType"]), len(names))
         if count < least:
             sold_out = ("ZONE_RESOURCE_POOL_EXHAUSTED", f"The zone '{zone}' does not have enough resources")

@@ -10,8 +10,10 @@ import httplib2
 import pytest
 
 from orchestrator.model.machines import LaunchRequest, ProviderError, Refusal
+from orchestrator.providers.cloud import STOPPED_MACHINES
 from orchestrator.providers.key_files import public_key
 from tests.clouds.files import HEAD, WORKER, cluster_file, resolved
+from tests.config.reading import read
 
 on_aws, on_gcp = (pytest.mark.parametrize("kind", [name]) for name in ("aws", "gcp"))
 NO_CACHE = {"cache_stopped_nodes": False}
@@ -38,7 +40,7 @@ def test_tags_are_rays_and_set_in_the_create_call_and_resources_are_detected(bar
     }.items() <= vm.tags.items()
     assert vm.tags["Name" if bare_cloud.kind == "aws" else "ray-node-name"] == "ray-lab-worker"
     assert machine.node_type == provider.list_workers()[0].node_type == WORKER
-    head, worker = (provider.spec.node_types[name].resources for name in (HEAD, WORKER))
+    head, worker = (provider.spec.node_types[name].all_resources for name in (HEAD, WORKER))
     assert (head, worker["CPU"], worker["memory"] > 5e9) == ({"CPU": 2}, 2, True)
 
 
@@ -104,7 +106,7 @@ def test_what_the_user_supplies_on_aws_is_left_alone(bare_cloud, tmp_path):
     assert {"team": "x", "ray-cluster-name": "Lab.1"}.items() <= bare_cloud.instances()[0].tags.items()
     assert {"CPU": 3, "GPU": 1, "accelerator_type:T4": 1}.items() <= provider.spec.node_types[
         WORKER
-    ].resources.items()
+    ].all_resources.items()
     assert not {"ImageId", "KeyName", "SubnetId"} & bare_cloud.requests[-1].keys()
 
 
@@ -172,7 +174,7 @@ def test_lists_accelerators_and_templates_are_sent_in_the_form_that_each_call_ta
     }
     assert vm["metadata"] == {"items": [{"key": "a", "value": "1"}, {"key": "b", "value": "TRUE"}]}
     assert vm["labels"]["team"] == "x"
-    assert {"CPU": 4, "GPU": 2}.items() <= provider.spec.node_types[WORKER].resources.items()
+    assert {"CPU": 4, "GPU": 2}.items() <= provider.spec.node_types[WORKER].all_resources.items()
 
 
 @on_gcp
@@ -226,3 +228,45 @@ def test_no_connection_is_ever_used_by_two_threads_at_once(bare_cloud, monkeypat
     assert len(reply.machines) == len(bare_cloud.instances()) == 50
     provider.release(reply.machines)
     assert (bare_cloud.instances(), most["shared"], most["overlapping"] > 50) == ([], 0, True)
+
+
+def test_a_head_is_kept_by_a_plain_release_but_no_other_hardware_is_restarted(bare_cloud):
+    caching = {"provider": {"cache_stopped_nodes": True}}
+    old = resolved(cluster_file(bare_cloud, **caching))
+    (head,) = old.launch(LaunchRequest("a", HEAD, 1, is_head=True, tried=(STOPPED_MACHINES,))).machines
+    config = cluster_file(bare_cloud, **caching)
+    config["available_node_types"][HEAD]["node_config"] = bare_cloud.node_config(size=1)
+    new = resolved(config)
+    new.release([head])
+    assert [vm.state for vm in bare_cloud.instances()] == ["stopped"]
+    new.tag(head, {"rayfleet-node-config": ""})  # As if Ray had made it.
+    assert new.launch(LaunchRequest("b", HEAD, 1, is_head=True)).machines == ()
+    assert [each.id for each in old.launch(LaunchRequest("c", HEAD, 1, is_head=True)).machines] == [head.id]
+
+
+@on_aws
+def test_a_mistake_in_the_users_rules_does_not_cost_the_group_ours(bare_cloud):
+    good = {"IpProtocol": "tcp", "FromPort": 80, "ToPort": 80, "IpRanges": [{"CidrIp": "10.0.0.0/8"}]}
+    with pytest.raises(ProviderError, match="Oops"):
+        resolved(
+            cluster_file(bare_cloud, provider={"security_group": {"IpPermissions": [good, {"Oops": 1}]}})
+        )
+    (group,) = [
+        each for each in ec2().describe_security_groups()["SecurityGroups"] if "ray" in each["GroupName"]
+    ]
+    assert {rule.get("FromPort") for rule in group["IpPermissions"]} >= {22, 80}
+
+
+@on_aws
+def test_worker_nodes_get_the_key_that_the_running_head_has(bare_cloud):
+    (head,) = launch(resolved(cluster_file(bare_cloud, provider=NO_CACHE)), is_head=True)
+    config = cluster_file(bare_cloud, provider={"key_pair": {"key_name": "newer"}})
+    spec = resolved(config).for_head(head, read(**config).spec)
+    assert spec.resolved["types"][WORKER]["KeyName"] == Path(spec.auth.ssh_private_key).stem == head.key_name
+
+
+@on_gcp
+def test_the_first_head_waits_for_its_new_service_account_and_other_metadata_is_kept(bare_cloud):
+    bare_cloud.profile_lag, bare_cloud.metadata["items"] = 1, [{"key": "kind", "value": "research"}]
+    assert len(launch(resolved(cluster_file(bare_cloud)), is_head=True)) == 1
+    assert [item["key"] for item in bare_cloud.metadata["items"]] == ["kind", "ssh-keys"]

@@ -250,7 +250,7 @@ def test_a_closed_public_address_points_to_the_setting_and_a_proxy_may_take_the_
     up = user.begin_up()
     read_until(up, "set `provider.use_internal_ips: true`")
     user.laptop.signal("KILL", *user.laptop.processes("rayfleet up"))
-    relay = 'echo "$1" >> ~/asked; exec 3<>"/dev/tcp/$1/$2"; cat <&3 & cat >&3'  # The lab knows hosts by their ids.
+    relay = 'echo "$1" >> ~/asked; exec 3<>"/dev/tcp/$1/$2"; cat <&3 & cat >&3'
     user.laptop.write("relay", relay)
     user.edit(auth={"ssh_proxy_command": "bash ~/relay %h %p", "ssh_proxy_use_node_id": True})
     assert "the head and 1 worker node" in user.up()

@@ -141,6 +141,8 @@ def test_a_harmless_command_is_left_in_peace(command):
         ({"provider": {"type": "gcp", "project_id": None}}, "no project"),
         ({"provider": {"type": "sandbox"}, "file_mounts": {"~/../x": "."}}, "your own files"),
         ({"head_start_ray_commands": ["ray start --head --dashboard-port=10005"]}, "given to both"),
+        ({"provider": AWS, "head_node": {"LaunchTemplate": "t"}}, "LaunchTemplate: expected a section"),
+        ({"provider": {"type": "gcp"}, "head_node": {"acceleratorType": "v4-8"}}, "TPU"),
         ({"worker_start_ray_commands": []}, "never start"),
     ],
 )

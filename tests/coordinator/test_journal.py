@@ -33,3 +33,11 @@ def test_a_newer_format_is_refused(tmp_path):
     sqlite3.connect(tmp_path / "journal.db").execute("pragma user_version = 99")
     with pytest.raises(NewerFormat):
         Journal(tmp_path / "journal.db")
+
+
+def test_a_journal_that_cannot_be_opened_stops_only_launches(tmp_path):
+    journal = Journal(tmp_path / "no such folder" / "journal.db")
+    journal.record(1.0, "repairs go on")
+    assert [event.text for event in journal.events(None, 1)] == ["repairs go on"]
+    with pytest.raises(sqlite3.OperationalError):
+        journal.begin_launch(REQUEST, 5.0)

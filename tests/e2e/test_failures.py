@@ -87,6 +87,14 @@ def test_each_access_problem_has_its_own_message(lab):
     assert "its SSH host key has changed" in cluster.rayfleet("status", expect=1).stderr
 
 
+def test_down_spares_a_ray_on_a_listed_host_that_the_cluster_never_used(lab):
+    cluster = Cluster(lab, workers=1)
+    (host,) = cluster.workers
+    colleagues = int(host.sh("cp /bin/sleep raylet; setsid ./raylet 300 >/dev/null 2>&1 & echo $!"))
+    cluster.down()
+    assert colleagues in host.processes()
+
+
 def test_up_refuses_a_bad_file_before_it_touches_anything(lab):
     cluster = Cluster(lab, workers=0, head_start_ray_commands=["ray start --head --redis-port=6379"])
     assert "ray start --head --port=6379" in cluster.up(expect=2)

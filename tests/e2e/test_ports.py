@@ -65,5 +65,5 @@ def test_a_port_in_a_variable_is_diagnosed_from_rays_log(lab):
 def test_a_moved_port_that_the_head_cannot_reach_is_a_failure(lab):
     cluster = Cluster(lab, workers=1)
     cluster.workers[0].listen(8076)
-    cluster.workers[0].block("iif eth0 tcp dport 8077 reject")
+    cluster.workers[0].block("iif eth0 tcp dport 8077 drop")
     assert "Ray was moved to port 8077, which the head cannot reach" in cluster.up(expect=3)

@@ -41,7 +41,7 @@ class ModelCloud:
     def __init__(self, world, boot_seconds=10, listing_lag=0):
         self.world, self.boot_seconds, self.listing_lag = world, boot_seconds, listing_lag
         self.instances = []
-        self.sold_out = set()
+        self.sold_out, self.throttled = set(), set()
         self.failing_until = 0
         self.calls = Counter()
         self._tokens = {}
@@ -64,6 +64,8 @@ class ModelCloud:
                 each for each in self.instances if each.listed_from <= now < each.ended_at + self.listing_lag
             )
             return ProviderReply(tuple(each.machine for each in seen))
+        if isinstance(job, Launch) and job.request.node_type in self.throttled:
+            return ProviderReply(error=ProviderError(Refusal.RETRY, "RequestLimitExceeded"))
         if isinstance(job, Launch):
             return self._launch(job.request, spec)
         for instance in map(self.find, job.machines):

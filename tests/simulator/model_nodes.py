@@ -18,6 +18,8 @@ def run_job(world, order, report):
             return Failure(Cause.UNREACHABLE, "no answer on its SSH port 22")
         yield 1
     report(jobs.Reached(None))
+    if (instance.machine.id, type(order.job)) in world.failing_jobs:
+        return Failure(Cause.SETUP, "No space left on device")
     match order.job:
         case jobs.Prepare() as job:
             return (yield from _prepare(world, instance, job, report))

@@ -116,6 +116,8 @@ class ModelRay:
 
     def probe(self, ray_id):
         raylet = next((each for each in self.raylets if each.id == ray_id), None)
+        if raylet and raylet.instance.machine.id in self.world.unprobed:
+            return Answer.SILENT
         if raylet and (raylet.condition == "silent" or self.world.now < raylet.instance.cut_off_until):
             return Answer.SILENT
         return Answer.SERVING if raylet and raylet.condition == "serving" else Answer.REFUSED

@@ -1,5 +1,6 @@
 import pytest
 
+from orchestrator.model import jobs
 from tests.simulator.clusters import CPU, FOREVER, kind, run_all, started, types
 
 
@@ -75,3 +76,63 @@ def test_the_heads_ray_is_started_again_only_by_up_or_after_a_reboot(world):
     run_all(world, world.ray.work)
     assert (world.head.starts, world.cloud.instances) == (3, instances)
     assert all(each.setup_runs.total() == 1 for each in instances)
+
+
+def test_up_does_not_restart_a_gcs_that_is_only_slow(world):
+    world.ray.unreachable_until = world.now + 45
+    world.run(1)
+    world.up()
+    world.run_until(lambda: world.status()["rollout"] == "failed")
+    world.run(60)
+    assert (world.head.starts, world.status()["rollout"]) == (1, "ready")
+
+
+def test_a_head_that_fails_after_a_reboot_costs_no_worker_node(world):
+    instances = world.cloud.running
+    world.ray.stop_gcs()
+    world.head.start = None
+    world.failing_jobs.add(("head", jobs.Start))
+    world.crash()
+    world.run(600)
+    assert (world.status()["rollout"], world.cloud.running) == ("failed", instances)
+
+
+def test_a_head_whose_record_cannot_be_read_fails_up_and_stops_no_repair(world):
+    world.failing_jobs.add(("head", jobs.Prepare))
+    world.up()
+    world.run_until(lambda: world.status()["rollout"] == "failed")
+    world.ray.end(world.cloud.running[0].raylet, "killed")
+    assert run_all(world, world.ray.work) < 60
+
+
+def test_machines_that_stay_out_of_reach_are_replaced_in_the_end():
+    world = started(**types(small=kind(min_workers=4, CPU=1)))
+    hung = world.cloud.running[:3]
+    for each in hung:
+        each.cut_off_until = FOREVER
+        world.ray.end(each.raylet, "silent")
+    assert world.run_until(lambda: not set(hung) & set(world.cloud.running), seconds=5000) > 3600
+
+
+def test_a_launch_that_is_being_retried_heeds_a_lower_limit():
+    world = started(**types(small=kind(CPU=1)))
+    world.cloud.failing_until = world.now + 100
+    work = world.ray.submit([CPU], 5, count=20)
+    world.run(50)
+    world.up(max_workers=2)
+    run_all(world, work)
+    assert len(world.cloud.instances) == 2
+
+
+def test_a_launch_that_never_gets_through_gives_way_to_another_type():
+    world = started(**types(small=kind(CPU=1), large=kind(CPU=4)))
+    world.cloud.throttled.add("small")
+    run_all(world, world.ray.submit([CPU], 5))
+    assert world.types() == {"large": 1}
+
+
+def test_up_does_not_wait_for_nodes_of_a_type_that_is_gone(world):
+    world.up(**types(renamed=kind(CPU=1)))
+    world.crash()
+    world.run(10)
+    assert world.status()["rollout"] == "ready"

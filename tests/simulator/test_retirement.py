@@ -1,3 +1,4 @@
+from orchestrator.model import jobs
 from tests.simulator.clusters import CPU, FOREVER, hosts, kind, run_all, started, types
 from tests.simulator.world import World
 
@@ -97,3 +98,33 @@ def test_preemption_is_never_counted_as_a_failure():
         world.cloud.end(victim)
         world.run_until(lambda: world.cloud.running and world.states() == {"setting-up": 1}, seconds=120)
     assert world.status()["barred"] == {}
+
+
+def test_a_larger_machine_type_restarts_no_busy_node_and_the_old_one_teaches_nothing_of_it():
+    world = started(**types(a=kind(CPU=2)))
+    (busy,) = world.ray.submit([CPU], 300)
+    run_all(world, [busy])
+    world.run(10)
+    (old,) = world.cloud.running
+    world.up(**types(a=kind(options={"node_config": {"InstanceType": "larger"}}, CPU=16)))
+    run_all(world, world.ray.submit([{"CPU": 8}], 5))
+    world.run_until(lambda: busy.done)
+    assert old.starts == 1
+
+
+def test_a_failed_measurement_does_not_end_the_hold_of_a_busy_process():
+    world = started(**SMALL)
+    run_all(world, world.ray.submit([CPU], 5, leaves_process_for=2000))
+    world.up(max_workers=0)
+    world.run(200)
+    world.failing_jobs.add(("i-1", jobs.Measure))
+    world.run(600)
+    assert "python train.py" in held_by(world)
+
+
+def test_a_node_that_is_in_ray_but_never_answers_the_head_is_not_kept_for_ever():
+    world = started(**SMALL)
+    world.unprobed.add("i-1")
+    run_all(world, world.ray.submit([CPU], 5))
+    world.run_until(lambda: not world.cloud.running)
+    assert "the head cannot reach the raylet" in world.story()

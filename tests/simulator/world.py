@@ -101,7 +101,7 @@ class World:
     def __init__(self, seed=0, hardware=None, setup_seconds=10, cloud=None, **keys):
         self.random, self.now, self.faults = random.Random(seed), 1000.0, Faults()
         self.hardware, self.setup_seconds = hardware or {}, setup_seconds
-        self.broken, self.dead_hosts = set(), set()
+        self.broken, self.dead_hosts, self.failing_jobs, self.unprobed = set(), set(), set(), set()
         self.disruption_is_expected = False
         self._events, self._order, self.inbox = [], itertools.count(), []
         self.ray, self.cloud = ModelRay(self), ModelCloud(self, **cloud or {})

@@ -120,24 +120,22 @@ def _ensure_group(api: Api, spec: ClusterSpec, vpc: str, friends: list[str]) -> 
                 TagSpecifications=[{"ResourceType": "security-group", "Tags": marks}],
             )
         group = group or until(find, f"the security group {name}")
-    rules: list[Any] = thaw(own.IpPermissions) if own else []
-    if not group.get("IpPermissions"):  # Rules that someone has narrowed since are left as they are.
-        rules += [
-            {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": g}]} for g in (group["GroupId"], *friends)
-        ]
-        rules.append(
-            {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}
-        )
-    for rule in rules:
-        until(partial(_authorize, api, group["GroupId"], rule), f"the security group {name}")
+    batches: list[list[Any]] = [[rule] for rule in thaw(own.IpPermissions)] if own else []
+    # Ours go first and together: a group that has any rule is taken as narrowed on purpose, and left so.
+    if not group.get("IpPermissions"):
+        members = [{"GroupId": each} for each in dict.fromkeys((group["GroupId"], *friends))]
+        ssh = {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}
+        batches.insert(0, [{"IpProtocol": "-1", "UserIdGroupPairs": members}, ssh])
+    for rules in batches:
+        until(partial(_authorize, api, group["GroupId"], rules), f"the security group {name}")
     return str(group["GroupId"])
 
 
-def _authorize(api: Api, group: str, rule: Any) -> bool:
+def _authorize(api: Api, group: str, rules: list[Any]) -> bool:
     """False while a group that was just made is not there yet."""
     with ignoring("InvalidGroup.NotFound"):
         with ignoring("InvalidPermission.Duplicate"):
-            api.call("ec2", "authorize_security_group_ingress", GroupId=group, IpPermissions=[rule])
+            api.call("ec2", "authorize_security_group_ingress", GroupId=group, IpPermissions=rules)
         return True
     return False
 

@@ -119,10 +119,14 @@ class AwsProvider(Cloud):
         others = [each for each in given if each.get("ResourceType") != "instance"]
         return [{"ResourceType": "instance", "Tags": _tag_list(values | own)}, *others]
 
-    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> None:
+    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> list[ProviderError | None]:
         ids = [machine.id for machine in machines]
-        self._api.call("ec2", "create_tags", Resources=ids, Tags=_tag_list(self._own_tags(request)))
-        self._api.call("ec2", "start_instances", InstanceIds=ids)
+        try:
+            self._api.call("ec2", "create_tags", Resources=ids, Tags=_tag_list(self._own_tags(request)))
+            self._api.call("ec2", "start_instances", InstanceIds=ids)
+        except ProviderError as error:
+            return [error] * len(ids)
+        return [None] * len(ids)
 
     def _stop(self, machines: list[Machine]) -> None:
         def stop(ids: list[str]) -> None:

@@ -13,6 +13,7 @@ from orchestrator.providers.key_files import ensure_key, public_key, ssh_folder
 
 ACCOUNT = "ray-autoscaler-sa-v1"
 _ROLES = ("storage.objectAdmin", "compute.admin", "iam.serviceAccountUser", "iam.roleViewer")
+_ORDINARY_SUBNETS = ("PRIVATE", "PRIVATE_RFC_1918")
 _CONFLICTS = (409, 412)
 
 
@@ -115,7 +116,7 @@ def usual_subnet(api: Api, project: str, region: str) -> str:
         each
         for page in pages
         for each in page.get("items", ())
-        if each.get("purpose", "PRIVATE") == "PRIVATE"
+        if each.get("purpose", "PRIVATE") in _ORDINARY_SUBNETS
     ]
     if not subnets:
         raise ProviderError(Refusal.FATAL, f"{region} has no subnet; set networkInterfaces in node_config")

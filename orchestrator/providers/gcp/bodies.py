@@ -44,9 +44,12 @@ def metadata_of(metadata: Any) -> dict[str, str]:
         return {key: value for part in metadata for key, value in metadata_of(part).items()}
     if "items" in metadata:
         return metadata_of(list(metadata["items"]))
-    pairs = {metadata["key"]: metadata.get("value", "")} if "key" in metadata else metadata
+    if "key" in metadata:
+        pairs = {metadata["key"]: metadata.get("value", "")}
+    else:
+        pairs = {key: value for key, value in metadata.items() if key not in _NOT_ITEMS}
     return {
-        k: str(v).upper() if isinstance(v, bool) else str(v) for k, v in pairs.items() if k not in _NOT_ITEMS
+        key: str(value).upper() if isinstance(value, bool) else str(value) for key, value in pairs.items()
     }
 
 
@@ -69,6 +72,7 @@ def can_go_in_bulk(config: Config) -> bool:
 def for_zone(config: Config, zone: str | None) -> Config:
     """An insert takes machine, disk and accelerator types as links, and a bulkInsert as bare names."""
     body: Config = thaw(config)
+    body.pop("sourceInstanceTemplate", None)
     places = [
         (body, "machineType"),
         *((each, "acceleratorType") for each in body.get("guestAccelerators", ())),

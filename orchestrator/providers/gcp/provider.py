@@ -1,7 +1,10 @@
 """Launches, lists and releases Compute Engine instances."""
 
+import re
+import time
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -11,7 +14,7 @@ from orchestrator.model.machines import LaunchRequest, Machine, Phase, ProviderE
 from orchestrator.providers import tags
 from orchestrator.providers.cloud import Cloud, Config, tagged, until
 from orchestrator.providers.gcp import account, bodies
-from orchestrator.providers.gcp.api import Api, GoogleError, each_at_once, error_in, ignoring, last_part
+from orchestrator.providers.gcp.api import Api, each_at_once, error_in, ignoring, last_part
 from orchestrator.providers.gcp.bodies import label
 from orchestrator.providers.gcp.resolve import resolve
 
@@ -20,6 +23,8 @@ _PHASES: dict[str, Phase] = {
     **dict.fromkeys(("TERMINATED", "STOPPED", "SUSPENDED"), "stopped"),
 }
 _LISTING_ATTEMPTS = 8  # After that, what the listing lacks has come and gone.
+_TRIES_FOR_A_NEW_ACCOUNT = 30
+_UNKNOWN = re.compile(r"not (be )?found|does not exist", re.I)
 _FIELDS = (
     "nextPageToken,items/*/instances(name,zone,status,labels,machineType,creationTimestamp,scheduling,"
     "disks(autoDelete,source),networkInterfaces(networkIP,accessConfigs/natIP))"
@@ -95,8 +100,13 @@ class GcpProvider(Cloud):
         names = [bodies.instance_name(self.spec.name, kind, request.token, n) for n in range(request.count)]
         in_bulk = len(names) > 1 and bodies.can_go_in_bulk(config)
         made, error = (self._bulk_insert if in_bulk else self._insert_each)(request, config, zone, names)
-        if error and request.is_head and account.ACCOUNT in error.message and isinstance(error, GoogleError):
-            error = ProviderError(Refusal.RETRY, error.message) if error.status in (400, 404) else error
+        for again in range(1, _TRIES_FOR_A_NEW_ACCOUNT):
+            if not (error and account.ACCOUNT in error.message and _UNKNOWN.search(error.message)):
+                break
+            time.sleep(2)  # The failure is final for its requestId, so the next try has another.
+            made, error = self._insert_each(
+                replace(request, token=f"{request.token}-{again}"), config, zone, names
+            )
         if error and (not made or error.refusal is Refusal.RETRY):
             raise error
         machines = [machine for machine in self.machines() if machine.token == request.token]
@@ -133,7 +143,10 @@ class GcpProvider(Cloud):
             body = bodies.for_zone(config, zone) | {"name": name}
             with ignoring(409):  # We chose the name, so an earlier try made it.
                 return self._api.once(
-                    "compute.instances.insert", body=body, requestId=_request_id(name), **where
+                    "compute.instances.insert",
+                    body=body,
+                    requestId=_request_id(f"{request.token}/{name}"),
+                    **where,
                 )
 
         def finish(operation: Any) -> ProviderError | None:
@@ -145,13 +158,13 @@ class GcpProvider(Cloud):
             errors, key=lambda each: each.refusal is not Refusal.RETRY, default=None
         )
 
-    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> None:
+    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> list[ProviderError | None]:
         def restart(machine: Machine) -> None:
             self.tag(machine, self._labels(request))
             status = self._api.call("compute.instances.get", **self._where(machine))["status"]
             self._do("resume" if status == "SUSPENDED" else "start", machine)
 
-        _raise_first(each_at_once(restart, machines))
+        return each_at_once(restart, machines)
 
     def _stop(self, machines: list[Machine]) -> None:
         _raise_first(each_at_once(partial(self._begin, "stop", discardLocalSsd=True), machines))
@@ -210,8 +223,8 @@ class GcpProvider(Cloud):
 
 
 def _template(config: Config) -> Config:
-    """Takes the template out of the instance's own fields."""
-    link = config.pop("sourceInstanceTemplate", None)
+    """It goes beside the instance's own fields, not among them."""
+    link = config.get("sourceInstanceTemplate")
     return {"sourceInstanceTemplate": link} if link else {}
 
 

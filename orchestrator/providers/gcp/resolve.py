@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from orchestrator.config.frozen import thaw
 from orchestrator.config.ray_start import only_ray_start
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.machines import ProviderError, Refusal
@@ -28,7 +29,10 @@ def resolve(api: Api, spec: ClusterSpec) -> ClusterSpec:
     key_line = None if spec.auth.ssh_private_key else account.ensure_project_key(api, spec, shared)
     for name, config in configs.items():
         _complete(config, seen[name], key_line)
-    head = dict(configs[spec.head_node_type])
+    head = thaw(configs[spec.head_node_type])
+    for disk in (disk for config in configs.values() for disk in config.get("disks", ())):
+        if "initializeParams" in disk:
+            disk.setdefault("autoDelete", True)  # Or every worker node that is released leaves one behind.
     if "serviceAccounts" not in seen[spec.head_node_type]:
         head["serviceAccounts"] = [account.ensure_service_account(api, project)]
     return resolved_spec(

@@ -1,0 +1,63 @@
+"""Checks the entries of a node_config that rayfleet reads itself. The rest is the cloud's to judge."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from orchestrator.config.diagnostics import Findings, KeyPath
+from orchestrator.config.spec import ClusterSpec
+
+_Section = dict[str, Any]
+_SHAPES: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(
+        ("InstanceType", "ImageId", "SubnetId", "machineType", "sourceInstanceTemplate"), (str, "text")
+    ),
+    **dict.fromkeys(("SubnetIds", "SecurityGroupIds"), (list[str], "a list of ids")),
+    **dict.fromkeys(("LaunchTemplate", "Placement", "labels"), (_Section, "a section of keys")),
+    **dict.fromkeys(
+        (
+            "NetworkInterfaces",
+            "TagSpecifications",
+            "BlockDeviceMappings",
+            "disks",
+            "networkInterfaces",
+            "guestAccelerators",
+        ),
+        (list[_Section], "a list of sections of keys"),
+    ),
+    **dict.fromkeys(
+        ("scheduling", "metadata"), (_Section | list[_Section], "a section of keys, or a list of them")
+    ),
+}
+
+
+def check_node_configs(spec: ClusterSpec, findings: Findings) -> None:
+    for name, node_type in spec.node_types.items() if spec.provider.type in ("aws", "gcp") else ():
+        where, config = ("available_node_types", name, "node_config"), node_type.node_config
+        if {"acceleratorType", "acceleratorConfig"} & config.keys():
+            findings.block(where[:2], "TPU node types are not supported", "remove the type")
+            continue
+        wrong = [key for key in _SHAPES if config.get(key) is not None and not _has_shape(config[key], key)]
+        for key in wrong:
+            findings.block((*where, key), f"expected {_SHAPES[key][1]}", "see the cloud's API for its form")
+        for path in _lasting_disks(config) if node_type.max_workers and not wrong else ():
+            cause = "each worker node that is released leaves this disk behind, and it goes on costing money"
+            findings.warn((*where, *path), cause, "set it to true")
+
+
+def _has_shape(value: object, key: str) -> bool:
+    try:
+        TypeAdapter(_SHAPES[key][0]).validate_python(value)
+    except ValidationError:
+        return False
+    return True
+
+
+def _lasting_disks(config: Mapping[str, Any]) -> Iterator[KeyPath]:
+    for n, disk in enumerate(config.get("disks") or ()):
+        if disk.get("autoDelete") is False and "initializeParams" in disk:
+            yield "disks", n, "autoDelete"
+    for n, device in enumerate(config.get("BlockDeviceMappings") or ()):
+        if isinstance(ebs := device.get("Ebs"), Mapping) and ebs.get("DeleteOnTermination") is False:
+            yield "BlockDeviceMappings", n, "Ebs", "DeleteOnTermination"
