@@ -127,6 +127,7 @@ def test_a_cluster_of_stock_rays_is_taken_over_unharmed_and_can_be_given_back(cl
         "worker_start_ray_commands": ["ray start --address=$RAY_HEAD_IP:6379"],
     }
     user = launcher(cloud, config)
+    cloud.host_options = {"chatty": False}  # Ray's launcher uses rsync, which a chatty shell breaks.
     user.laptop.sh("ray up -y cluster.yaml")
     until(lambda: [vm.tags["ray-node-status"] for vm in cloud.running()] == ["up-to-date"] * 2, seconds=180)
     hosts = list(cloud.hosts.values())

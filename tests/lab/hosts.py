@@ -39,7 +39,7 @@ ENVIRONMENT = {
     "PIP_CONFIG_FILE": "/dev/null",
 }
 # As on Ubuntu, only an interactive shell gets as far as the PATH.
-_BASHRC = """echo "a chatty start-up file"
+_BASHRC = """{chatter}
 case $- in *i*) ;; *) return ;; esac
 export PATH={path}:$PATH
 """
@@ -167,7 +167,16 @@ class Lab(Namespace):
 
 class Host(Namespace):
     def __init__(
-        self, lab, name, ip, programs=VENV_BIN, ssh_port=22, environment=None, authorized=None, public_ip=None
+        self,
+        lab,
+        name,
+        ip,
+        programs=VENV_BIN,
+        ssh_port=22,
+        environment=None,
+        authorized=None,
+        public_ip=None,
+        chatty=True,
     ):
         self.lab, self.name, self.ip, self.is_on = lab, name, ip, False
         self.disk = lab.disk / "disks" / name
@@ -179,7 +188,10 @@ class Host(Namespace):
         for folder in ("var-tmp", "cron/crontabs"):
             (self.disk / folder).chmod(0o1777)
         os.chown(self.home, UID, UID)
-        self.write(".bashrc", _BASHRC.format(path=f"{HOME}/bin:{self.bin}"))
+        self.write(
+            ".bashrc",
+            _BASHRC.format(chatter="echo a chatty start-up file" * chatty, path=f"{HOME}/bin:{self.bin}"),
+        )
         self.write(".profile", ". ~/.bashrc\n")
         self.write(".ssh/authorized_keys", lab.public_key if authorized is None else authorized)
         self.change_host_key()

@@ -11,7 +11,7 @@ for path; do
     number=$((number + 1))
 done
 ip link set lo up
-ip link add lab type bridge
+ip link add lab address 02:00:00:00:00:01 type bridge # Else its address changes as hosts come and go.
 ip address add 10.77.0.1/16 dev lab
 ip address add 10.78.255.254/16 dev lab # The emulated clouds' "public" addresses,
 ip address add 172.31.255.254/16 dev lab # and their private ones.
