@@ -80,8 +80,8 @@ def test_what_the_user_supplies_on_aws_is_left_alone(bare_cloud, tmp_path):
     client.create_key_pair(KeyName="mine")
     boto3.session.Session().client("iam", "us-west-2").create_instance_profile(InstanceProfileName="mine")
     data = {"InstanceType": "g4dn.xlarge", "ImageId": bare_cloud.image, "KeyName": "mine"}
-    client.create_launch_template(LaunchTemplateName="t", LaunchTemplateData=data)
-    template = {"LaunchTemplate": {"LaunchTemplateName": "t", "Version": 1}}
+    client.create_launch_template(LaunchTemplateName="gpu", LaunchTemplateData=data)
+    template = {"LaunchTemplate": {"LaunchTemplateName": "gpu", "Version": 1}}
     user_tags = [
         {"ResourceType": "instance", "Tags": [{"Key": k, "Value": "x"} for k in ("team", "ray-cluster-name")]}
     ]

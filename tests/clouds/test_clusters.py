@@ -133,16 +133,14 @@ def test_a_cluster_of_stock_rays_is_taken_over_unharmed_and_can_be_given_back(cl
     hosts = list(cloud.hosts.values())
     token = hosts[0].read(".ray/auth_token")
     count, pid = printed_json(hosts[0].run("python -", KEEPER))
-    raylets = [host.raylet() for host in hosts]
+    as_ray_left_them = [(host.raylet(), host.read("setups")) for host in hosts]
     user.laptop.sh("rm .ray/auth_token")
 
     assert "stopped Ray's autoscaler" in user.up()
     assert user.python(KEEPER) == [count + 1, pid]
     assert len(set(user.python(FILL.format(count=1)))) == 1
     user.up()
-    assert [(host.raylet(), host.read("setups")) for host in hosts] == [
-        (raylet, "setup\n") for raylet in raylets
-    ]
+    assert [(host.raylet(), host.read("setups")) for host in hosts] == as_ray_left_them
     assert [host.read(".ray/auth_token") for host in cloud.hosts.values()] == [token] * 3
 
     user.rayfleet("stop")
