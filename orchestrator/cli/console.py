@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from rich.color import ColorSystem
 from rich.console import Console
 from rich.text import Text
 
@@ -17,6 +18,11 @@ _LABELS = {
     Severity.WARNING: ("warning", "bold yellow"),
     Severity.NOTE: ("note", "bold"),
 }
+
+
+def choose_color(wanted: bool) -> None:
+    for console in (out, err):
+        console._color_system = ColorSystem.STANDARD if wanted else None  # rich has no setter for it.
 
 
 def say(text: str, style: str = "") -> None:

@@ -1,6 +1,7 @@
 """Commands for the machine that is the head."""
 
 import os
+from typing import Any
 
 import click
 
@@ -18,14 +19,15 @@ def start(
     head: bool,
     file: str | None,
     address: str | None,
-    processes: int | None,
+    processes: Any,
     block: bool,
     ray_flags: tuple[str, ...],
 ) -> None:
     """Start Ray and the coordinator on this machine. Other flags go to `ray start`."""
     from orchestrator.cli.console import say
-    from orchestrator.cli.loading import spec_to_launch
+    from orchestrator.cli.launching import spec_to_launch
     from orchestrator.cli.progress import Progress
+    from orchestrator.config.reader import Overrides
     from orchestrator.launcher import here
 
     if here.is_under_coordinator():
@@ -34,7 +36,7 @@ def start(
         os.execv(command[0], command)
     if file is None or not (head or address):
         raise click.UsageError("give --head and --autoscaling-config=FILE")
-    spec = spec_to_launch(os.path.expanduser(file), None, processes)
+    spec = spec_to_launch(file, Overrides(), processes)
     with Progress(True, "`rayfleet stop` ends what was started", live=False) as progress:
         link, status = here.start(spec, ray_flags, address, progress)
         say(f"The coordinator of {spec.name} is PID {status['coordinator']['pid']}; see `rayfleet status`.")
@@ -43,14 +45,14 @@ def start(
 
 
 @click.command()
-@click.argument("file", required=False)
+@options.optional_file
 @options.cluster_name
 @click.option("--keep-ray", is_flag=True, help="Leave a Ray that `rayfleet start` started running.")
 def stop(file: str | None, cluster_name: str | None, keep_ray: bool) -> None:
     """Stop the coordinator, and a Ray that `start` started. No machine is released."""
     from orchestrator.cli.console import say
-    from orchestrator.cli.loading import find_head
     from orchestrator.launcher import here
+    from orchestrator.launcher.loading import find_head
 
     if here.is_under_coordinator():
         command = here.ray_command("stop")

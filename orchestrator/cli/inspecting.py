@@ -1,6 +1,9 @@
 """Commands that only look."""
 
+import contextlib
 import json
+import time
+from collections.abc import Callable
 
 import click
 
@@ -8,16 +11,17 @@ from orchestrator.cli import options
 
 
 @click.command()
-@click.argument("file")
+@options.file
 @options.cluster_name
 @options.as_json
 def validate(file: str, cluster_name: str | None, as_json: bool) -> None:
     """Check a cluster file, offline."""
     from orchestrator.cli.console import print_diagnostics, say
-    from orchestrator.cli.loading import read
     from orchestrator.config.diagnostics import Severity
+    from orchestrator.config.reader import Overrides
+    from orchestrator.launcher.loading import read
 
-    reading = read(file, cluster_name)
+    reading = read(file, Overrides(cluster_name))
     spec, diagnostics = reading.spec, reading.diagnostics
     if as_json:
         types = {
@@ -42,46 +46,103 @@ def validate(file: str, cluster_name: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("file", required=False)
+@options.optional_file
 @options.cluster_name
 @options.as_json
-def status(file: str | None, cluster_name: str | None, as_json: bool) -> None:
+@click.option("--watch", is_flag=True, help="Show it again every 2 s, until interrupted.")
+def status(file: str | None, cluster_name: str | None, as_json: bool, watch: bool) -> None:
     """Show every node's state, and the reason for it."""
-    from orchestrator.cli.loading import find_head
     from orchestrator.cli.summary import print_status
+    from orchestrator.launcher.loading import find_head
 
-    found = find_head(file, cluster_name).status()
-    if as_json:
-        click.echo(json.dumps(found, indent=2))
-    else:
-        print_status(found)
+    head = find_head(file, cluster_name)
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            found = head.status()
+            if as_json:
+                click.echo(json.dumps(found, indent=None if watch else 2))
+            else:
+                print_status(found, clear=watch)
+            if not watch:
+                return
+            time.sleep(2)
+
+
+def _lines(usual: int) -> Callable[[options.Command], options.Command]:
+    return click.option(
+        "--lines", type=click.IntRange(0), default=usual, show_default=True, help="How many, from the end."
+    )
 
 
 @click.command()
-@click.argument("file", required=False)
+@options.optional_file
 @click.argument("node", required=False)
 @options.cluster_name
-@click.option(
-    "--lines", type=click.IntRange(1), default=200, show_default=True, help="How many, from the end."
-)
-def logs(file: str | None, node: str | None, cluster_name: str | None, lines: int) -> None:
+@_lines(200)
+@click.option("-f", "--follow", is_flag=True, help="Go on printing, until interrupted.")
+@click.option("--events", is_flag=True, help="Show the event log: a JSON object a line.")
+def logs(
+    file: str | None, node: str | None, cluster_name: str | None, lines: int, follow: bool, events: bool
+) -> None:
     """Show the coordinator's log, or what a NODE's commands printed."""
-    from orchestrator.cli.loading import find_head
-    from orchestrator.launcher.access import read_log
+    from orchestrator.launcher.loading import find_head
+    from orchestrator.launcher.logs import log_text, node_log
 
-    click.echo(read_log(find_head(file, cluster_name), node, lines), nl=False)
+    if node and events:
+        raise click.UsageError("the event log is the whole cluster's, so --events takes no NODE")
+    head = find_head(file, cluster_name)
+    path = node_log(head, node) if node else head.files.event_log if events else head.files.coordinator_log
+    with contextlib.suppress(KeyboardInterrupt):
+        for text in log_text(head, path, lines, follow):
+            click.echo(text, nl=False)
 
 
 @click.command()
-@click.argument("file", required=False)
+@options.file
+@options.cluster_name
+@_lines(100)
+@options.logging
+@click.pass_context
+def monitor(context: click.Context, /, file: str, cluster_name: str | None, lines: int) -> None:
+    """Follow the coordinator's log."""
+    context.invoke(logs, file=file, node=None, cluster_name=cluster_name, lines=lines, follow=True)
+
+
+@click.command("get-head-ip")
+@options.file
+@options.cluster_name
+def get_head_ip(file: str, cluster_name: str | None) -> None:
+    """Print the head's address."""
+    from orchestrator.config.reader import Overrides
+    from orchestrator.launcher.addresses import head_address
+    from orchestrator.launcher.loading import read
+
+    click.echo(head_address(read(file, Overrides(cluster_name)).spec))
+
+
+@click.command("get-worker-ips")
+@options.file
+@options.cluster_name
+def get_worker_ips(file: str, cluster_name: str | None) -> None:
+    """Print the worker nodes' addresses, one a line."""
+    from orchestrator.config.reader import Overrides
+    from orchestrator.launcher.addresses import worker_addresses
+    from orchestrator.launcher.loading import read
+
+    for address in worker_addresses(read(file, Overrides(cluster_name)).spec):
+        click.echo(address)
+
+
+@click.command()
+@options.optional_file
 @click.argument("node", required=False)
 @options.cluster_name
 @options.as_json
 def why(file: str | None, node: str | None, cluster_name: str | None, as_json: bool) -> None:
     """Say what pending work waits for, and what keeps each node, or one NODE, up."""
-    from orchestrator.cli.loading import find_head
     from orchestrator.cli.why import print_why
-    from orchestrator.launcher.access import node_called
+    from orchestrator.launcher.head import node_called
+    from orchestrator.launcher.loading import find_head
 
     found = find_head(file, cluster_name).status("why")
     only = None if node is None else node_called(node, found)
@@ -93,4 +154,4 @@ def why(file: str | None, node: str | None, cluster_name: str | None, as_json: b
         print_why(found, only)
 
 
-COMMANDS = (validate, status, why, logs)
+COMMANDS = (validate, status, why, logs, monitor, get_head_ip, get_worker_ips)

@@ -1,17 +1,40 @@
 """The `rayfleet` command. Commands import what they need when they run, so that --help is quick."""
 
 import io
+import itertools
 import os
 import sys
 
 import click
 
 from orchestrator import __version__
-from orchestrator.cli import cluster, head, inspecting, internal
+from orchestrator.cli import cluster, copying, head, inspecting, internal, options, running, starting_out
+
+_SECTIONS = {
+    "Clusters": cluster.COMMANDS,
+    "Your work": running.COMMANDS + copying.COMMANDS,
+    "Looking": inspecting.COMMANDS,
+    "On the head": head.COMMANDS,
+    "Starting out": starting_out.COMMANDS,
+}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Commands(click.Group):
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        return super().get_command(context, name.replace("_", "-"))  # Ray takes `rsync_up` too.
+
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:14}", each.get_short_help_str(120)) for each in commands])
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(__version__, prog_name="rayfleet")
+@options.without_effect("--logging-level", type=str)
+@options.without_effect("--logging-format", type=str)
 def rayfleet() -> None:
     """Launch, repair and autoscale Ray clusters.
 
@@ -19,7 +42,7 @@ def rayfleet() -> None:
     """
 
 
-for _command in (*cluster.COMMANDS, *inspecting.COMMANDS, *head.COMMANDS, internal.internal):
+for _command in (*itertools.chain(*_SECTIONS.values()), internal.internal):
     rayfleet.add_command(_command)
 
 

@@ -1,17 +1,86 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import click
 
-SANDBOX = "sandbox"
+Command = TypeVar("Command", bound=Callable[..., object])
 
+SANDBOX = "sandbox"
+PORT = click.IntRange(1, 65535)
+_PATH = click.Path(readable=False)  # For the shell's completion. The reader has better errors.
+_LOGGING = "rayfleet.logging"
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def without_effect(*names: str, **kind: Any) -> Callable[[Command], Command]:
+    """One of Ray's, so that scripts which give it still run."""
+    return click.option(*names, expose_value=False, hidden=True, **kind or {"is_flag": True})
+
+
+def logging_options() -> dict[str, Any]:
+    context = click.get_current_context(silent=True)
+    return dict(context.meta.get(_LOGGING, {})) if context else {}
+
+
+def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
+    context.meta.setdefault(_LOGGING, {})[option.name] = value
+    if option.name == "log_color" and value in ("true", "false"):
+        from orchestrator.cli.console import choose_color
+
+        choose_color(value == "true")
+
+
+def _logging(*names: str, **kind: Any) -> Callable[[Command], Command]:
+    return click.option(*names, expose_value=False, callback=_remember, **kind)
+
+
+def _processes(_context: click.Context, _option: click.Parameter, value: str | None) -> object:
+    if value is None:
+        return None
+    from orchestrator.config.schema import read_processes
+
+    try:
+        return read_processes(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+file = click.argument("file", type=_PATH)
+optional_file = click.argument("file", type=_PATH, required=False)
+file_or_sandbox = click.argument("file", type=_PATH, default=SANDBOX)
 cluster_name = click.option("-n", "--cluster-name", metavar="NAME", help="Override the file's cluster name.")
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 processes = click.option(
     "--processes",
-    type=click.IntRange(1, 64),
+    callback=_processes,
     envvar="RAYFLEET_PROCESSES",
     show_envvar=True,
-    metavar="N",
+    metavar="N|auto",
     help="How many worker processes the coordinator runs.",
+)
+no_config_cache = without_effect("--no-config-cache")
+disable_usage_stats = click.option(
+    "--disable-usage-stats", is_flag=True, help="Turn Ray's usage reporting off."
+)
+logging = together(
+    _logging(
+        "--log-style",
+        type=click.Choice(["auto", "record", "pretty"], False),
+        help="`record` prints plain lines.",
+    ),
+    _logging(
+        "--log-color", type=click.Choice(["auto", "false", "true"], False), help="Whether to use colour."
+    ),
+    _logging("-v", "--verbose", count=True, help="Show the nodes' output as it comes."),
 )

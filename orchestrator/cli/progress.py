@@ -11,10 +11,12 @@ from rich.live import Live
 from rich.text import Text
 
 from orchestrator.cli.console import complain, out, say
-from orchestrator.cli.tables import names, node_table, tally
+from orchestrator.cli.options import logging_options
+from orchestrator.cli.tables import node_table, tally
 from orchestrator.config.diagnostics import Severity
 from orchestrator.launcher.errors import UsageError
 from orchestrator.launcher.head import Status
+from orchestrator.launcher.verdict import names
 
 _INTERRUPTED = 130
 _URGENCY = {"failed": 0, "ready": 2}
@@ -24,7 +26,11 @@ class Progress:
     def __init__(self, yes: bool, if_interrupted: str, live: bool = True) -> None:
         self._yes, self._if_interrupted = yes, if_interrupted
         self._began = time.monotonic()
-        self._live = Live(console=out, auto_refresh=False) if live and out.is_terminal else None
+        chosen = logging_options()
+        is_pretty = out.is_terminal and chosen.get("log_style") != "record" and not chosen.get("verbose")
+        self._live = Live(console=out, auto_refresh=False) if live and is_pretty else None
+        self._is_verbose = bool(chosen.get("verbose"))
+        self._outputs: dict[str, str] = {}
 
     def __enter__(self) -> "Progress":
         return self
@@ -58,6 +64,10 @@ class Progress:
                 nodes_by_news[event["state"], event["text"]].append(event["node"])
         for (state, text), nodes in nodes_by_news.items():
             self.say(": ".join(filter(None, (names(list(filter(None, nodes))), state, text))))
+        for node in status["nodes"] if self._is_verbose else ():
+            if node["output"] not in ("", self._outputs.get(node["id"])):
+                self._outputs[node["id"]] = node["output"]
+                self.say(f"{node['id']}: | {node['output']}")
         if self._live:
             self._draw(self._live, status)
 

@@ -1,21 +1,31 @@
 """What `status` prints, and what `up` ends with."""
 
+from statistics import median
+from typing import Any
+
 from orchestrator.cli.console import complain, out, say
 from orchestrator.cli.errors import FAILED, SHORT_OF_WORKERS
-from orchestrator.cli.tables import folded_failures, label, node_table, tally
+from orchestrator.cli.tables import node_table, tally
 from orchestrator.cli.why import print_demand
 from orchestrator.config.diagnostics import Severity
 from orchestrator.launcher.head import Status
+from orchestrator.launcher.verdict import label, troubles
 from orchestrator.model.text import counted
 
 
-def print_status(status: Status) -> None:
+def print_status(status: Status, clear: bool = False) -> None:
+    if clear and out.is_terminal:
+        out.clear()
     ray, coordinator = status["ray"], status["coordinator"]
     say(f"{status['cluster']}: {tally(status['nodes'])}", "bold")
     if ray:
         say(f"Ray {ray['version']} at {ray['address']}")
-    processes = ", ".join(str(process["pid"]) for process in coordinator["processes"])
-    say(f"coordinator PID {coordinator['pid']}; worker processes {processes}\n")
+    say(f"coordinator PID {coordinator['pid']}: {_usage(coordinator)}")
+    for process in coordinator["processes"]:
+        say(f"  worker process {process['pid']}: {counted(process['jobs'], 'job')}, {_usage(process)}")
+    if phases := _launch_time(status):
+        say(f"a node's way to ready, median: {phases}")
+    say("")
     if not out.is_terminal:
         out.width = 1000  # A script should find each node on one line.
     table = node_table(status["nodes"], status["time"])
@@ -26,14 +36,31 @@ def print_status(status: Status) -> None:
         say("\nPending:")
         print_demand(status)
     notes = [f"{label(node)}: {note}" for node in status["nodes"] for note in node["notes"]]
-    for block in notes + _troubles(status):
+    for block in notes + troubles(status):
         say(f"\n{block}")
+
+
+def _usage(process: dict[str, Any]) -> str:
+    if process["memory_bytes"] is None:
+        return "starting"
+    return f"{process['cpu_percent']:g}% CPU, {process['memory_bytes'] / 2**20:.0f} MiB"
+
+
+def _launch_time(status: Status) -> str:
+    ready = [
+        node for node in status["nodes"] if node["state"] == "ready" and "starting" in node["launch_seconds"]
+    ]
+    spent = [node["launch_seconds"] for node in ready if not node["head"]] or [
+        node["launch_seconds"] for node in ready
+    ]
+    phases = dict.fromkeys(phase for each in spent for phase in each)
+    return ", ".join(f"{phase} {median(each.get(phase, 0) for each in spent):.1f} s" for phase in phases)
 
 
 def summarize(status: Status, target: str) -> int:
     """Returns the exit status of `up`."""
     verdict, nodes = status["rollout"], status["nodes"]
-    for block in _troubles(status):
+    for block in troubles(status):
         complain(block, Severity.WARNING if verdict == "ready" else Severity.ERROR)
     if verdict == "failed":
         say(f"\nThe head is not up. See `rayfleet logs {target} head`, then run `up` again.")
@@ -46,18 +73,7 @@ def summarize(status: Status, target: str) -> int:
         say(f"\n{status['cluster']} is up with the head and {ready}, but lacks {missing}.", "bold yellow")
     say(f"  run a script   rayfleet exec {target} 'python my_script.py'")
     say(f'  connect        ray.init(address="auto") on the head; the GCS is at {status["ray"]["address"]}')
+    say(f"  open a shell   rayfleet attach {target}")
     say(f"  look           rayfleet status {target}")
     say(f"  remove         rayfleet down {target}")
     return 0 if verdict == "ready" else SHORT_OF_WORKERS
-
-
-def _troubles(status: Status) -> list[str]:
-    barred = [f"{name} is not launched for now: {reason}" for name, reason in status["barred"].items()]
-    stuck = {
-        f"{n['type']}: {n['reason']}" for n in status["nodes"] if n["state"] == "requested" and n["attempts"]
-    }
-    head_is_up = any(node["head"] and node["state"] == "ready" for node in status["nodes"])
-    paused = (
-        [f"nothing is launched or released: {status['paused']}"] if status["paused"] and head_is_up else []
-    )
-    return folded_failures(status["nodes"]) + barred + sorted(stuck) + paused

@@ -1,20 +1,16 @@
-"""Nodes as rows, and their failures with the identical ones folded."""
+"""Nodes as rows."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.launcher.errors import failure_text
-from orchestrator.model.failures import Cause, Failure
+from orchestrator.launcher.head import NodeRow
+from orchestrator.launcher.verdict import label
 from orchestrator.model.text import duration, plain_text
 
-NodeRow = dict[str, Any]
-
 _STYLES = {"ready": "green", "failed": "bold red", "draining": "yellow", "releasing": "yellow"}
-_MOST_NAMES = 10
 
 
 def node_table(nodes: Sequence[NodeRow], now: float, live: bool = False) -> Table:
@@ -37,30 +33,5 @@ def node_table(nodes: Sequence[NodeRow], now: float, live: bool = False) -> Tabl
     return table
 
 
-def label(node: NodeRow) -> str:
-    return f"{node['id']} (head)" if node["head"] and node["id"] != "head" else str(node["id"])
-
-
 def tally(nodes: Sequence[NodeRow]) -> str:
     return ", ".join(f"{count} {state}" for state, count in Counter(node["state"] for node in nodes).items())
-
-
-def names(ids: Sequence[str]) -> str:
-    more = f" and {len(ids) - _MOST_NAMES} more" if len(ids) > _MOST_NAMES else ""
-    return ", ".join(ids[:_MOST_NAMES]) + more
-
-
-def folded_failures(nodes: Sequence[NodeRow]) -> list[str]:
-    groups = defaultdict(list)
-    for node in nodes:
-        if failure := node["failure"]:
-            groups[failure["summary"], failure["command"]].append(node)
-    blocks = []
-    for group in groups.values():
-        first = group[0]
-        text = failure_text(Failure(**first["failure"] | {"cause": Cause(first["failure"]["cause"])}))
-        remarks = [f"attempt {first['attempts']}", first["next"]]
-        if any(node["failure"]["output"] != first["failure"]["output"] for node in group):
-            remarks.append(f"the output is from {first['id']}")
-        blocks.append(f"{names(list(map(label, group)))}: {text}\n  ({'; '.join(filter(None, remarks))})")
-    return blocks

@@ -1,8 +1,8 @@
 """What `why` prints: the planner's and retirement's own reasons."""
 
 from orchestrator.cli.console import say
-from orchestrator.cli.tables import NodeRow, folded_failures, label
-from orchestrator.launcher.head import Status
+from orchestrator.launcher.head import NodeRow, Status
+from orchestrator.launcher.verdict import folded_failures, label
 
 _MOST_ACTORS = 5
 

@@ -2,9 +2,10 @@
 
 import ipaddress
 import re
+from collections.abc import Mapping
 
-from orchestrator.config.diagnostics import Findings, KeyPath
-from orchestrator.config.schema import Provider
+from orchestrator.config.diagnostics import Findings, KeyPath, closest
+from orchestrator.config.schema import NodeTypeSection, Provider
 from orchestrator.config.spec import Host
 
 _NAME = re.compile(r"\w([\w-]*\w)?(\.\w([\w-]*\w)?)*\.?", re.ASCII)
@@ -31,16 +32,36 @@ def read_hosts(provider: Provider, ssh_port: int, findings: Findings) -> tuple[H
     return head, tuple(seen.values())[1:]
 
 
+def with_node_types(
+    hosts: tuple[Host, ...], types: Mapping[str, NodeTypeSection], findings: Findings
+) -> tuple[Host, ...]:
+    """A host that no type names may run any type that names no hosts."""
+    known = [name for host in hosts for name in (host.id, host.name)]
+    for name, each in types.items():
+        for index, entry in enumerate(each.hosts):
+            if entry not in known:
+                fix = f"did you mean `{guess}`?" if (guess := closest(entry, known)) else "list it there"
+                path = ("available_node_types", name, "hosts", index)
+                findings.error(path, f"{entry} is not in `provider.worker_ips`", fix)
+    unbound = tuple(name for name, each in types.items() if not each.hosts)
+
+    def types_of(host: Host) -> tuple[str, ...]:
+        return (
+            tuple(name for name, each in types.items() if {host.id, host.name} & set(each.hosts)) or unbound
+        )
+
+    return tuple(host.model_copy(update={"node_types": types_of(host)}) for host in hosts)
+
+
 def _host(entry: str, ssh_port: int, path: KeyPath, findings: Findings) -> Host:
-    name = entry = entry.strip()
-    if match := _WITH_PORT.fullmatch(entry):
+    entry = entry.strip()
+    user, _, name = entry.rpartition("@")
+    if match := _WITH_PORT.fullmatch(name):
         name, ssh_port = match["bracketed"] or match["plain"], int(match["port"])
-    if not _is_address_or_name(name) or not 0 < ssh_port < 65536:
-        fix = "write one host an item, as `10.0.0.5`, `node5` or `node5:2222`"
-        if "@" in entry:
-            fix = "put the user in `auth.ssh_user`"
+    if not _is_address_or_name(name) or not 0 < ssh_port < 65536 or re.search(r"[\s,]", user):
+        fix = "write one host an item, as `10.0.0.5`, `node5` or `me@node5:2222`"
         findings.block(path, f"{entry!r} is not an address or a host name", fix)
-    return Host(id=entry, name=name, port=ssh_port)
+    return Host(id=entry, name=name, port=ssh_port, user=user or None)
 
 
 def _is_address_or_name(text: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 
 from orchestrator.config.defaults import BY_PROVIDER
 from orchestrator.config.diagnostics import Findings, closest
@@ -14,7 +15,7 @@ _RAY_INTERNAL_KEYS = ("disable_node_updaters", "foreground_node_launch", "worker
 
 def check_launch(spec: ClusterSpec, findings: Findings) -> None:
     _check_provider(spec.provider, findings)
-    _check_features(spec, findings)
+    _check_container(spec, findings)
     check_node_configs(spec, findings)
     _check_local_files(spec, findings)
 
@@ -42,12 +43,19 @@ def _check_provider(provider: Provider, findings: Findings) -> None:
         findings.warn(("provider", "cloudwatch"), "is not supported and has no effect", "remove it")
 
 
-def _check_features(spec: ClusterSpec, findings: Findings) -> None:
-    if spec.head_commands.container:
-        findings.block(("docker",), "containers are not supported", "install Ray with `setup_commands`")
-    if spec.file_mounts_sync_continuously:
-        fix = "run `rayfleet up` again to send changes"
-        findings.warn(("file_mounts_sync_continuously",), "is not supported and has no effect", fix)
+def _check_container(spec: ClusterSpec, findings: Findings) -> None:
+    container = spec.head_commands.container
+    if container is None:
+        return
+    if spec.provider.type == "sandbox":
+        findings.block(("docker",), "the sandbox runs no containers", "remove this section")
+    if not re.fullmatch(r"[a-zA-Z0-9][\w.-]*", container.name, re.ASCII):
+        cause = f"{container.name!r} is not a name that {container.engine} takes"
+        findings.block(("docker", "container_name"), cause, "use letters, digits, `_`, `.` and `-`")
+    for remote in spec.file_mounts:
+        if ":" in remote or ".." in remote.split("/"):
+            cause = "a path with `:` or `..` cannot be mounted in a container"
+            findings.block(("file_mounts", remote), cause, "choose another")
 
 
 def _check_local_files(spec: ClusterSpec, findings: Findings) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from orchestrator.config import defaults
 from orchestrator.config.diagnostics import Findings, KeyPath
 from orchestrator.config.schema import ClusterFile, NodeTypeSection
+from orchestrator.config.spec import Host
 
 _TYPES = "available_node_types"
 
@@ -18,12 +19,17 @@ class Limits:
 
 
 def resolve_limits(
-    file: ClusterFile, types: Mapping[str, NodeTypeSection], head: str, hosts: int | None, findings: Findings
+    file: ClusterFile,
+    types: Mapping[str, NodeTypeSection],
+    head: str,
+    hosts: tuple[Host, ...] | None,
+    min_workers: int | None,
+    findings: Findings,
 ) -> Limits:
-    """`hosts` is the number of listed worker hosts, where the provider has such a list."""
+    """`hosts` are the listed worker hosts, where the provider has a list. `min_workers` is --min-workers."""
     total = file.max_workers
     if total is None:
-        total = defaults.MAX_WORKERS if hosts is None else hosts
+        total = defaults.MAX_WORKERS if hosts is None else len(hosts)
         if file.provider.type == "sandbox":
             total = max(total, file.min_workers or 0, sum(each.min_workers for each in types.values()))
     limits = Limits(
@@ -36,7 +42,9 @@ def resolve_limits(
     else:
         only = list(types)[-1]
         limits.maximum[only] = total
-        limits.minimum[only] = _or(file.min_workers, min(hosts or 0, total))
+        limits.minimum[only] = _or(file.min_workers, min(len(hosts or ()), total))
+    if min_workers is not None:
+        _override_minimum(limits, head, min_workers, findings)
     if hosts is not None:
         _cap_at_hosts(file, limits, hosts, findings)
     if (needed := sum(limits.minimum.values())) > limits.total:
@@ -69,20 +77,30 @@ def _check_types(
         findings.warn(("max_workers",), cause, "set `max_workers` at the top level")
 
 
-def _cap_at_hosts(file: ClusterFile, limits: Limits, hosts: int, findings: Findings) -> None:
-    def explain(path: KeyPath, asked: int, got: int) -> None:
-        cause = f"asks for {asked} worker nodes, but `provider.worker_ips` lists {hosts}; capped at {got}"
+def _override_minimum(limits: Limits, head: str, asked: int, findings: Findings) -> None:
+    names = [name for name in limits.minimum if name != head] or [head]
+    if len(names) > 1 and asked:
+        cause = f"--min-workers cannot choose between the node types {', '.join(names)}"
+        findings.error((_TYPES,), cause, "set `min_workers` on one of them")
+        return
+    for name in names:
+        limits.minimum[name], limits.maximum[name] = asked, max(asked, limits.maximum[name])
+
+
+def _cap_at_hosts(file: ClusterFile, limits: Limits, hosts: tuple[Host, ...], findings: Findings) -> None:
+    def explain(path: KeyPath, asked: int, listed: str, got: int) -> None:
+        cause = f"asks for {asked} worker nodes, but `provider.worker_ips` lists {listed}; capped at {got}"
         findings.warn(path, cause, "list more hosts: each one runs one worker node")
 
-    if limits.total > hosts:
-        explain(("max_workers",), limits.total, hosts)
-        limits.total = hosts
-    left = hosts
+    if limits.total > len(hosts):
+        explain(("max_workers",), limits.total, str(len(hosts)), len(hosts))
+        limits.total = len(hosts)
+    free = sorted(hosts, key=lambda host: len(host.node_types))
     for name, asked in limits.minimum.items():
-        if asked > left:
-            explain(
-                (_TYPES, name, "min_workers") if file.available_node_types else ("min_workers",), asked, left
-            )
-        limits.minimum[name] = min(asked, left)
-        limits.maximum[name] = min(limits.maximum[name], hosts)
-        left -= limits.minimum[name]
+        usable = sum(name in host.node_types for host in hosts)
+        taken = [host for host in free if name in host.node_types][:asked]
+        if asked > len(taken):
+            path = (_TYPES, name, "min_workers") if file.available_node_types else ("min_workers",)
+            explain(path, asked, f"{usable}{' for this type' * (usable < len(hosts))}", len(taken))
+        limits.minimum[name], limits.maximum[name] = len(taken), min(limits.maximum[name], usable)
+        free = [host for host in free if host not in taken]

@@ -4,20 +4,24 @@ from collections.abc import Mapping
 
 from orchestrator.config.defaults import Defaults
 from orchestrator.config.diagnostics import Findings, closest
-from orchestrator.config.hosts import read_hosts
+from orchestrator.config.hosts import read_hosts, with_node_types
 from orchestrator.config.limits import resolve_limits
 from orchestrator.config.schema import ClusterFile, Docker, NodeTypeDocker, NodeTypeSection
 from orchestrator.config.spec import ClusterSpec, Commands, Container, NodeType
 
 
-def merge(file: ClusterFile, defaults: Defaults, findings: Findings) -> ClusterSpec:
+def merge(
+    file: ClusterFile, defaults: Defaults, findings: Findings, min_workers: int | None = None
+) -> ClusterSpec:
     auth = file.auth or defaults.auth
     types = file.available_node_types or {
         name: NodeTypeSection.model_validate(values) for name, values in defaults.node_types.items()
     }
     head_type = _head_type(file, types, defaults, findings)
     head_host, worker_hosts = read_hosts(file.provider, auth.ssh_port or 22, findings)
-    limits = resolve_limits(file, types, head_type, len(worker_hosts) if head_host else None, findings)
+    worker_hosts = with_node_types(worker_hosts, types, findings)
+    hosts = worker_hosts if head_host else None
+    limits = resolve_limits(file, types, head_type, hosts, min_workers, findings)
     setup = _or(file.setup_commands, defaults.setup)
     head_start, worker_start = _start_commands(file, defaults, findings)
     _check_docker(file.docker, findings)

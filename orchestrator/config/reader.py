@@ -1,7 +1,8 @@
 """The way in: a path to a ClusterSpec and all that there is to say about the file."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from orchestrator.config import defaults, legacy
 from orchestrator.config.command_checks import check_commands
@@ -14,9 +15,22 @@ from orchestrator.config.validation import check_schema
 
 
 @dataclass(frozen=True)
+class Overrides:
+    """What command line options put in place of the file's values."""
+
+    cluster_name: str | None = None
+    min_workers: int | None = None
+    max_workers: int | None = None
+
+
+NO_OVERRIDES = Overrides()
+
+
+@dataclass(frozen=True)
 class Reading:
     spec: ClusterSpec
     diagnostics: tuple[Diagnostic, ...]
+    values: dict[str, Any]  # As written, but in today's format.
 
     def for_launch(self) -> ClusterSpec:
         if any(each.severity is Severity.BLOCKER for each in self.diagnostics):
@@ -27,7 +41,7 @@ class Reading:
         return self.spec
 
 
-def read_file(path: str, overrides: Mapping[str, object] | None = None) -> Reading:
+def read_file(path: str, overrides: Overrides = NO_OVERRIDES) -> Reading:
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -37,21 +51,21 @@ def read_file(path: str, overrides: Mapping[str, object] | None = None) -> Readi
     return read_bytes(content, path, overrides)
 
 
-def read_bytes(content: bytes, name: str, overrides: Mapping[str, object] | None = None) -> Reading:
-    """`overrides` replace top-level keys, as command line options do."""
+def read_bytes(content: bytes, name: str, overrides: Overrides = NO_OVERRIDES) -> Reading:
     try:
         document = parse(content)
     except ConfigError as error:
         raise ConfigError(replace(each, file=name) for each in error.diagnostics) from None
-    document.values.update(overrides or {})
-    spec = _resolve(document)
+    given = {"cluster_name": overrides.cluster_name, "max_workers": overrides.max_workers}
+    document.values.update({key: value for key, value in given.items() if value is not None})
+    spec = _resolve(document, overrides.min_workers)
     diagnostics = _placed(document.findings, document, name)
     if spec is None or any(each.severity is Severity.ERROR for each in diagnostics):
         raise ConfigError(diagnostics)
-    return Reading(spec, diagnostics)
+    return Reading(spec, diagnostics, document.values)
 
 
-def _resolve(document: Document) -> ClusterSpec | None:
+def _resolve(document: Document, min_workers: int | None) -> ClusterSpec | None:
     findings, provider = document.findings, document.values.get("provider")
     provider_type = provider.get("type") if isinstance(provider, dict) else None
     provider_defaults = defaults.BY_PROVIDER.get(str(provider_type), defaults.OTHER)
@@ -64,7 +78,7 @@ def _resolve(document: Document) -> ClusterSpec | None:
         return None
     left_out = [finding.path for finding in findings[before:]]
     later = Findings()
-    spec = merge(file, provider_defaults, later)
+    spec = merge(file, provider_defaults, later, min_workers)
     check_commands(file, spec, later)
     check_launch(spec, later)
     findings.extend(each for each in later if not any(_overlap(each.path, path) for path in left_out))

@@ -1,8 +1,9 @@
 """The keys of a cluster file, as written. None means that the file leaves a key to its default."""
 
+import os
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator
 
 from orchestrator.config.frozen import Frozen, FrozenDict, FrozenMap
 
@@ -26,6 +27,15 @@ Name = Annotated[str, Field(min_length=1, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Commands = tuple[Text, ...]
 
 MAX_PROCESSES = 64
+Processes = int | Literal["auto"]
+
+
+def read_processes(value: object) -> Processes:
+    if value == "auto":
+        return "auto"
+    if not (str(value).isdecimal() and 1 <= int(str(value)) <= MAX_PROCESSES):
+        raise ValueError(f"expected `auto`, or a number from 1 to {MAX_PROCESSES}")
+    return int(str(value))
 
 
 class Section(Frozen):
@@ -35,7 +45,7 @@ class Section(Frozen):
 class Settings(Section):
     """The `rayfleet:` block."""
 
-    processes: Annotated[Integer, Field(ge=1, le=MAX_PROCESSES)] = 2
+    processes: Annotated[Processes, PlainValidator(read_processes, json_schema_input_type=Processes)] = "auto"
     on_port_collision: Literal["move", "fail"] = "move"
     dashboard_host: Annotated[str, Field(pattern=r"^[\w.:-]+$")] | None = None
     overlap_setup: bool = True
@@ -45,6 +55,13 @@ class Settings(Section):
     busy_hold_minutes: Amount = 360.0
     disruption_budget_percent: Annotated[Amount, Field(le=100)] = 10.0
     command_timeout_minutes: Annotated[Amount, Field(gt=0)] | None = None
+    metrics_port: Port | None = None
+    metrics_host: Annotated[str, Field(pattern=r"^[\w.:-]+$")] = "127.0.0.1"
+
+    @property
+    def process_count(self) -> int:
+        """On the machine that runs the coordinator."""
+        return min(os.cpu_count() or 2, 2) if self.processes == "auto" else self.processes
 
 
 class Auth(Section):
@@ -127,6 +144,7 @@ class NodeTypeSection(Section):
     initialization_commands: Commands | None = None
     worker_setup_commands: Commands | None = None
     docker: NodeTypeDocker = NodeTypeDocker()
+    hosts: tuple[Name, ...] = ()
 
 
 class ClusterFile(Section):

@@ -12,16 +12,19 @@ class Host(Frozen):
     id: str
     name: str
     port: int
+    user: str | None = None  # Where it is not `auth.ssh_user`.
+    alias: str = ""  # The name as written, once the launcher's SSH configuration has been applied.
+    node_types: tuple[str, ...] = ()  # Those that it may run.
 
 
 class Container(Frozen):
     name: str
-    image: str
-    run_options: tuple[str, ...]
-    pull: bool
     engine: Literal["docker", "podman"]
-    detect_runtime: bool
-    detect_shm_size: bool
+    image: str = ""
+    run_options: tuple[str, ...] = ()
+    pull: bool = True
+    detect_runtime: bool = True
+    detect_shm_size: bool = True
 
 
 class Commands(Frozen):
@@ -74,3 +77,8 @@ class ClusterSpec(Frozen):
     def has_fixed_hosts(self) -> bool:
         """Whether machines come from a list, so that a broken one cannot simply be replaced."""
         return self.head_host is not None
+
+    @property
+    def paths_synced_from_head(self) -> tuple[str, ...]:
+        mounts = tuple(self.file_mounts) if self.file_mounts_sync_continuously else ()
+        return mounts + self.cluster_synced_files

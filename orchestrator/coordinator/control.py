@@ -12,7 +12,7 @@ from typing import Any
 
 from orchestrator.coordinator.relay import short_path
 
-_LONGEST_REQUEST = 2**20
+_LONGEST_REQUEST = 2**25
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from orchestrator.coordinator.dispatch import Dispatcher, Executor
 from orchestrator.coordinator.experience import Experience
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.mirror import Mirror
 from orchestrator.coordinator.roster import Roster
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.nodes import Node, State
@@ -40,6 +41,7 @@ class Engine:
         self._experience = Experience(self.view, journal, executor.announce)
         self._roster = Roster(self.view, journal, self._dispatcher, self._experience)
         self._fleet = Fleet(self.view, journal, self._dispatcher, self._roster, self._experience, new_token)
+        self._mirror = Mirror(self.view, journal, self._dispatcher)
         self.plan = Plan()
         self._applied: str | None = None
         self.observe(first_look, now)
@@ -100,6 +102,7 @@ class Engine:
             self._fleet.order(order, now)
         self._put_all(retirement.retire(view, self.plan, now), now)
         self._fleet.send_due_calls(now)
+        self._mirror.send_due_jobs(now)
 
     def _put_all(self, nodes: Iterable[Node], now: float) -> None:
         for node in nodes:

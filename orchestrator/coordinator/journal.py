@@ -4,6 +4,7 @@ import json
 import logging
 import sqlite3
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ class Journal:
     def __init__(self, path: Path | None) -> None:
         """None keeps it in memory."""
         self._trouble: sqlite3.OperationalError | None = None
+        self.listeners: list[Callable[[Event], None]] = []
         try:
             self._db = _open(path)
         except sqlite3.OperationalError as error:  # A full disk must not stop repairs and releases.
@@ -76,6 +78,8 @@ class Journal:
         seq = self._try(
             "insert into events (at, node, state, text) values (?, ?, ?, ?)", now, node, state, text
         )
+        for listener in self.listeners:
+            listener(Event(seq or 0, now, node, state, text))
         if seq and seq % 1000 == 0:
             self._try("delete from events where seq <= ?", seq - _EVENTS_KEPT)
 

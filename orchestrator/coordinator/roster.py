@@ -85,10 +85,7 @@ class Roster:
             self._dispatcher.cancel(job_id)
         if node.job is None:
             return
-        pinned = (node.host_key,) if node.host_key else ()
-        order = jobs.OnNode(
-            node.machine, self._view.deployment.known_host_keys.get(node.id, pinned), node.job
-        )
+        order = self._view.order(node, node.job)
         timeout = None if isinstance(node.job, jobs.Prepare | jobs.Start) else _JOB_SECONDS
         self._job_ids[node.id] = self._dispatcher.send(
             order, timeout, partial(self._on_result, node.id), partial(self._on_progress, node.id)

@@ -13,10 +13,12 @@ from orchestrator import __version__
 from orchestrator.coordinator import control
 from orchestrator.coordinator.dispatch import Job
 from orchestrator.coordinator.engine import Engine, Observation
+from orchestrator.coordinator.event_log import EventLog
 from orchestrator.coordinator.journal import Journal
 from orchestrator.coordinator.status import describe
+from orchestrator.coordinator.usage import usage
 from orchestrator.gcs.client import GcsError
-from orchestrator.gcs.endpoint import Hints
+from orchestrator.gcs.endpoint import Hints, join_address
 from orchestrator.gcs.prober import Prober
 from orchestrator.gcs.reporter import Reporter
 from orchestrator.gcs.watcher import GcsWatcher
@@ -26,6 +28,7 @@ from orchestrator.model.jobs import Drain, OnNode
 from orchestrator.model.machines import node_marker
 from orchestrator.model.report import Notice
 from orchestrator.policy.health import probe_targets
+from orchestrator.policy.preview import preview
 from orchestrator.policy.report import report
 from procs.messages import Done, Failed
 from procs.pool import Pool
@@ -41,7 +44,7 @@ class Server:
         self._epoch = time.time() - time.monotonic()
         self._deployment = Deployment.parse(files.deployment.read_bytes())
         journal = Journal(files.journal)
-        size = self._deployment.spec.settings.processes
+        size = self._deployment.spec.settings.process_count
         self._pool = Pool(
             "orchestrator.jobs.handler:Handler", (str(files.root),), size=size, on_event=self._inbox.put
         )
@@ -50,6 +53,8 @@ class Server:
         self._reporter = Reporter(lambda: self._watcher.client)
         self._reported_at = 0.0
         self._wants_restart = False
+        journal.listeners.append(EventLog(files.event_log))
+        self._metrics = self._serve_metrics(journal)
         journal.record(self.now(), f"coordinator {os.getpid()} started")
         self._engine = Engine(self._deployment, journal, self, self._watcher.look(), self.now())
 
@@ -91,6 +96,25 @@ class Server:
 
     def announce(self, notice: Notice) -> None:
         self._reporter.notices.put(notice)
+
+    def _serve_metrics(self, journal: Journal) -> dict[str, str] | None:
+        settings = self._deployment.spec.settings
+        if settings.metrics_port is None:
+            return None
+        from orchestrator.coordinator.metrics import Metrics  # Most clusters never pay for the import.
+
+        def status() -> dict[str, Any]:
+            self._inbox.put(request := control.Request({"op": "status"}))
+            return request.reply.result()
+
+        metrics = Metrics(self._deployment.head.id, status)
+        journal.listeners.append(metrics.count)
+        address = join_address(settings.metrics_host, settings.metrics_port)
+        try:
+            metrics.serve(settings.metrics_host, settings.metrics_port)
+        except OSError as error:
+            return {"address": address, "error": f"metrics cannot be served at {address}: {error.strerror}"}
+        return {"address": address, "error": ""}
 
     def _drain(self, job_id: str, job: Drain) -> None:
         client = self._watcher.client
@@ -142,6 +166,9 @@ class Server:
         elif fields.get("op") == "shed":
             self._deployment = Deployment.parse(self._files.deployment.read_bytes())
             self._engine.shed(self._deployment, self.now())
+        elif fields.get("op") == "plan":
+            changes = preview(self._engine.view, Deployment.model_validate(fields["deployment"]))
+            return {"changes": list(map(asdict, changes))}
         elif fields.get("op") not in ("status", "why"):
             raise ValueError(f"unknown request {fields.get('op')!r}")
         after = None if fields.get("after") is None else int(fields["after"])
@@ -153,7 +180,9 @@ class Server:
             "coordinator": {
                 "pid": os.getpid(),
                 "version": __version__,
-                "processes": list(map(asdict, self._pool.processes())),
+                "processes": [asdict(each) | usage(each.pid) for each in self._pool.processes()],
+                "metrics": self._metrics,
+                **usage(os.getpid()),
             },
             "events": list(map(asdict, events)),
         }
@@ -161,6 +190,5 @@ class Server:
     def _hints(self) -> Hints:
         deployment = self._deployment
         marker = node_marker(deployment.spec.name, deployment.head)
-        return Hints(
-            deployment.gcs_host or deployment.head.ip, deployment.gcs_port, marker, self._files.auth_token()
-        )
+        host, files = deployment.gcs_host or deployment.head.ip, self._files
+        return Hints(host, deployment.gcs_port, marker, files.auth_token(), files.borrowed_environment)

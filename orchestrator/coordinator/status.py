@@ -1,12 +1,12 @@
 """The view as the JSON that `status` prints and `up` follows."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from orchestrator.model.demand import Gang
-from orchestrator.model.nodes import Node, State
+from orchestrator.model.demand import Gang, Resources
+from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.plan import Pending, Plan
 from orchestrator.model.view import View
 from orchestrator.policy import quiet
@@ -31,11 +31,33 @@ def describe(view: View, plan: Plan, now: float) -> Json:
         "rollout": rollout(view).value,
         "missing": shortfall(view),
         "paused": doubt(view),
-        "ray": ray and {"address": ray.address, "version": ray.versions.ray, "python": ray.versions.python},
+        "ray": ray
+        and {
+            "address": ray.address,
+            "version": ray.versions.ray,
+            "python": ray.versions.python,
+            "session": ray.session,
+        },
+        "node_types": list(view.spec.node_types),
+        "resources": _total(node.own_resources for node in (ray.nodes if ray else ()) if node.alive),
+        "pending_resources": _total(_coming(view)),
         "nodes": [*nodes, *_requested(view)],
         "barred": {name: bar.reason for name, bar in view.bars.items() if now < bar.until},
         "demand": list(map(_pending, plan.pending)),
     }
+
+
+def _coming(view: View) -> Iterator[Resources]:
+    names = [node.machine.node_type for node in view.workers if node.state in PIPELINE]
+    names += [intent.request.node_type for intent in view.intents.values() for _ in range(intent.outstanding)]
+    return (view.spec.node_types[name].all_resources for name in names if name in view.spec.node_types)
+
+
+def _total(amounts: Iterable[Resources]) -> dict[str, float]:
+    total: dict[str, float] = {}
+    for name, amount in (item for each in amounts for item in each.items()):
+        total[name] = total.get(name, 0) + amount
+    return total
 
 
 def _held_by(view: View, plan: Plan, node: Node, ready: Counter[str], now: float) -> str | None:
@@ -84,6 +106,9 @@ def _node(view: View, node: Node, now: float) -> Json:
         "restarts": node.restarts,
         "next": what_next(node, now),
         "ever_reached": node.reached or node.host_key is not None,
+        "launch_seconds": {state: round(seconds, 2) for state, seconds in node.spent.items()},
+        "machine": vars(node.machine),
+        "host_key": node.host_key,
     }
 
 
@@ -116,4 +141,7 @@ def _row(node_id: str, node_type: str, state: State, reason: str, since: float) 
         "restarts": 0,
         "next": "",
         "ever_reached": False,
+        "launch_seconds": {},
+        "machine": None,
+        "host_key": None,
     }

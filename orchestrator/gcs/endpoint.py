@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +14,8 @@ _OPTIONS = (
     ("grpc.max_receive_message_length", 512 * 2**20),
     ("grpc.use_local_subchannel_pool", 1),  # So that a new channel dials anew, with no back-off left over.
 )
-_TLS_FILES = ("RAY_TLS_CA_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_SERVER_CERT")
+GCS_PORT_VARIABLE = "RAYFLEET_GCS_PORT"
+TLS_FILES = ("RAY_TLS_CA_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_SERVER_CERT")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Hints:
     port: int | None
     marker: str  # The RAYFLEET_NODE of the head.
     token: str | None = field(default=None, repr=False)
+    # For a GCS in a container, whose own variables we may not read, and whose paths are not ours.
+    borrowed: Callable[[], Mapping[str, str]] = dict
 
 
 @dataclass(frozen=True)
@@ -52,11 +55,15 @@ def join_address(host: str, port: int) -> str:
 
 def locate(hints: Hints) -> Endpoint | None:
     """Raises OSError if TLS files are named and cannot be read."""
-    port, environment, logs = _running_gcs(hints) or (hints.port, os.environ, None)
+    port, environment, logs = hints.port, hints.borrowed(), None
+    if environment:
+        port = int(environment.get(GCS_PORT_VARIABLE, 0)) or port
+    else:
+        port, environment, logs = _running_gcs(hints) or (port, os.environ, None)
     if port is None:
         return None
     uses_tls = environment.get("RAY_USE_TLS", "").lower() in ("1", "true")
-    tls = tuple(Path(environment.get(name, name)).read_bytes() for name in _TLS_FILES) if uses_tls else ()
+    tls = tuple(Path(environment.get(name, name)).read_bytes() for name in TLS_FILES) if uses_tls else ()
     return Endpoint(hints.host, port, token_in(environment) or hints.token, tls, logs)
 
 

@@ -57,4 +57,6 @@ class GcsWatcher:
         stored = None if state.constraints else client.get(b"autoscaler_resource_request")
         nodes = tuple(read_node(info, states[info.id], at) for info in self._infos if info.id in states)
         demand = read_demand(state, stored)
-        return RayState(at, self._cluster_id, client.endpoint.address, self._versions, nodes, demand)
+        return RayState(
+            at, self._cluster_id, client.endpoint.address, self._versions, nodes, demand, state.session
+        )

@@ -30,7 +30,7 @@ def explain(session: Session, failure: Failure, head: Versions | None) -> Failur
     start = only_ray_start(commands_of(session.spec, session.machine).start)
     in_sandbox = session.spec.provider.type == "sandbox"
     folder = "." if in_sandbox else start and start.literal("--temp-dir")
-    replies = session.call("ray_complaints", folder or "")
+    replies = session.inside.call("ray_complaints", folder or "")
     complaints = [plain_text(reply[1]) for reply in replies]
     output = "\n".join([failure.output, *(f"Ray's log: {line}" for line in complaints[:3])]).strip()
     if found := _PORT.search(output):
@@ -44,7 +44,7 @@ def explain(session: Session, failure: Failure, head: Versions | None) -> Failur
 
 
 def _login_versions(session: Session) -> Versions | None:
-    return next((Versions(*reply[1:3]) for reply in session.call("ray_versions")), None)
+    return next((Versions(*reply[1:3]) for reply in session.inside.call("ray_versions")), None)
 
 
 def _mismatch(node: Versions | None, head: Versions, exact: bool = False) -> str | None:

@@ -8,10 +8,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from orchestrator.jobs.borrow import borrow
 from orchestrator.jobs.diagnose import explain
+from orchestrator.jobs.head_copy import HeadCopy
 from orchestrator.jobs.inspect import inspect
 from orchestrator.jobs.measure import measure
-from orchestrator.jobs.prepare import prepare
+from orchestrator.jobs.prepare import Preparation, shares_with_head
 from orchestrator.jobs.session import Line, Session
 from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog
@@ -23,7 +25,7 @@ from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Machine, ProviderError, Refusal
 from orchestrator.providers.base import Provider
 from orchestrator.providers.registry import create_provider, open_shell
-from orchestrator.remote.calls import CallFailed
+from orchestrator.remote.calls import CallFailed, NoContainer
 from procs.worker import JobContext
 
 _IDLE_LINE_SECONDS = 20.0  # An open connection costs a thread that wakes ten times a second.
@@ -57,23 +59,35 @@ class Handler:
                 return self._run(deployment, session, order.job)
             except NodeError as error:
                 return error.failure
+            except NoContainer as error:
+                return Failure(Cause.SETUP, str(error))
             except CallFailed as error:
                 return Failure(Cause.SETUP, "rayfleet cannot work on this node", output=str(error))
 
     def _run(self, deployment: Deployment, session: Session, job: jobs.NodeJob) -> object:
         files = self._files
         log = NodeLog(files.node_log(session.machine.id))
+        head_copy = HeadCopy(deployment, files)
         match job:
             case jobs.Prepare():
-                return prepare(session, deployment, job, lambda m: files.archive(m.digest).open("rb"), log)
+                preparation = Preparation(
+                    session, deployment, job, lambda m: files.archive(m.digest).open("rb"), log, head_copy
+                )
+                return self._borrowing(session, preparation.run())
             case jobs.Inspect():
                 return inspect(session)
             case jobs.StopRay(unmarked_too):
                 log.heading("stopping the Ray that was left here")
-                session.call("stop_ray", "node", *(["unmarked"] if unmarked_too else []))
+                session.inside.call("stop_ray", "node", *(["unmarked"] if unmarked_too else []))
                 return inspect(session)
             case jobs.Start():
-                return start(session, job, files, log)
+                return self._borrowing(session, start(session, job, files, log))
+            case jobs.Survey():
+                return head_copy.stamp()
+            case jobs.Sync(recipe_digest):
+                home = session.call("claim_home", deployment.id, session.machine.id)
+                head_copy.send(session, recipe_digest, None, log, partial(shares_with_head, home, deployment))
+                return None
             case jobs.Diagnose(symptom, head_versions):
                 return explain(session, Failure(Cause.START, symptom), head_versions)
             case jobs.Measure():
@@ -82,6 +96,12 @@ class Handler:
                 return vacate(session, deployment.head.ip, log)
             case jobs.Drain():
                 raise TypeError("a drain is a call to the GCS, which the coordinator makes")
+
+    def _borrowing(self, session: Session, result: object) -> object:
+        if session.machine.is_head:
+            with contextlib.suppress(NoContainer):
+                borrow(session, self._files)
+        return result
 
     def _ask(self, deployment: Deployment, job: jobs.ProviderJob) -> jobs.ProviderReply:
         """Lends a client to this thread. Another is made when all are out, so a slow call holds up none."""

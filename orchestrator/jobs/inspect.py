@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from dataclasses import replace
 from typing import cast
 
 import psutil
@@ -10,7 +11,7 @@ import psutil
 from orchestrator.jobs.session import Session
 from orchestrator.model.inspection import Inspection, Owner, Socket
 from orchestrator.model.text import plain_text
-from orchestrator.remote.calls import Caller, Reply
+from orchestrator.remote.calls import Caller, NoContainer, Reply
 
 Processes = dict[int, tuple[str, str]]  # The user and the command line, by PID.
 
@@ -19,13 +20,24 @@ _SECRET = re.compile(r"((?:pass|token|secret|key)[\w-]*[= ]|://[^:/@ ]*:)[^\s@]+
 
 
 def inspect(session: Session) -> Inspection:
-    return session.retrying(inspect_with)
+    """Containers share the host's network, but each side sees only its own processes."""
+    host = session.retrying(_inspect_with)
+    if session.inside is session:
+        return host
+    try:
+        inner = session.inside.retrying(_inspect_with)
+    except NoContainer:
+        return replace(host, ray_processes={})
+    own = {each.port: each for each in inner.sockets if each.pid and not each.pid_is_guess}
+    return replace(inner, sockets=(*(each for each in host.sockets if each.port not in own), *own.values()))
 
 
-def inspect_with(caller: Caller) -> Inspection:
+def _inspect_with(caller: Caller) -> Inspection:
     replies = caller.call("list_ray")
     return Inspection(
-        sockets=sockets_here() if caller.shell.is_local else parse_sockets(caller.call("list_sockets")),
+        sockets=sockets_here()
+        if caller.shell.is_local and not caller.container
+        else parse_sockets(caller.call("list_sockets")),
         ray_processes={int(reply[1]): cast(Owner, reply[2]) for reply in replies if reply[0] == "ray"},
         cpus=next(int(reply[1]) for reply in replies if reply[0] == "cpus"),
     )

@@ -3,9 +3,28 @@
 from orchestrator.jobs.inspect import shown_command
 from orchestrator.jobs.session import Session
 from orchestrator.model.inspection import ProcessUse, Sample
+from orchestrator.remote.calls import NoContainer
 
 
 def measure(session: Session) -> Sample:
+    host = _sample(session)
+    if session.inside is session:
+        return host
+    try:
+        inner = _sample(session.inside)
+    except NoContainer:
+        return host
+    # The host shows the container's processes too, under other PIDs, if they are the same user's.
+    seen = {(key.partition("@")[2], use.command) for key, use in inner.processes.items()}
+    outer = {
+        f"host {k}": use
+        for k, use in host.processes.items()
+        if (k.partition("@")[2], use.command) not in seen
+    }
+    return Sample(host.uptime, {**outer, **inner.processes}, max(host.gpu_percent, inner.gpu_percent))
+
+
+def _sample(session: Session) -> Sample:
     replies = session.call("list_usage", "marked" if session.spec.provider.type == "sandbox" else "")
     uptime, ticks_a_second = next(
         (float(reply[1]), int(reply[2])) for reply in replies if reply[0] == "clock"

@@ -1,91 +1,168 @@
-"""Everything before Ray starts: file mounts, synced files, initialization and setup."""
+"""Everything before Ray starts: file mounts, initialization, the container, synced files and setup."""
 
+import contextlib
 import json
-import os
-import tempfile
-from collections.abc import Callable
-from dataclasses import asdict
-from typing import IO
+from dataclasses import asdict, dataclass, replace
 
 from orchestrator.config.defaults import RAY_VERSION_VARIABLE
+from orchestrator.jobs.head_copy import HeadCopy
+from orchestrator.jobs.mounts import OpenArchive, is_below, send_mount
 from orchestrator.jobs.session import Session
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
-from orchestrator.model.deployment import Deployment, Mount
-from orchestrator.model.failures import Cause, Failure, NodeError
+from orchestrator.model.containers import runs_on_host
+from orchestrator.model.deployment import Deployment
+from orchestrator.model.failures import Cause
 from orchestrator.model.inspection import Record, StartRecord
-from orchestrator.model.jobs import Phase, Prepare
+from orchestrator.model.jobs import Phase, Prepare, SharedHome
+from orchestrator.model.recipes import Step
 from orchestrator.model.text import digest, one_line
-from orchestrator.remote.calls import CallFailed
-from orchestrator.remote.trees import Tree
+from orchestrator.remote.calls import NoContainer, Reply, shell_text
 
-OpenArchive = Callable[[Mount], IO[bytes]]
+_REBUILDS = 2
 
 
-def prepare(
-    session: Session, deployment: Deployment, job: Prepare, open_archive: OpenArchive, log: NodeLog
-) -> Record:
-    recipe = job.recipe
-    is_cautious = job.only_if_recorded or job.vouched_start is not None
-    replies = session.call("open_record", recipe.digest, "yes" if is_cautious else "")
-    if ["absent"] in replies and job.vouched_start:
-        log.heading("taken over from Ray's launcher: its setup and its running Ray are kept")
-        start = StartRecord(job.vouched_start, job.attempt, "done", {})
-        session.call("vouch", recipe.digest, json.dumps(asdict(start)), *recipe.keys)
+@dataclass(frozen=True)
+class _Opened:
+    """What a record says, on a host or in its container."""
+
+    replies: list[Reply]
+
+    def first(self, kind: str) -> Reply | None:
+        return next((reply for reply in self.replies if reply[0] == kind), None)
+
+    @property
+    def finished(self) -> dict[str, str]:
+        return {reply[1]: reply[2] for reply in self.replies if reply[0] == "finished"}
+
+    @property
+    def start(self) -> StartRecord | None:
+        fields = (reply := self.first("start")) and json.loads(reply[1])
+        return StartRecord(**fields | {"notes": tuple(fields["notes"])}) if fields else None
+
+
+def shares_with_head(replies: list[Reply], deployment: Deployment, path: str) -> bool:
+    """Whether `path` on this node is the head's own file."""
+    home = _Opened(replies).first("home")
+    has_container = deployment.spec.head_commands.container is not None
+    return bool(home and home[1] == deployment.head.id and not has_container and is_below(path, home[3]))
+
+
+@dataclass(frozen=True)
+class Preparation:
+    session: Session
+    deployment: Deployment
+    job: Prepare
+    open_archive: OpenArchive
+    log: NodeLog
+    head_copy: HeadCopy | None = None
+
+    def run(self) -> Record | SharedHome:
+        for _ in range(_REBUILDS):
+            with contextlib.suppress(NoContainer):
+                return self._once()
+            self.log.heading("the container is gone; making it again")
+        return self._once()
+
+    def _once(self) -> Record | SharedHome:
+        session, job, recipe = self.session, self.job, self.job.recipe
+        is_cautious = job.only_if_recorded or job.vouched_start is not None
+        keeps_ray = "yes" * self.deployment.keeps_ray
+        claim = self.deployment.id, session.machine.id
+        host = _Opened(
+            session.call("open_host_record", *claim, recipe.digest, "yes" * is_cautious, keeps_ray)
+        )
+        if host.first("absent"):
+            return self._vouch(job.vouched_start) if job.vouched_start else Record(prepared=False)
+        home = host.first("home")
+        is_done = not recipe.container and self._has_mounts(host) and host.finished.keys() >= set(recipe.keys)
+        if home and not job.has_turn and not is_done:
+            return SharedHome(home[1], bool(home[2]))
+        self._send_mounts(host)
+        if not recipe.container:
+            if host.first("container"):
+                session.call("remove_container")
+            self._sync(host, host)
+        self._run(session, recipe.initialization, host)
+        if not recipe.container:
+            self._run(session, recipe.setup, host)
+            return Record(True, host.start)
+        container = self._make_container(host)
+        inner = _Opened(session.inside.call("open_record", recipe.digest, "", keeps_ray))
+        if "host" not in inner.finished:
+            session.inside.call("mark_done", recipe.digest, "host", "")
+        self._sync(host, inner)
+        self._set_up_container(container, inner)
+        return Record(True, inner.start)
+
+    def _vouch(self, start_digest: str) -> Record:
+        session, recipe = self.session, self.job.recipe
+        self.log.heading("taken over from Ray's launcher: its setup and its running Ray are kept")
+        start = StartRecord(start_digest, self.job.attempt, "done", {})
+        words = "vouch", recipe.digest, json.dumps(asdict(start))
+        if container := session.spec.head_commands.container:
+            session.call("adopt_container", container.engine, container.name)
+            session.inside.call(*words, *recipe.keys)
+        session.call(*words, *(recipe.host_keys if container else recipe.keys))
         return Record(True, start)
-    if ["absent"] in replies:
-        return Record(prepared=False)
-    finished = {reply[1]: reply[2] for reply in replies if reply[0] == "finished"}
-    if "mounts" not in finished:
+
+    def _has_mounts(self, host: _Opened) -> bool:
+        noted = host.finished.get("mounts")
+        is_restart_only = self.deployment.set_up_mounts is not None
+        return noted == self.job.recipe.mounts_digest or (noted == "vouched" and not is_restart_only)
+
+    def _send_mounts(self, host: _Opened) -> None:
+        session, recipe, home = self.session, self.job.recipe, host.first("home")
+        if self._has_mounts(host):
+            return
         for mount in recipe.mounts:
+            note = self.deployment.id, digest(mount.destination)
+            is_shared = home and not recipe.container and is_below(mount.destination, home[3])
+            if is_shared and session.call("sent_by_another", *note):
+                continue
             session.context.report(Phase("syncing", f"sending {mount.destination}"))
-            log.heading(f"file mount {mount.destination}")
-            with open_archive(mount) as archive:
-                _unpack(session, mount.destination, mount.file_name, archive)
-        session.call("mark_done", recipe.digest, "mounts", "")
-    if not session.machine.is_head:
-        _sync_head_files(session, recipe.digest, finished.get("synced"), log)
+            self.log.heading(f"file mount {mount.destination}")
+            send_mount(session, mount, note, self.open_archive, bool(host.first("updating") or host.finished))
+        session.call("mark_done", recipe.digest, "mounts", recipe.mounts_digest)
 
-    variables = {} if session.machine.is_head else {"RAY_HEAD_IP": deployment.head.ip}
-    if job.ray_version is not None:
-        variables[RAY_VERSION_VARIABLE] = job.ray_version
-    runner = StepRunner(session, log, recipe.digest, job.attempt, exports(variables))
-    for step in recipe.initialization + recipe.setup:
-        if step.key not in finished:
-            session.context.report(Phase("setting-up", f"{step.title}: {one_line(step.command)}"))
+    def _sync(self, host: _Opened, record: _Opened) -> None:
+        if self.head_copy and self.session.spec.paths_synced_from_head and not self.session.machine.is_head:
+            self.head_copy.send(
+                self.session,
+                self.job.recipe.digest,
+                record.finished.get("synced"),
+                self.log,
+                lambda path: shares_with_head(host.replies, self.deployment, path),
+            )
+
+    def _make_container(self, host: _Opened) -> str:
+        """Gives its id."""
+        steps, running = self.job.recipe.container, host.first("container")
+        if running and all(step.key in host.finished for step in steps):
+            return running[1]
+        if not running:
+            self.session.call("stop_ray", "node")  # From before the cluster had a container.
+        self._run(self.session, steps, host, shell_text("engine.sh"))
+        for _, container in self.session.call("check_container"):
+            return container
+        raise NoContainer("its container ended as soon as it was started")
+
+    def _set_up_container(self, container: str, inner: _Opened) -> None:
+        session, recipe = self.session, self.job.recipe
+        for step in recipe.setup:
+            if not runs_on_host(session.spec.head_commands.container, step.command):
+                self._run(session.inside, (step,), inner)
+            elif step.key not in inner.finished:
+                self._run(session, (replace(step, key=f"{step.key}-{container[:12]}"),), inner)
+                session.inside.call("mark_done", recipe.digest, step.key, "")
+
+    def _run(self, where: Session, steps: tuple[Step, ...], record: _Opened, functions: str = "") -> None:
+        job, finished = self.job, record.finished
+        variables = {} if where.machine.is_head else {"RAY_HEAD_IP": self.deployment.head.ip}
+        if job.ray_version is not None:
+            variables[RAY_VERSION_VARIABLE] = job.ray_version
+        runner = StepRunner(where, self.log, job.recipe.digest, job.attempt, exports(variables) + functions)
+        for step in (each for each in steps if each.key not in finished):
+            where.context.report(Phase("setting-up", f"{step.title}: {one_line(step.command)}"))
             runner.run(step, Cause.SETUP)
-            if step in recipe.initialization:
-                session.line.hang_up()  # A change such as `usermod -aG` applies only to a new login.
-    found = next((json.loads(reply[1]) for reply in replies if reply[0] == "start"), None)
-    return Record(True, found and StartRecord(**found | {"notes": tuple(found["notes"])}))
-
-
-def _sync_head_files(session: Session, recipe_digest: str, synced: str | None, log: NodeLog) -> None:
-    """New content is sent again, but it repeats no setup and restarts nothing."""
-    spec = session.spec
-    present = [path for path in spec.cluster_synced_files if os.path.exists(_from_home(path))]
-    if not present:
-        return
-    try:
-        trees = {path: Tree(_from_home(path), spec.rsync_exclude, spec.rsync_filter) for path in present}
-        stamp = digest({path: tree.stamp() for path, tree in trees.items()})
-        for path, tree in trees.items() if stamp != synced else ():
-            log.heading(f"synced file {path}")
-            with tempfile.TemporaryFile() as archive:
-                tree.pack(archive)
-                _unpack(session, path, tree.file_name, archive)
-    except OSError as error:
-        raise NodeError(Failure(Cause.SETUP, f"`cluster_synced_files` cannot be read: {error}")) from error
-    session.call("mark_done", recipe_digest, "synced", stamp)
-
-
-def _from_home(path: str) -> str:
-    return os.path.join(os.path.expanduser("~"), os.path.expanduser(path))
-
-
-def _unpack(session: Session, destination: str, file_name: str | None, archive: IO[bytes]) -> None:
-    try:
-        session.call("unpack", destination, file_name or "", data=archive)
-    except CallFailed as error:
-        raise NodeError(
-            Failure(Cause.SETUP, f"{destination} cannot be written", output=str(error))
-        ) from error
+            if step in job.recipe.initialization:
+                where.line.hang_up()  # A change such as `usermod -aG` applies only to a new login.

@@ -1,12 +1,13 @@
 """A job's hold on one node: it waits for the node, and reconnects when the line drops."""
 
+import copy
 import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, TypeVar
 
-from orchestrator.config.spec import ClusterSpec
+from orchestrator.config.spec import ClusterSpec, Container
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.jobs import Output, Reached
 from orchestrator.model.machines import Machine
@@ -50,6 +51,18 @@ class Session:
         usual = CLOUD_PATIENCE if self._is_cloud else PRIVATE_HOST_PATIENCE
         self._patience = usual if patience is None else patience
         self._announced = False
+        self.container: Container | None = None  # Set where calls are made inside it.
+
+    @property
+    def inside(self) -> "Session":
+        """Where Ray runs: in the container, or on the host if the cluster has none."""
+        container = self.spec.head_commands.container  # Its name and engine are those of every node.
+        if container is None:
+            return self
+        self._reach()
+        inner = copy.copy(self)
+        inner.container = container
+        return inner
 
     def call(self, *words: str, data: IO[bytes] | None = None) -> list[Reply]:
         return self.retrying(lambda caller: caller.call(*words, data=data))
@@ -60,7 +73,11 @@ class Session:
         while True:
             shell, began = self._reach(), time.monotonic()
             try:
-                return work(Caller(shell, self.spec.name, self.machine, self.context.raise_if_cancelled))
+                return work(
+                    Caller(
+                        shell, self.spec.name, self.machine, self.context.raise_if_cancelled, self.container
+                    )
+                )
             except ConnectionLost as error:
                 self.line.hang_up()
                 drops = drops + 1 if time.monotonic() - began < 300 else 1

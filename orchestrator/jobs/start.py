@@ -7,35 +7,37 @@ from orchestrator.config.defaults import STUB_CONFIG
 from orchestrator.jobs.diagnose import check_versions, explain
 from orchestrator.jobs.session import Session
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
+from orchestrator.model.containers import runs_on_host
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.inspection import StartRecord
 from orchestrator.model.jobs import Phase, Start
-from orchestrator.model.recipes import steps
-from orchestrator.model.text import one_line
+from orchestrator.model.recipes import Step, steps
+from orchestrator.model.text import counted, one_line
 
 
-def start(session: Session, job: Start, files: HeadFiles, log: NodeLog) -> StartRecord:
+def start(host: Session, job: Start, files: HeadFiles, log: NodeLog) -> StartRecord:
+    session = host.inside
     record = StartRecord(job.recipe.digest, job.token, "running", job.moves, job.notes)
     replies = session.call("begin_start", job.setup.digest, job.token, _json(record), *job.setup.keys)
     if any(reply[0] == "unprepared" for reply in replies):
         raise NodeError(Failure(Cause.SETUP, "its record no longer shows its setup as done"))
     try:
-        _run(session, job, files, log)
+        _run(host, job, files, log)
     except NodeError as error:
         if error.failure.cause in (Cause.UNREACHABLE, Cause.ACCESS):
             raise  # The start may be going on, and the next attempt picks it up.
         session.call("note_start", _json(replace(record, state="failed")))
         if error.failure.cause is not Cause.START:
             raise
-        raise NodeError(explain(session, error.failure, job.head_versions)) from error
+        raise NodeError(explain(host, error.failure, job.head_versions)) from error
     record = replace(record, state="done")
     session.call("note_start", _json(record))
     return record
 
 
-def _run(session: Session, job: Start, files: HeadFiles, log: NodeLog) -> None:
-    is_head = session.machine.is_head
+def _run(host: Session, job: Start, files: HeadFiles, log: NodeLog) -> None:
+    session, is_head = host.inside, host.machine.is_head
     for note in job.notes:
         log.heading(note)
     if token := files.auth_token():
@@ -44,14 +46,28 @@ def _run(session: Session, job: Start, files: HeadFiles, log: NodeLog) -> None:
         session.call("stop_ray_autoscaler")
         session.retrying(lambda caller: caller.put(STUB_CONFIG, _stub_config(session)))
     environment = exports(job.recipe.environment, files.program.parent if is_head else None)
-    runner = StepRunner(session, log, job.setup.digest, job.token, environment)
-    for step in steps(f"run-{job.token}-ready", "ready", session.spec.settings.ready_commands):
-        session.context.report(Phase("starting", f"{step.title}: {one_line(step.command)}"))
-        runner.run(step, Cause.SETUP)
+
+    def run(planned: tuple[Step, ...], cause: Cause) -> None:
+        for step in planned:
+            session.context.report(Phase("starting", f"{step.title}: {one_line(step.command)}"))
+            where = host if runs_on_host(session.container, step.command) else session
+            StepRunner(where, log, job.setup.digest, job.token, environment).run(step, cause)
+
+    run(steps(f"run-{job.token}-ready", "ready", session.spec.settings.ready_commands), Cause.SETUP)
+    _check_gpus(host, session)
     check_versions(session, job.recipe.commands, job.head_versions)
-    for step in steps(f"run-{job.token}", "start", job.recipe.commands):
-        session.context.report(Phase("starting", f"{step.title}: {one_line(step.command)}"))
-        runner.run(step, Cause.START)
+    run(steps(f"run-{job.token}", "start", job.recipe.commands), Cause.START)
+
+
+def _check_gpus(host: Session, inside: Session) -> None:
+    """Ray believes the file, and would place GPU work in a container that cannot run it."""
+    if inside.container is None or not host.spec.node_types[host.machine.node_type].all_resources.get("GPU"):
+        return
+    outer, inner = (int(each.call("count_gpus")[0][1]) for each in (host, inside))
+    if outer and not inner:
+        summary = f"the host has {counted(outer, 'GPU')}, but the container sees none"
+        advice = "Check the NVIDIA container toolkit and `docker.run_options`, or give this type `GPU: 0`."
+        raise NodeError(Failure(Cause.SETUP, summary, output=advice))
 
 
 def _json(record: StartRecord) -> str:

@@ -13,7 +13,18 @@ from packaging.utils import canonicalize_name
 import orchestrator
 import procs
 
-_CORE = ("click", "grpcio", "packaging", "paramiko", "protobuf", "psutil", "pydantic", "pyyaml", "rich")
+_CORE = (
+    "click",
+    "grpcio",
+    "packaging",
+    "paramiko",
+    "prometheus-client",
+    "protobuf",
+    "psutil",
+    "pydantic",
+    "pyyaml",
+    "rich",
+)
 _FOR_PROVIDER = {"aws": ("boto3",), "gcp": ("google-api-python-client", "google-auth-httplib2")}
 
 # Prints what decides whether compiled libraries of one Python work in another.
@@ -27,7 +38,11 @@ PLATFORM_PROBE = (
 def own_files() -> dict[str, Path]:
     roots = [Path(str(package.__file__)).parent for package in (orchestrator, procs)]
     found = ((root, path) for root in roots for path in sorted(root.rglob("*")))
-    return {str(path.relative_to(root.parent)): path for root, path in found if path.suffix in (".py", ".sh")}
+    return {
+        str(path.relative_to(root.parent)): path
+        for root, path in found
+        if path.suffix in (".py", ".sh", ".yaml")
+    }
 
 
 @cache

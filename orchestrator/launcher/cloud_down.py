@@ -61,7 +61,7 @@ def _stop_launches(cloud: Cloud, head: Machine, machines: list[Machine], audienc
             link.retire_coordinator()
             stop_rays_autoscaler(link, audience)
             audience.say("stopped the coordinator")
-            sweeper = Sweeper(spec, head.ip, audience)
+            sweeper = Sweeper(spec, head.ip, audience, via=link)
             if spec.settings.release_commands:
                 sweeper.workers(
                     [machine for machine in machines if not machine.is_head and machine.phase == "up"]

@@ -3,66 +3,34 @@
 import contextlib
 import os
 import secrets
-import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.gcs.endpoint import token_in
-from orchestrator.jobs.prepare import prepare
+from orchestrator.jobs.prepare import Preparation
 from orchestrator.jobs.steps import NodeLog
-from orchestrator.launcher.errors import UsageError
+from orchestrator.launcher.cluster_key import give_head_a_key
 from orchestrator.launcher.head import Head, Status
+from orchestrator.launcher.mounts import Mounts
 from orchestrator.launcher.runtime import NoPython, install_runtime
 from orchestrator.launcher.trust import Trust
-from orchestrator.model.deployment import Deployment, Mount
+from orchestrator.launcher.watching import COORDINATOR_PATIENCE, Audience
+from orchestrator.model.deployment import Deployment
 from orchestrator.model.jobs import Prepare
 from orchestrator.model.machines import Machine
 from orchestrator.model.recipes import setup_recipe
-from orchestrator.remote.trees import Tree
-
-COORDINATOR_PATIENCE = 60.0
-
-_PRUNE_ARCHIVES = """
-folder=$1; shift
-for path in "$folder"/*; do
-    [[ -f $path ]] || continue
-    if [[ " $* " == *" ${path##*/} "* ]]; then reply has "${path##*/}"; else rm -f "$path"; fi
-done
-"""
-
-
-@dataclass(frozen=True)
-class Mounts:
-    trees: dict[Mount, Tree]
-
-    @classmethod
-    def read(cls, spec: ClusterSpec) -> "Mounts":
-        trees = {}
-        for destination, source in spec.file_mounts.items():
-            try:
-                tree = Tree(source, spec.rsync_exclude, spec.rsync_filter)
-                trees[
-                    Mount(destination=destination, digest=tree.content_digest(), file_name=tree.file_name)
-                ] = tree
-            except OSError as error:
-                raise UsageError(f"file_mounts: {error.filename} cannot be read: {error.strerror}") from error
-        return cls(trees)
-
-    def archive(self, mount: Mount) -> IO[bytes]:
-        with contextlib.ExitStack() as stack:
-            file = stack.enter_context(tempfile.TemporaryFile())
-            self.trees[mount].pack(file)
-            stack.pop_all()
-        return file
 
 
 def new_deployment(spec: ClusterSpec, head: Machine, mounts: Mounts, **fields: Any) -> Deployment:
     trust = Trust(spec.name)
-    known = {host.id: keys for host in spec.worker_hosts if (keys := trust.known(host.name, host.port))}
+    known = {
+        host.id: keys
+        for host in spec.worker_hosts
+        if (keys := trust.known(host.alias or host.name, host.port))
+    }
     return Deployment(
         id=secrets.token_hex(8),
         spec=spec,
@@ -101,48 +69,37 @@ def deploy(
     earlier: Deployment | None,
     mounts: Mounts,
     token: str | None,
-    say: Callable[[str], None],
+    audience: Audience,
 ) -> Status:
-    files, spec = head.files, deployment.spec
-    _send_mounts(head, mounts, earlier, say)
-    key_file = spec.auth.ssh_private_key if spec.provider.type != "sandbox" else None
-    key = Path(key_file).expanduser().read_bytes() if key_file else None
-    for path, secret in ((files.token, token and token.encode()), (files.ssh_key, key)):
-        if secret:
-            head.write(path, secret)
-        else:
-            head.script('rm -f "$1"', path)
-    program = _runtime(head, deployment, mounts, say)
-    resized = earlier and (earlier.spec.settings.processes, earlier.head.id) != (
-        spec.settings.processes,
-        deployment.head.id,
-    )
-    if resized or head.read(files.program) != program:
+    files = head.files
+    # First, so that worker nodes with the same home directory know that it is the head's.
+    head.session.call("claim_home", deployment.id, head.machine.id)
+    mounts.send(head, earlier, audience.say)
+    give_head_a_key(head, audience)
+    if token:
+        head.write(files.token, token.encode())
+    else:
+        head.script('rm -f "$1"', files.token)
+    program = _runtime(head, deployment, mounts, audience.say)
+    is_outdated = head.read(files.program) != program
+    if is_outdated or (earlier and _fixed_at_start(earlier) != _fixed_at_start(deployment)):
         head.stop_coordinator()  # Steps are detached and Ray is not its child, so this disturbs no node.
         head.write(files.program, program, "700")
     head.write(files.deployment, deployment.model_dump_json().encode())
-    before = head.ask("status")
+    before = head.ask("status") if earlier else None
     head.start_coordinator()
     last_seen = before["events"][-1]["seq"] if before and before["events"] else None
     status = head.ask("apply", last_seen, COORDINATOR_PATIENCE)
     if status is None:
         raise head.silence()
+    if (metrics := status["coordinator"]["metrics"]) and metrics["error"]:
+        audience.warn(metrics["error"])
     return status
 
 
-def _send_mounts(head: Head, mounts: Mounts, earlier: Deployment | None, say: Callable[[str], None]) -> None:
-    """Each is packed once and kept on the head, which sends the same bytes to every node."""
-    files = head.files
-    in_use = [*mounts.trees, *(earlier.mounts if earlier else ())]
-    replies = head.script(
-        _PRUNE_ARCHIVES, files.archive("").parent, *(files.archive(m.digest).name for m in in_use)
-    )
-    for mount in mounts.trees:
-        path = files.archive(mount.digest)
-        if ["has", path.name] not in replies:
-            say(f"sending {mount.destination} to the head")
-            with mounts.archive(mount) as archive:
-                head.write(path, archive)
+def _fixed_at_start(deployment: Deployment) -> tuple[object, ...]:
+    settings = deployment.spec.settings
+    return deployment.head.id, settings.processes, settings.metrics_host, settings.metrics_port
 
 
 def _runtime(head: Head, deployment: Deployment, mounts: Mounts, say: Callable[[str], None]) -> bytes:
@@ -150,9 +107,9 @@ def _runtime(head: Head, deployment: Deployment, mounts: Mounts, say: Callable[[
         return install_runtime(head, say)
     except NoPython:
         recipe = setup_recipe(deployment, head.machine)
-        if deployment.takes_over or not recipe.initialization + recipe.setup:
+        if deployment.takes_over or not recipe.initialization + recipe.container + recipe.setup:
             raise
     say("running the head's setup first, as it may bring the Python that rayfleet needs")
-    job = Prepare(recipe, deployment.id, deployment.launcher_ray_version)
-    prepare(head.session, deployment, job, mounts.archive, NodeLog(None))
+    job = Prepare(recipe, deployment.id, deployment.launcher_ray_version, has_turn=True)
+    Preparation(head.session, deployment, job, mounts.archive, NodeLog(None)).run()
     return install_runtime(head, say)

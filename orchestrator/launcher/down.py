@@ -33,7 +33,9 @@ def down(spec: ClusterSpec, audience: Audience, terminate: bool = False) -> None
         except (NodeError, CallFailed) as error:
             problems[head.machine.id] = problem_text(error)
     workers |= {machine.id: machine for machine in provider.list_workers()}
-    sweeper = Sweeper(spec, head.machine.ip if head else "", audience, made_by_ray)
+    sweeper = Sweeper(
+        spec, head.machine.ip if head else "", audience, made_by_ray, None if problems else head
+    )
     results = sweeper.workers(list(workers.values()))
     for node_id, problem in results.items():
         if problem and node_id in untouched:

@@ -1,6 +1,10 @@
 """Why a command could not do its work."""
 
-from orchestrator.model.failures import Failure
+from orchestrator.model.deployment import NewerFormat
+from orchestrator.model.failures import Failure, NodeError
+from orchestrator.model.machines import ProviderError
+from orchestrator.remote.calls import CallFailed
+from orchestrator.remote.shell import AccessDenied, ConnectionLost
 
 
 class LaunchError(Exception):
@@ -9,6 +13,26 @@ class LaunchError(Exception):
 
 class UsageError(Exception):
     """Exit status 2: nothing was touched."""
+
+
+# Any other error is a fault in rayfleet, whose traceback is worth having.
+EXPECTED = (
+    LaunchError,
+    UsageError,
+    NodeError,
+    CallFailed,
+    ProviderError,
+    NewerFormat,
+    AccessDenied,
+    ConnectionLost,
+    OSError,
+)
+
+
+def message_of(error: Exception) -> str:
+    if isinstance(error, NodeError):
+        return f"{error.node or 'the head'}: {failure_text(error.failure)}"
+    return f"a command of ours failed on the head: {error}" if isinstance(error, CallFailed) else str(error)
 
 
 def failure_text(failure: Failure) -> str:

@@ -6,10 +6,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any
 
+from orchestrator.config.frozen import freeze
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.jobs.session import Line, Session
 from orchestrator.launcher.boot_hook import install_boot_hook, remove_boot_hook
-from orchestrator.launcher.errors import LaunchError
+from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.trust import Trust
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles
@@ -19,10 +20,11 @@ from orchestrator.providers.cloud import Cloud, with_key
 from orchestrator.providers.registry import create_provider, open_shell
 from orchestrator.remote.calls import Caller, Conversation
 from orchestrator.remote.local import COORDINATOR_MARKER, LocalShell
-from orchestrator.remote.shell import ConnectionLost
+from orchestrator.remote.shell import ConnectionLost, Shell
 from procs.worker import JobContext
 
 Status = dict[str, Any]
+NodeRow = dict[str, Any]
 
 _START_SUPERVISOR = f"""
 rm -f "$1/stopped"; cd "$1" || return; set -m
@@ -34,23 +36,45 @@ stop_marked "{COORDINATOR_MARKER}=$1"
 """
 
 
+def machine_of(node: NodeRow) -> Machine:
+    return Machine(**freeze(node["machine"]))
+
+
+def node_called(name: str, status: Status) -> NodeRow:
+    """By its id, one of its addresses or the word "head"."""
+    nodes: list[NodeRow] = status["nodes"]
+    for node in nodes:
+        public = node["machine"] and node["machine"]["public_ip"]
+        if name in (node["id"], node["ip"], public) or (name == "head" and node["head"]):
+            return node
+    raise UsageError(f"there is no node {name!r}; the nodes are {', '.join(node['id'] for node in nodes)}")
+
+
 def connect(
-    spec: ClusterSpec, machine: Machine, patience: float | None = None, context: JobContext | None = None
+    spec: ClusterSpec,
+    machine: Machine,
+    patience: float | None = None,
+    context: JobContext | None = None,
+    via: Shell | None = None,
+    head_files: HeadFiles | None = None,
+    pinned: str | None = None,
 ) -> Session:
     keys = () if spec.provider.type == "sandbox" else Trust(spec.name).keys_of(machine)
+    line = Line(partial(open_shell, spec, machine, head_files=head_files, via=via))
     return Session(
-        spec, machine, Line(partial(open_shell, spec, machine)), keys, context or JobContext(), patience
+        spec, machine, line, keys or ((pinned,) if pinned else ()), context or JobContext(), patience
     )
 
 
 class Head:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, is_here: bool = False) -> None:
         self.session, self.spec, self.machine = session, session.spec, session.machine
+        self.is_here = is_here
         self._conversation: Conversation | None = None
 
     @classmethod
     def here(cls, spec: ClusterSpec, machine: Machine) -> "Head":
-        return cls(Session(spec, machine, Line(lambda _: LocalShell()), (), JobContext(), patience=0))
+        return cls(Session(spec, machine, Line(lambda _: LocalShell()), (), JobContext(), patience=0), True)
 
     @classmethod
     def find(cls, spec: ClusterSpec, patience: float = 0) -> "Head | None":
@@ -77,6 +101,22 @@ class Head:
         if self.session.line.shell:
             Trust(self.spec.name).pin(self.machine, self.session.line.shell.host_key)
         return HeadFiles(Path(cluster_directory) / "head")
+
+    @property
+    def shell(self) -> Shell:
+        return self.session.retrying(lambda caller: caller.shell)
+
+    def reach(self, machine: Machine, patience: float = 0, pinned: str | None = None) -> Session:
+        """Through the head, since it may be the only machine that can reach the worker nodes."""
+        if machine.is_head:
+            return self.session
+        files = self.files if self.is_here else None
+        return connect(self.spec, machine, patience, via=self.shell, head_files=files, pinned=pinned)
+
+    def reach_node(self, node: NodeRow) -> Session:
+        if node["machine"] is None:
+            raise LaunchError(f"{node['id']} has no machine yet")
+        return self.reach(machine_of(node), pinned=node["host_key"])
 
     def read(self, path: Path | str, last_lines: int | None = None) -> bytes | None:
         return self.session.retrying(lambda caller: caller.get(path, last_lines))
@@ -107,12 +147,12 @@ class Head:
         if self.spec.provider.type != "sandbox":
             self.session.retrying(lambda caller: remove_boot_hook(caller, self.files))
 
-    def ask(self, op: str, after: int | None = None, patience: float = 0) -> Status | None:
+    def ask(self, op: str, after: int | None = None, patience: float = 0, **fields: object) -> Status | None:
         """None if no coordinator answers within `patience` seconds."""
-        deadline = time.monotonic() + patience
-        request = json.dumps({"op": op, "after": after})
+        deadline, grace = time.monotonic() + patience, time.monotonic() + 3
+        request = json.dumps({"op": op, "after": after, **fields})
         while (line := self.session.retrying(partial(self._exchange, request))) is None:
-            if time.monotonic() >= deadline:
+            if time.monotonic() >= deadline or (time.monotonic() > grace and not self._is_supervised()):
                 return None
             time.sleep(0.1)
         reply: Status = json.loads(line)
@@ -123,15 +163,15 @@ class Head:
     def status(self, op: str = "status") -> Status:
         """Waits out a restart of the coordinator, but not one that is stopped or was never there."""
         status = self.ask(op)
-        if status is None and self.script('[[ ! $(with_variable "$1") ]] || reply runs', self._marker):
+        if status is None and self._is_supervised():
             status = self.ask(op, patience=15)
         if status is None:
             raise self.silence()
         return status
 
-    @property
-    def _marker(self) -> str:
-        return f"{COORDINATOR_MARKER}={self.files.root}"
+    def _is_supervised(self) -> bool:
+        marker = f"{COORDINATOR_MARKER}={self.files.root}"
+        return bool(self.script('[[ ! $(with_variable "$1") ]] || reply runs', marker))
 
     def silence(self) -> LaunchError:
         """The error for a coordinator that does not answer, with the end of its log."""

@@ -17,9 +17,10 @@ from orchestrator.config.spec import ClusterSpec
 from orchestrator.gcs.endpoint import Hints, join_address, token_in
 from orchestrator.gcs.watcher import GcsWatcher
 from orchestrator.jobs.inspect import inspect
-from orchestrator.launcher.deploy import Mounts, deploy, local_token, new_deployment
+from orchestrator.launcher.deploy import deploy, local_token, new_deployment
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head, Status
+from orchestrator.launcher.mounts import Mounts
 from orchestrator.launcher.takeover import stop_rays_autoscaler
 from orchestrator.launcher.watching import Audience
 from orchestrator.model.deployment import Deployment
@@ -48,6 +49,8 @@ def start(
 ) -> tuple[Head, Status]:
     if spec.provider.type == "sandbox":
         raise UsageError("a sandbox brings its own head: use `rayfleet up`")
+    if spec.head_commands.container:
+        raise UsageError("with a `docker` section the head's Ray belongs in a container: use `rayfleet up`")
     if address and ray_flags:
         raise UsageError(f"with --address Ray is not started, so {ray_flags[0]} would have no effect")
     mounts = Mounts.read(spec)
@@ -71,7 +74,7 @@ def start(
     deployment = new_deployment(
         spec, machine, mounts, takes_over=takes_over, manages_head=False, gcs_host=host, gcs_port=port
     )
-    return head, deploy(head, deployment, earlier, mounts, token, audience.say)
+    return head, deploy(head, deployment, earlier, mounts, token, audience)
 
 
 def _split(address: str) -> tuple[str, int]:

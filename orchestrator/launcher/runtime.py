@@ -8,11 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.jobs.session import Session
 from orchestrator.launcher import build
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head
 from orchestrator.model.text import digest
-from orchestrator.remote.calls import CallFailed
+from orchestrator.remote.calls import CallFailed, NoContainer
 from orchestrator.remote.trees import pack
 
 _INSTALL_SECONDS = 900.0
@@ -37,6 +38,12 @@ _FETCH_PYTHON = "command -v uv >/dev/null && uv python install 3.12"
 _NEW_ENVIRONMENT = """
 make_dirs "$2" && "$1" -m venv --without-pip "$2" &&
     reply site "$(echo "$2"/lib/python*/site-packages)"
+"""
+_PORTABLE_PYTHON = Path(__file__).with_name("portable_python.py")
+_MOVE_OUT = """
+find_container "$1" "$2"; make_dirs "$4" &&
+    "$engine" exec "$container" tar -cf - -C "$3" . | tar -xf - -C "$4" &&
+    "$engine" exec "$container" rm -rf "$3"
 """
 _FINISH = """
 "$1/bin/python" -I -c 'import orchestrator.coordinator.server, orchestrator.jobs.handler
@@ -79,7 +86,7 @@ def install_runtime(head: Head, say: Callable[[str], None]) -> bytes:
     replies = head.script(_INSTALLED, digest(build.build_id(), build.pins(provider_type)))
     folder = replies[0][1]
     if ["complete"] not in replies:
-        for _, build_id, python in _in_login_shell(head, _SAME_BUILD):
+        for _, build_id, python in _in_login_shell(head.session, _SAME_BUILD):
             if build_id == build.build_id():
                 return program_text(python) + f"# build {build_id}\n".encode()
         _install(head, folder, say)
@@ -88,26 +95,28 @@ def install_runtime(head: Head, say: Callable[[str], None]) -> bytes:
 
 def _install(head: Head, folder: str, say: Callable[[str], None]) -> None:
     provider_type = head.spec.provider.type
-    pythons = _find_pythons(head)
-    with_pip = next((python for python in pythons if python.has_pip), None)
-    matching = next((python for python in pythons if python.runs_our_libraries), None)
     pinned, unpinned = build.pins(provider_type), list(build.direct_requirements(provider_type))
-    ways = (
-        (with_pip, pinned, "from its package index"),
-        (matching, None, "from this machine's files"),
-        (with_pip, unpinned, "with the newest libraries that its Python takes"),
-    )
     errors = []
-    for python, requirements, how in ways:
-        if python:
-            say(f"installing rayfleet on the head, {how}")
-            try:
-                _install_with(head, folder, python, requirements)
-                return
-            except CallFailed as error:
-                errors.append(
-                    f"\n  {how}:" + "".join(f"\n  | {line}" for line in str(error).splitlines()[-4:])
-                )
+    for session in dict.fromkeys((head.session, head.session.inside)):
+        pythons = _find_pythons(session)
+        with_pip = next((python for python in pythons if python.has_pip), None)
+        matching = next((python for python in pythons if python.runs_our_libraries), None)
+        ways = (
+            (with_pip, pinned, "from its package index"),
+            (matching, None, "from this machine's files"),
+            (with_pip, unpinned, "with the newest libraries that its Python takes"),
+        )
+        for python, requirements, how in ways:
+            how += ", on a copy of the container's Python" * bool(session.container)
+            if python:
+                say(f"installing rayfleet on the head, {how}")
+                try:
+                    _install_with(head, session, folder, python, requirements)
+                    return
+                except CallFailed as error:
+                    errors.append(
+                        f"\n  {how}:" + "".join(f"\n  | {line}" for line in str(error).splitlines()[-4:])
+                    )
     if errors:
         raise NoPython("rayfleet cannot be installed on the head" + "".join(errors))
     raise NoPython(
@@ -115,15 +124,28 @@ def _install(head: Head, folder: str, say: Callable[[str], None]) -> None:
     )
 
 
-def _find_pythons(head: Head) -> list[_Python]:
+def _find_pythons(session: Session) -> list[_Python]:
     probe = f"PROBE={shlex.quote(build.PLATFORM_PROBE)}\n{_PYTHONS}"
-    found = _in_login_shell(head, probe) or _in_login_shell(head, f"{_FETCH_PYTHON} && {{ {probe} }}")
+    try:
+        found = _in_login_shell(session, probe) or _in_login_shell(
+            session, f"{_FETCH_PYTHON} && {{ {probe} }}"
+        )
+    except NoContainer:
+        return []
     return [_Python(path, bool(pip), build.runs_our_libraries(probed)) for _, path, pip, probed in found]
 
 
-def _install_with(head: Head, folder: str, python: _Python, requirements: list[str] | None) -> None:
-    partial = f"{folder}.{secrets.token_hex(4)}"  # Two launches may install at once.
-    ((_, site),) = head.script(_NEW_ENVIRONMENT, python.path, partial)
+def _install_with(
+    head: Head, session: Session, folder: str, python: _Python, requirements: list[str] | None
+) -> None:
+    token = secrets.token_hex(4)  # Two launches may install at once.
+    partial = made_in = f"{folder}.{token}"
+    if session.container:
+        made_in = f"/var/tmp/rayfleet-runtime.{token}"
+        _in_login_shell(session, shlex.join([python.path, "-c", _PORTABLE_PYTHON.read_text(), made_in]), True)
+        site = f"{made_in}/libraries"
+    else:
+        ((_, site),) = head.script(_NEW_ENVIRONMENT, python.path, partial)
     files = build.own_files()
     if requirements:
         options = [
@@ -135,20 +157,19 @@ def _install_with(head: Head, folder: str, python: _Python, requirements: list[s
             f"--target={site}",
         ]
         _in_login_shell(
-            head, shlex.join([python.path, "-m", "pip", "install", *options, *requirements]), True
+            session, shlex.join([python.path, "-m", "pip", "install", *options, *requirements]), True
         )
     else:
         files |= build.library_files(head.spec.provider.type)
-    _send(head, files, site)
+    with tempfile.TemporaryFile() as archive:
+        pack({name: path.resolve() for name, path in files.items()}, archive)
+        session.call("unpack", site, "", data=archive)
+    if container := session.container:
+        words = container.engine, container.name, made_in, partial
+        head.session.retrying(lambda caller: caller.script(_MOVE_OUT, *words, silence=_INSTALL_SECONDS))
     head.script(_FINISH, partial, folder)
 
 
-def _send(head: Head, files: dict[str, Path], destination: str) -> None:
-    with tempfile.TemporaryFile() as archive:
-        pack({name: path.resolve() for name, path in files.items()}, archive)
-        head.session.call("unpack", destination, "", data=archive)
-
-
-def _in_login_shell(head: Head, script: str, must_succeed: bool = False) -> list[list[str]]:
+def _in_login_shell(session: Session, script: str, must_succeed: bool = False) -> list[list[str]]:
     text = 'in_login_shell "$1"' if must_succeed else 'in_login_shell "$1"; return 0'
-    return head.session.retrying(lambda caller: caller.script(text, script, silence=_INSTALL_SECONDS))
+    return session.retrying(lambda caller: caller.script(text, script, silence=_INSTALL_SECONDS))

@@ -16,7 +16,7 @@ from orchestrator.model.machines import Machine
 from orchestrator.remote.calls import CallFailed
 
 PATIENCE = 5.0
-_AT_ONCE = 64
+AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,10 @@ class Sweeper:
     head_ip: str
     audience: Audience
     made_by_ray: bool = False  # Then its Ray has none of our markers.
+    via: Head | None = None
 
     def workers(self, machines: list[Machine]) -> dict[str, str | None]:
-        with ThreadPoolExecutor(_AT_ONCE) as threads:
+        with ThreadPoolExecutor(AT_ONCE) as threads:
             return dict(
                 zip((machine.id for machine in machines), threads.map(self._worker, machines), strict=True)
             )
@@ -41,7 +42,11 @@ class Sweeper:
         return problem
 
     def _worker(self, machine: Machine) -> str | None:
-        session = connect(self.spec, machine, PATIENCE if self.spec.has_fixed_hosts else 0)
+        patience = PATIENCE if self.spec.has_fixed_hosts else 0
+        try:
+            session = self.via.reach(machine, patience) if self.via else connect(self.spec, machine, patience)
+        except NodeError as error:
+            return problem_text(error)
         try:
             return self._sweep(session)
         finally:

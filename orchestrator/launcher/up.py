@@ -8,40 +8,40 @@ from collections.abc import Callable
 from orchestrator.config.bindings import bindings
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.jobs.inspect import inspect
-from orchestrator.launcher.changes import disruptions
 from orchestrator.launcher.cloud_head import CloudHead, LostRace
-from orchestrator.launcher.deploy import Mounts, deploy, local_token, new_deployment
-from orchestrator.launcher.errors import LaunchError, UsageError
+from orchestrator.launcher.deploy import deploy, local_token, new_deployment
+from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, Status, connect
+from orchestrator.launcher.mounts import Mounts
 from orchestrator.launcher.runtime import install_runtime
 from orchestrator.launcher.takeover import stop_rays_autoscaler
+from orchestrator.launcher.update import Update, changes_on, describe
 from orchestrator.launcher.watching import Audience, follow
-from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import NodeError
 from orchestrator.model.inspection import Inspection
 from orchestrator.model.jobs import Output, Phase
 from orchestrator.model.machines import Machine, ProviderError
 from orchestrator.policy.ports import taken_gcs_port
+from orchestrator.policy.preview import Change
 from orchestrator.policy.starting import port_rules
 from orchestrator.providers import tags
 from orchestrator.providers.cloud import Cloud
 from orchestrator.providers.registry import create_provider
-from orchestrator.remote.calls import CallFailed
+from orchestrator.remote.calls import CallFailed, NoContainer
 from procs.worker import JobContext
 
 
-def up(spec: ClusterSpec, audience: Audience, usage_stats: bool = True) -> Status:
+def up(spec: ClusterSpec, audience: Audience, update: Update) -> Status:
     mounts = Mounts.read(spec)
-    usage_stats = usage_stats and os.environ.get("RAY_USAGE_STATS_ENABLED") != "0"
     provider = create_provider(spec)
     if isinstance(provider, Cloud):
-        return _up_on_cloud(provider, mounts, audience, usage_stats)
+        return _up_on_cloud(provider, mounts, audience, update)
     spec, machine = provider.resolve(), provider.find_head()
     assert machine is not None
-    return _launch(spec, machine, mounts, audience, usage_stats, lambda urgent: None)
+    return _launch(spec, machine, mounts, audience, update, lambda urgent: None)
 
 
-def _up_on_cloud(cloud: Cloud, mounts: Mounts, audience: Audience, usage_stats: bool) -> Status:
+def _up_on_cloud(cloud: Cloud, mounts: Mounts, audience: Audience, update: Update) -> Status:
     written = cloud.spec
     audience.say(f"checking the {written.provider.type} account")
     cloud.resolve()
@@ -51,7 +51,7 @@ def _up_on_cloud(cloud: Cloud, mounts: Mounts, audience: Audience, usage_stats: 
             with contextlib.suppress(LostRace):
                 machine = head.acquire()
                 spec = cloud.for_head(machine, written)
-                status = _launch(spec, machine, mounts, audience, usage_stats, head.check_when)
+                status = _launch(spec, machine, mounts, audience, update, head.check_when)
                 break
             audience.say("another `up` made its head first; released ours, and going on with that one")
     except (NodeError, CallFailed, LaunchError, ProviderError, KeyboardInterrupt):
@@ -69,7 +69,7 @@ def _launch(
     machine: Machine,
     mounts: Mounts,
     audience: Audience,
-    usage_stats: bool,
+    update: Update,
     check_head: Callable[[bool], None],
 ) -> Status:
     told: set[str] = set()
@@ -91,17 +91,21 @@ def _launch(
             raise LaunchError(f"{machine.id}: {taken}")
         check_head(True)
         takes_over = earlier.takes_over if earlier else _take_over(head, seen, audience)
-        deployment = new_deployment(
+        as_written = new_deployment(
             spec,
             machine,
             mounts,
-            usage_stats=usage_stats,
+            usage_stats=update.usage_stats and os.environ.get("RAY_USAGE_STATS_ENABLED") != "0",
             takes_over=takes_over,
             gcs_port=bindings(spec.head_commands.start).gcs_port,
         )
+        deployment = update.applied_to(as_written, earlier)
+        if deployment.spec != spec:
+            audience.warn("--restart-only leaves the changes to setup for a later `up`")
+        changes = changes_on(head, earlier, deployment) if earlier else []
         if earlier:
-            _announce_changes(earlier, deployment, audience)
-        status = deploy(head, deployment, earlier, mounts, _token(head, earlier, takes_over), audience.say)
+            _announce(changes, audience)
+        status = deploy(head, deployment, earlier, mounts, _token(head, changes, takes_over), audience)
         check_head(True)
         if spec.provider.type != "sandbox" and not head.outlive_reboots():
             audience.warn(
@@ -130,27 +134,28 @@ def _take_over(head: Head, seen: Inspection, audience: Audience) -> bool:
     return False
 
 
-def _announce_changes(earlier: Deployment, deployment: Deployment, audience: Audience) -> None:
-    if not earlier.manages_head:
-        raise UsageError(
-            "this head was started with `rayfleet start`; run that again, or `rayfleet down` first"
-        )
-    if changes := disruptions(earlier, deployment):
-        for change in changes:
-            audience.warn(change)
+def _announce(changes: list[Change], audience: Audience) -> None:
+    is_costly = any(each.ends_work or each.action in ("replace", "remove") for each in changes)
+    for block in describe(changes):
+        (audience.warn if is_costly else audience.say)(block)
+    if is_costly:
         audience.confirm("Go on?")
-    else:
+    elif all(each.action in ("create", "retry") for each in changes):
         audience.say(
             "mounts, setup and start commands are unchanged: no finished step repeats, nothing restarts"
         )
 
 
-def _token(head: Head, earlier: Deployment | None, takes_over: bool) -> str | None:
+def _token(head: Head, changes: list[Change], takes_over: bool) -> str | None:
     """A running cluster keeps its token, or its lack of one, whichever machine launches."""
     if head.spec.auth_mode == "disabled":
         return None
-    if kept := head.read(head.files.token) or (takes_over and head.read("~/.ray/auth_token")):
+    kept = head.read(head.files.token)
+    if takes_over and not kept:
+        with contextlib.suppress(NoContainer):
+            kept = head.session.inside.retrying(lambda caller: caller.get("~/.ray/auth_token"))
+    if kept:
         return kept.decode().strip()
-    if takes_over and not (earlier and disruptions(earlier, earlier.model_copy(update={"spec": head.spec}))):
+    if takes_over and not any(each.head and each.ends_work for each in changes):
         return None
     return secrets.token_hex(32) if head.spec.provider.type == "sandbox" else local_token()

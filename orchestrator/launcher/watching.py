@@ -1,13 +1,14 @@
 """How the launcher tells its caller what is going on, and follows a deployment until it is decided."""
 
+import logging
 import time
 from typing import Protocol
 
-from orchestrator.launcher.deploy import COORDINATOR_PATIENCE
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, Status
 from orchestrator.model.deployment import Deployment
 
+COORDINATOR_PATIENCE = 60.0
 _POLL_SECONDS = 0.15
 
 
@@ -18,6 +19,25 @@ class Audience(Protocol):
 
     def confirm(self, question: str) -> None:
         """Raises if the answer is no."""
+
+
+class LogAudience:
+    """For callers that have no terminal: it writes to the `rayfleet` logger, and answers yes."""
+
+    _log = logging.getLogger("rayfleet")
+
+    def say(self, text: str) -> None:
+        self._log.info("%s", text)
+
+    def warn(self, text: str) -> None:
+        self._log.warning("%s", text)
+
+    def show(self, status: Status) -> None:
+        for event in status["events"]:
+            self.say(": ".join(filter(None, (event["node"], event["state"], event["text"]))))
+
+    def confirm(self, question: str) -> None:
+        pass
 
 
 def follow(head: Head, status: Status, deployment: Deployment, audience: Audience) -> Status:

@@ -30,6 +30,10 @@ class Deployment(Frozen):
     usage_stats: bool = True
     takes_over: bool = False  # The cluster was made by `ray up`.
     manages_head: bool = True  # False after `start`, where the head's Ray is the user's to run.
+    setup_epoch: str = ""  # A new one makes all setup run again,
+    start_epoch: str = ""  # and here makes Ray restart.
+    set_up_mounts: tuple[Mount, ...] | None = None  # After --restart-only: those that setup last ran with.
+    keeps_ray: bool = False  # --no-restart
     gcs_port: int | None = None  # None where the start commands hide it.
     gcs_host: str | None = None  # Where it is not the head's address.
 

@@ -1,5 +1,6 @@
 """The coordinator's directory on the head."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +43,29 @@ class HeadFiles:
     @property
     def coordinator_log(self) -> Path:
         return self.root / "coordinator.log"
+
+    @property
+    def event_log(self) -> Path:
+        return self.root / "events.jsonl"
+
+    @property
+    def cluster_public_key(self) -> Path:
+        """Exists if `ssh_key` was made for this cluster."""
+        return self.root / "ssh_key.pub"
+
+    @property
+    def borrowed(self) -> Path:
+        """Variables, and copies of the files that they name, from the head's container."""
+        return self.root / "borrowed" / "environment.json"
+
+    def borrowed_environment(self) -> dict[str, str]:
+        try:
+            return dict(json.loads(self.borrowed.read_text()))
+        except FileNotFoundError:
+            return {}
+
+    def manifest(self, digest: str) -> Path:
+        return self.root / "mounts" / f"{digest}.json"
 
     def archive(self, digest: str) -> Path:
         return self.root / "mounts" / f"{digest}.tar.gz"

@@ -17,9 +17,27 @@ class Prepare:
     ray_version: str | None = None
     only_if_recorded: bool = False
     ahead_of_head: bool = False
-    vouched_start: str | None = (
-        None  # On a node that Ray's launcher set up: record all as done, with this start.
-    )
+    # On a node that Ray's launcher set up: record all as done, with this start.
+    vouched_start: str | None = None
+    has_turn: bool = False  # Without it, a node that shares its home and has work to do gives a SharedHome.
+
+
+@dataclass(frozen=True)
+class SharedHome:
+    owner: str  # The first node that was seen there.
+    is_busy: bool  # One of its steps is running already.
+
+
+@dataclass(frozen=True)
+class Survey:
+    """On the head: gives a stamp of the paths that worker nodes get from it."""
+
+
+@dataclass(frozen=True)
+class Sync:
+    """Send what has changed in those paths. Gives None."""
+
+    recipe_digest: str
 
 
 @dataclass(frozen=True)
@@ -79,7 +97,7 @@ class Vacate:
     """Run the release commands, and stop all that we started on the machine. Gives None."""
 
 
-NodeJob = Prepare | Inspect | StopRay | Start | Diagnose | Measure | Drain | Vacate
+NodeJob = Prepare | Inspect | StopRay | Start | Diagnose | Measure | Drain | Vacate | Survey | Sync
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ class Machine:
     ssh_port: int = 22
     token: str = ""  # Of the launch that made it. A private host gets a new one each time it is used.
     public_ip: str | None = None
+    ssh_user: str | None = None  # Where it is not `auth.ssh_user`.
+    ssh_alias: str = ""  # Its name in the launcher's SSH configuration.
 
     # The rest is known only on a cloud.
     launch_digest: str = ""  # Of the node_config that it was made from.
@@ -80,7 +82,7 @@ def outside_address(spec: ClusterSpec, machine: Machine) -> str | None:
     """Where the launching machine reaches it."""
     provider = spec.provider
     if provider.type in ("local", "sandbox"):
-        return machine.public_ip or machine.ip
+        return machine.public_ip or machine.ssh_alias or machine.ip
     if spec.auth.ssh_proxy_command and spec.auth.ssh_proxy_use_node_id:
         return machine.id
     is_inside = provider.use_internal_ips and not (machine.is_head and provider.use_external_head_ip)

@@ -1,12 +1,13 @@
 """A node's life: its states, the moves between them, and all that is known about it."""
 
 import enum
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from orchestrator.model.failures import Failure
 from orchestrator.model.inspection import Activity, Inspection, Record
-from orchestrator.model.jobs import NodeJob
+from orchestrator.model.jobs import NodeJob, SharedHome
 from orchestrator.model.machines import Machine
 from orchestrator.model.ray_state import Probe
 
@@ -56,12 +57,14 @@ class Node:
     is_new: bool = False  # This coordinator launched it.
     reached: bool = False
     host_key: str | None = None
+    spent: Mapping[str, float] = field(default_factory=dict)  # Seconds by state, on its last way to ready.
 
     record: Record | None = None  # None until it has been read for the current deployment.
     record_at: float = 0.0
     has_had_record: bool = False
     adopted: bool = False  # Found alive in Ray by a new coordinator, and not touched since.
     waits_for_head: bool = False
+    home: SharedHome | None = None  # While it waits for its turn at a shared home, or has it.
     inspection: Inspection | None = None
     inspected_at: float = 0.0
     ports_busy_since: float | None = None
@@ -98,6 +101,11 @@ class Node:
             return replace(self, reason=reason, **changes)
         if state not in TRANSITIONS[self.state]:
             raise ValueError(f"a {self.state.value} node cannot become {state.value}")
+        if self.state in PIPELINE or self.state is State.REQUESTED:
+            so_far = self.spent.get(self.state.value, 0) + now - self.since
+            changes.setdefault("spent", {**self.spent, self.state.value: so_far})
+        elif state in PIPELINE:
+            changes.setdefault("spent", {})
         return replace(self, state=state, reason=reason, since=now, output="", **changes)
 
     def because(self, reason: str) -> "Node":

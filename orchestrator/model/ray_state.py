@@ -49,6 +49,7 @@ class RayState:
     versions: Versions
     nodes: tuple[RayNode, ...]
     demand: Demand = field(default_factory=Demand)
+    session: str = ""
 
     def node_on(self, machine: Machine) -> RayNode | None:
         """The newest live raylet of a machine, or else its last one."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from orchestrator.config.spec import ClusterSpec, Commands, NodeType
+from orchestrator.model.containers import pull_command, run_command
 from orchestrator.model.deployment import Deployment, Mount
 from orchestrator.model.machines import Machine
 from orchestrator.model.text import digest
@@ -22,11 +23,21 @@ class SetupRecipe:
     digest: str
     mounts: tuple[Mount, ...]
     initialization: tuple[Step, ...]
+    container: tuple[Step, ...]  # Those that make it, if there is one. Setup then runs inside.
     setup: tuple[Step, ...]
 
     @property
+    def mounts_digest(self) -> str:
+        return _mounts_digest(self.mounts)
+
+    @property
+    def host_keys(self) -> tuple[str, ...]:
+        return ("mounts", *(step.key for step in self.initialization + self.container))
+
+    @property
     def keys(self) -> tuple[str, ...]:
-        return ("mounts", *(step.key for step in self.initialization + self.setup))
+        """What the record must show before Ray starts. A container's own shows the host's part as one."""
+        return (*(("host",) if self.container else self.host_keys), *(step.key for step in self.setup))
 
 
 @dataclass(frozen=True)
@@ -57,13 +68,28 @@ def steps(key: str, title: str, commands: tuple[str, ...]) -> tuple[Step, ...]:
     )
 
 
+def _mounts_digest(mounts: tuple[Mount, ...]) -> str:
+    return digest([(mount.destination, mount.digest) for mount in mounts])
+
+
 def setup_recipe(deployment: Deployment, machine: Machine) -> SetupRecipe:
     commands = commands_of(deployment.spec, machine)
-    mounts = [(mount.destination, mount.digest) for mount in deployment.mounts]
+    container: tuple[Step, ...] = ()
+    if commands.container:
+        run = run_command(deployment.spec.name, commands.container, deployment.mounts)
+        container = (
+            Step("pull", "pulling the image", pull_command(commands.container)),
+            Step(f"container-{digest(run)}", "starting the container", run),
+        )
+    mounts = deployment.mounts if deployment.set_up_mounts is None else deployment.set_up_mounts
+    image = commands.container and commands.container.model_dump(exclude={"pull"})
     return SetupRecipe(
-        digest(mounts, commands.initialization, commands.setup),
+        digest(
+            _mounts_digest(mounts), commands.initialization, commands.setup, image, deployment.setup_epoch
+        ),
         deployment.mounts,
         steps("init", "initialization", commands.initialization),
+        container,
         steps("setup", "setup", commands.setup),
     )
 
@@ -79,7 +105,7 @@ def start_recipe(deployment: Deployment, machine: Machine) -> StartRecipe:
     if not machine.is_head:
         environment["RAY_HEAD_IP"] = deployment.head.ip
     commands = commands_of(spec, machine).start
-    identity = digest(commands, environment, node_type.resources)
+    identity = digest(commands, environment, node_type.resources, deployment.start_epoch)
     # What follows is ours, not the user's: a change to it is no reason to restart a running Ray.
     resources = node_type.all_resources
     if has_other_hardware(spec, machine):  # The type no longer describes it, so Ray looks for itself.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.demand import Request, Shape
 from orchestrator.model.deployment import Deployment
+from orchestrator.model.jobs import NodeJob, OnNode
 from orchestrator.model.machines import LaunchRequest
 from orchestrator.model.nodes import Node
 from orchestrator.model.ray_state import RayOutage, RayState
@@ -71,6 +72,10 @@ class View:
     @property
     def workers(self) -> list[Node]:
         return [node for node in self.nodes.values() if not node.machine.is_head]
+
+    def order(self, node: Node, job: NodeJob) -> OnNode:
+        pinned = (node.host_key,) if node.host_key else ()
+        return OnNode(node.machine, self.deployment.known_host_keys.get(node.id, pinned), job)
 
     @property
     def ray_checked_at(self) -> float:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from orchestrator.config.command_checks import OLDEST_RAY
 from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.inspection import Record
-from orchestrator.model.jobs import Measure, Prepare, Vacate
+from orchestrator.model.jobs import Measure, Prepare, SharedHome, Vacate
 from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.recipes import commands_of, setup_recipe, start_recipe
 from orchestrator.model.text import digest
@@ -46,14 +46,28 @@ def _prepare(view: View, node: Node, now: float) -> Node:
     if ahead_of_head and (node.waits_for_head or _may_need_head(view, node)):
         keeps_reason = node.waits_for_head or node.state not in PIPELINE
         return node if keeps_reason else node.because("waiting for the head, which its setup may need")
+    if node.home and not _is_its_turn(view, node, node.home):
+        return node.because(f"waiting for its turn, as it shares a home directory with {node.home.owner}")
     if node.is_head:
         ray_version: str | None = view.deployment.launcher_ray_version
     else:
         ray_version = view.ray.versions.ray if view.ray and not ahead_of_head else None
     recipe = setup_recipe(view.deployment, node.machine)
     vouched = start_recipe(view.deployment, node.machine).digest if _is_taken_over(view, node) else None
-    return replace(
-        node, job=Prepare(recipe, digest(node.id, now), ray_version, node.adopted, ahead_of_head, vouched)
+    has_turn = node.is_head or node.home is not None
+    job = Prepare(recipe, digest(node.id, now), ray_version, node.adopted, ahead_of_head, vouched, has_turn)
+    return replace(node, job=job)
+
+
+def _is_its_turn(view: View, node: Node, home: SharedHome) -> bool:
+    """Two installs into one directory break each other."""
+    if home.is_busy:
+        return True
+    if home.owner == view.head.id and not head_is_up(view):
+        return False
+    return not any(
+        isinstance(other.job, Prepare) and (other.home.owner if other.home else other.id) == home.owner
+        for other in view.nodes.values()
     )
 
 
@@ -70,7 +84,7 @@ def _may_need_head(view: View, node: Node) -> bool:
     commands = commands_of(spec, node.machine)
     text = "\n".join(commands.initialization + commands.setup)
     names_head = any(name in text for name in ("RAY_HEAD_IP", head.ip))
-    return names_head or bool(spec.cluster_synced_files) or not spec.settings.overlap_setup
+    return names_head or bool(spec.paths_synced_from_head) or not spec.settings.overlap_setup
 
 
 def _retry(view: View, node: Node, now: float) -> Node:
@@ -85,7 +99,9 @@ def _watch(view: View, node: Node, now: float) -> Node:
     verdict = health(view, node)
     if node.is_head:
         if not view.head_asked and (verdict is Health.DEAD or gcs_is_lost(view, now)):
-            return fail(node, head_is_down(view, node), now)
+            failed = fail(node, head_is_down(view, node), now)
+            # One look at its record: if the container has gone, so has the record, and both are made again.
+            return replace(failed, retry_at=now + 2) if view.spec.head_commands.container else failed
         if view.head_asked and node.record and verdict is not Health.HEALTHY:
             return node.moved(State.STARTING, "checking Ray", now)
         if too_old := _too_old(view):

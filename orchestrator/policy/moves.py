@@ -9,7 +9,14 @@ from orchestrator.policy import backoff
 HEALTHY = "alive in Ray and answering"
 
 # What one trip through the pipeline learnt, and the next one must find out again.
-_TRIP = {"job": None, "inspection": None, "ports_busy_since": None, "started_at": None, "activity": None}
+_TRIP = {
+    "job": None,
+    "inspection": None,
+    "ports_busy_since": None,
+    "started_at": None,
+    "activity": None,
+    "home": None,
+}
 
 
 def become_ready(view: View, node: Node, now: float) -> Node:

@@ -13,6 +13,7 @@ from orchestrator.model.jobs import (
     Phase,
     Prepare,
     Reached,
+    SharedHome,
     Vacate,
 )
 from orchestrator.model.machines import Machine
@@ -24,12 +25,16 @@ from orchestrator.policy.health import Health, health, live_raylet
 from orchestrator.policy.moves import fail, release, start_over
 
 LISTING_LAG_SECONDS = 120.0  # How long a cloud's listing may lack a new machine, or still show an old one.
+_TURN_DELAY_SECONDS = 1.0
 _MISSING_SECONDS = 8.0  # So that one faulty listing costs no machine.
 
 
 def arrival(view: View, machine: Machine, now: float, launched: bool) -> Node:
     """A machine that we just launched, or one that was there before this coordinator."""
-    node = Node(machine, State.REQUESTED, "", since=now, created_at=now, is_new=launched)
+    intent = view.intents.get(machine.token)
+    node = Node(
+        machine, State.REQUESTED, "", since=intent.since if intent else now, created_at=now, is_new=launched
+    )
     is_half_made = not (
         machine.token or machine.is_vouched or machine.is_head
     )  # Ray's launcher had not finished.
@@ -62,6 +67,8 @@ def after_result(view: View, node: Node, result: object, now: float) -> Node:
             return _after_failure(node, job, result, now)
         case Record():
             return _after_prepare(node, result, now)
+        case SharedHome(is_busy=is_busy):  # A step that outlived the last coordinator keeps its turn.
+            return replace(node, home=result, retry_at=now if is_busy else now + _TURN_DELAY_SECONDS)
         case Inspection():
             return replace(node, inspection=result, inspected_at=now)
         case StartRecord():
@@ -88,6 +95,7 @@ def _after_prepare(node: Node, record: Record, now: float) -> Node:
         has_had_record=record.prepared,
         waits_for_head=False,
         adopted=False,
+        home=None,
     )
     if record.start:
         node = replace(node, notes=record.start.notes)
@@ -120,7 +128,7 @@ def after_up(view: View, node: Node, now: float) -> Node:
         return start_over(node, "trying again", now)
     wanted = setup_recipe(view.deployment, node.machine)
     if isinstance(node.job, Prepare) and (node.job.recipe != wanted or node.job.only_if_recorded):
-        return replace(node, job=None)
+        return replace(node, job=None, home=None)
     return node
 
 

@@ -29,7 +29,8 @@ def port_rules(spec: ClusterSpec, patient: bool = True) -> ports.Rules:
 def standing_start(view: View, node: Node, record: Record) -> StartRecord | None:
     """The start in the record, if it is as wanted. An outdated node is replaced, and not restarted."""
     start = record.start
-    if start and start.state == "done" and not node.is_head and is_outdated(view, node):
+    is_kept = view.deployment.keeps_ray or (not node.is_head and is_outdated(view, node))
+    if start and start.state == "done" and is_kept:
         return start
     return start if start and start.digest == start_recipe(view.deployment, node.machine).digest else None
 

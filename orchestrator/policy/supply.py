@@ -129,14 +129,12 @@ class Stock:
         for intent in view.intents.values():
             counts[intent.request.node_type] += intent.outstanding
             in_use.update(intent.request.hosts)
-        listed = sorted(
-            (host.id for host in spec.worker_hosts), key=lambda host: view.failed_hosts.get(host, -1)
-        )
-        hosts: list[str | None] = [*listed] if spec.has_fixed_hosts else [None]
+        # Hosts that fewer types can use go first, which leaves the others for any.
+        listed = sorted(spec.worker_hosts, key=lambda h: (view.failed_hosts.get(h.id, -1), len(h.node_types)))
         offers = [
             Offer(name, node_type.priority, shapes.expect(name, host), host)
             for name, node_type in spec.node_types.items()
-            for host in hosts
+            for host in ([h.id for h in listed if name in h.node_types] if spec.has_fixed_hosts else [None])
         ]
         return cls(view, now, offers, counts, in_use)
 

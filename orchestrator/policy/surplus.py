@@ -15,7 +15,7 @@ def is_outdated(view: View, node: Node) -> bool:
 def surplus(view: View) -> dict[str, str]:
     """Node ids, with the reason. Where there is a choice, those that hold the least go."""
     spec = view.spec
-    listed = {host.id for host in spec.worker_hosts}
+    listed = {host.id: host.node_types for host in spec.worker_hosts}
     found = {}
     staying = []
     for node in (each for each in view.workers if each.state not in LEAVING):
@@ -23,6 +23,8 @@ def surplus(view: View) -> dict[str, str]:
             found[node.id] = "its node type is no longer in the cluster file"
         elif spec.has_fixed_hosts and node.id not in listed:
             found[node.id] = "it is no longer in `provider.worker_ips`"
+        elif spec.has_fixed_hosts and node.machine.node_type not in listed[node.id]:
+            found[node.id] = f"it is no longer among the hosts of {node.machine.node_type}"
         else:
             staying.append(node)
     counts = Counter(node.machine.node_type for node in staying)

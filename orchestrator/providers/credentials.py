@@ -1,22 +1,31 @@
 """Cloud settings that exist only in the login shell that Ray runs in."""
 
+import contextlib
 import os
 
+from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Machine
 from orchestrator.remote.calls import Caller, CallFailed, decode
 from orchestrator.remote.local import LocalShell
 from orchestrator.remote.shell import ConnectionLost
 
-_PREFIXES = ("AWS_", "GOOGLE_", "CLOUDSDK_", "GCE_", "NO_GCE_", "HTTPLIB2_")
+CLOUD_PREFIXES = ("AWS_", "GOOGLE_", "CLOUDSDK_", "GCE_", "NO_GCE_", "HTTPLIB2_")
 _PRINT = r"""printf '\n@rf\tenvironment\t%s\n' "$(env -0 | base64 | tr -d '\n')" """
 
 
-def adopt_login_environment() -> None:
+def variables_in(encoded: str) -> dict[str, str]:
+    pairs = (os.fsdecode(entry).partition("=") for entry in decode(encoded).split(b"\0"))
+    return {name: value for name, _, value in pairs}
+
+
+def login_environment(caller: Caller) -> dict[str, str]:
+    return next((variables_in(encoded) for _, encoded in caller.call("in_login_shell", _PRINT)), {})
+
+
+def adopt_login_environment(files: HeadFiles) -> None:
     """Called before each new client on the head, as the head's setup may only just have written them."""
-    try:
-        replies = Caller(LocalShell(), "", Machine("", "", "")).call("in_login_shell", _PRINT)
-    except (CallFailed, ConnectionLost):
-        return  # The SDK then says which credentials it misses.
-    for _, encoded in replies:
-        pairs = (os.fsdecode(entry).partition("=") for entry in decode(encoded).split(b"\0"))
-        os.environ.update({name: value for name, _, value in pairs if name.startswith(_PREFIXES)})
+    found = {}
+    with contextlib.suppress(CallFailed, ConnectionLost):  # The SDK then says which credentials it misses.
+        found = login_environment(Caller(LocalShell(), "", Machine("", "", "")))
+    found |= files.borrowed_environment()
+    os.environ.update({name: value for name, value in found.items() if name.startswith(CLOUD_PREFIXES)})

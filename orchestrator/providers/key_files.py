@@ -8,6 +8,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from orchestrator.model.machines import ProviderError, Refusal
+from orchestrator.remote.private_keys import KeyFile, public_text
+from orchestrator.remote.shell import AccessDenied
 
 
 def ssh_folder() -> Path:
@@ -35,10 +37,7 @@ def ensure_key(path: Path) -> None:
 
 
 def public_key(path: Path) -> str:
-    content = path.read_bytes()
-    load = serialization.load_ssh_private_key if b"OPENSSH" in content else serialization.load_pem_private_key
     try:
-        key = load(content, None).public_key()
-    except (ValueError, TypeError) as error:
-        raise ProviderError(Refusal.FATAL, f"{path} is not a private key without a passphrase") from error
-    return key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
+        return public_text(KeyFile.read(str(path)).key())
+    except AccessDenied as error:
+        raise ProviderError(Refusal.FATAL, str(error)) from error

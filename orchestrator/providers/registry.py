@@ -1,5 +1,7 @@
 """From a spec to its provider, and from a machine to a shell on it."""
 
+import contextlib
+
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Machine, ProviderError, Refusal, outside_address
@@ -9,6 +11,7 @@ from orchestrator.providers.local import LocalProvider
 from orchestrator.providers.sandbox import SandboxProvider, sandbox_environment
 from orchestrator.remote.local import LocalShell
 from orchestrator.remote.shell import ConnectionLost, Shell
+from orchestrator.remote.ssh_config import HostSettings, settings_for
 
 
 def create_provider(
@@ -21,7 +24,7 @@ def create_provider(
     if spec.has_fixed_hosts:
         return LocalProvider(spec, head_files)
     if head_files:
-        adopt_login_environment()
+        adopt_login_environment(head_files)
     if kind == "aws" and spec.provider.region:
         from orchestrator.providers.aws.provider import AwsProvider
 
@@ -34,21 +37,40 @@ def create_provider(
 
 
 def open_shell(
-    spec: ClusterSpec, machine: Machine, host_keys: tuple[str, ...], head_files: HeadFiles | None = None
+    spec: ClusterSpec,
+    machine: Machine,
+    host_keys: tuple[str, ...],
+    head_files: HeadFiles | None = None,
+    via: Shell | None = None,
 ) -> Shell:
+    """`via` is a shell on the head, which reaches worker nodes that the launching machine may not."""
+    if spec.provider.type == "sandbox" and not (head_files and machine.is_head):
+        return LocalShell(sandbox_environment(spec.name, machine))
     if head_files and machine.is_head:
         return LocalShell()
-    if spec.provider.type == "sandbox":
-        return LocalShell(sandbox_environment(spec.name, machine))
     from orchestrator.remote.ssh import Login, SshShell  # paramiko is slow to import.
 
     auth = spec.auth
+    user = machine.ssh_user or auth.ssh_user
     if head_files:  # The head reaches its worker nodes directly, by their private addresses.
-        key_file = str(head_files.ssh_key) if head_files.ssh_key.exists() else None
-        return SshShell(Login(machine.ip, machine.ssh_port, auth.ssh_user, key_file, host_keys))
-    host = outside_address(spec, machine)
-    if not host:
-        raise ConnectionLost("it has no address that we can reach; see `provider.use_internal_ips`")
-    return SshShell(
-        Login(host, machine.ssh_port, auth.ssh_user, auth.ssh_private_key, host_keys, auth.ssh_proxy_command)
+        is_users_key = head_files.ssh_key.exists() and not head_files.cluster_public_key.exists()
+        keys = (str(head_files.ssh_key), *(() if is_users_key else HostSettings("").identity_files))
+        return SshShell(Login(machine.ip, machine.ssh_port, user, keys, is_users_key, host_keys))
+    name = outside_address(spec, machine)
+    settings = settings_for(name or machine.ip)
+    login = Login(
+        settings.host,
+        settings.port_or(machine.ssh_port),
+        user or settings.user,
+        (auth.ssh_private_key,) if auth.ssh_private_key else settings.identity_files,
+        bool(auth.ssh_private_key) or settings.identities_only,
+        host_keys,
+        auth.ssh_proxy_command or settings.proxy_command,
+        name or "",
     )
+    if via:
+        with contextlib.suppress(ConnectionLost):  # The head's sshd may forbid forwarding.
+            return SshShell(login, via.dial(machine.ip, machine.ssh_port))
+    if not name:
+        raise ConnectionLost("it has no address that we can reach; see `provider.use_internal_ips`")
+    return SshShell(login)

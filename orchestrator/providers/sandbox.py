@@ -44,7 +44,9 @@ def sandbox_root(cluster: str) -> Path:
 
 def sandbox_environment(cluster: str, machine: Machine) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_USERS_OWN_RAY)}
-    return inherited | {"HOME": str(_home(cluster, machine)), "PYTHONUSERBASE": site.getuserbase()}
+    home = str(_home(cluster, machine))
+    # A tmux of its own, since `down` ends whatever was started for a node.
+    return inherited | {"HOME": home, "PYTHONUSERBASE": site.getuserbase(), "TMUX": "", "TMUX_TMPDIR": home}
 
 
 def _home(cluster: str, machine: Machine) -> Path:

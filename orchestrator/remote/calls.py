@@ -11,6 +11,7 @@ from functools import cache
 from importlib import resources
 from typing import IO
 
+from orchestrator.config.spec import Container
 from orchestrator.model.machines import Machine
 from orchestrator.model.text import digest, plain_text, slug
 from orchestrator.remote.shell import ConnectionLost, Shell, Stream
@@ -20,11 +21,16 @@ SILENCE_SECONDS = 60.0
 
 # The script comes on standard input. That suits any login shell, and keeps users' commands out of
 # command lines, where `ray stop` and other users would find them.
-_BOOTSTRAP = """bash --norc -c 'IFS= read -r -d "" script && eval "$script"' rayfleet-call"""
+_READ_SCRIPT = 'IFS= read -r -d "" script && eval "$script"'
+_BOOTSTRAP = f"bash --norc -c '{_READ_SCRIPT}' rayfleet-call"
 
 
 class CallFailed(Exception):
     """The function ran, and failed. The message is what it printed."""
+
+
+class NoContainer(CallFailed):
+    """The call was for the node's container, which does not run."""
 
 
 def decode(field: str) -> bytes:
@@ -32,17 +38,32 @@ def decode(field: str) -> bytes:
 
 
 @cache
-def _library() -> str:
-    lines = resources.files(__package__).joinpath("node.sh").read_text().splitlines()
-    return "\n".join(line.lstrip() for line in lines if not line.lstrip().startswith("#"))
+def shell_text(*names: str) -> str:
+    lines = (
+        line.lstrip()
+        for name in names
+        for line in resources.files(__package__).joinpath(name).read_text().splitlines()
+    )
+    return "\n".join(line for line in lines if not line.startswith("#")) + "\n"
+
+
+def init_call(cluster: str, machine: Machine) -> str:
+    return shlex.join(["init", slug(cluster), slug(machine.id), digest(cluster, machine.id)])
 
 
 class Caller:
+    """With a `container`, the calls are made inside it."""
+
     def __init__(
-        self, shell: Shell, cluster: str, machine: Machine, on_wait: Callable[[], None] = lambda: None
+        self,
+        shell: Shell,
+        cluster: str,
+        machine: Machine,
+        on_wait: Callable[[], None] = lambda: None,
+        container: Container | None = None,
     ) -> None:
-        self.shell = shell
-        self._init = shlex.join(["init", slug(cluster), slug(machine.id), digest(cluster, machine.id)])
+        self.shell, self.container = shell, container
+        self._init = init_call(cluster, machine)
         self._on_wait = on_wait
 
     def call(
@@ -64,6 +85,19 @@ class Caller:
         replies = self.call("get", str(path), *([] if last_lines is None else [str(last_lines)]))
         return decode(replies[0][1]) if replies else None
 
+    def receive(self, *words: str, into: IO[bytes], data: IO[bytes] | None = None) -> list[Reply]:
+        """For a function that sends data. Gives its other replies."""
+        into.seek(0)
+        into.truncate()
+        others = []
+        for reply in self.follow(*words, data=data):
+            if reply[0] == "data":
+                into.write(decode(reply[1]))
+            else:
+                others.append(reply)
+        into.seek(0)
+        return others
+
     def follow(
         self, *words: str, data: IO[bytes] | None = None, silence: float = SILENCE_SECONDS
     ) -> Generator[Reply, None, None]:
@@ -75,6 +109,8 @@ class Caller:
                     printed = f"{printed}\n{line}"[-2000:] if line else printed
                 elif (reply := line.split("\t")[1:])[0] == "begin":
                     printed = ""  # What came before is the start-up files' chatter.
+                elif reply[0] == "no-container":
+                    raise NoContainer("its container is gone")
                 elif reply == ["end", "0"]:
                     return
                 elif reply[0] == "end":
@@ -91,7 +127,14 @@ class Caller:
 
     def _open(self, call: str) -> Stream:
         stream = self.shell.open(_BOOTSTRAP)
-        script = f"{_library()}\nreply begin; {self._init} || {{ reply end 1; exit; }}\n{call}\0"
+        calls = [call]
+        if self.container:
+            enter = shlex.join(["enter_container", self.container.engine, self.container.name, _READ_SCRIPT])
+            calls.insert(0, f"{enter} || reply end 1")
+        library = shell_text("node.sh", "files.sh", "container.sh")
+        script = "".join(
+            f"{library}reply begin; {self._init} || {{ reply end 1; exit; }}\n{each}\0" for each in calls
+        )
         stream.settimeout(SILENCE_SECONDS)
         with contextlib.suppress(OSError, EOFError):  # Reading then tells what happened.
             stream.sendall(script.encode(errors="surrogateescape"))

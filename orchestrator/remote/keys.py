@@ -3,44 +3,54 @@
 import base64
 import contextlib
 import hashlib
+import io
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
 import paramiko
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
+from orchestrator.remote.private_keys import KeyFile, private_text
 from orchestrator.remote.shell import AccessDenied
 
-_USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
+
+def login_keys(names: Sequence[str], only_these: bool) -> Generator[paramiko.PKey, None, None]:
+    """Few are offered, as each offer counts against the server's limit. A passphrase is the last resort."""
+    files = [KeyFile.read(name) for name in names if os.path.exists(os.path.expanduser(name))]
+    is_the_only_way = only_these and len(names) == 1
+    needs_agent = not only_these or any(
+        file.is_locked or b"PRIVATE KEY" not in file.content for file in files
+    )
+    with contextlib.ExitStack() as stack:
+        for key in _agent_keys(stack) if needs_agent else ():
+            own = [file for file in files if file.is_for(key.asbytes())]
+            files = [file for file in files if file not in own or file.certificate]
+            if own or not only_these:
+                yield key
+    for file in sorted(files, key=lambda file: file.is_locked):
+        with contextlib.suppress(*(() if is_the_only_way else (AccessDenied,))):
+            yield _load(file, file.certificate)
 
 
-def login_keys(key_file: str | None) -> Generator[paramiko.PKey, None, None]:
-    """A named key is the only one offered, as each offer counts against the server's limit."""
-    if key_file:
-        yield _load(os.path.expanduser(key_file))
-        return
-    with contextlib.suppress(paramiko.SSHException), contextlib.closing(paramiko.Agent()) as agent:
-        yield from agent.get_keys()
-    for name in _USUAL_KEYS:
-        with contextlib.suppress(AccessDenied):
-            yield _load(os.path.expanduser(f"~/.ssh/{name}"))
-
-
-def _load(path: str) -> paramiko.PKey:
+def _agent_keys(stack: contextlib.ExitStack) -> Sequence[paramiko.PKey]:
     try:
-        return _parse(path, os.stat(path).st_mtime_ns)
-    except OSError as error:
-        raise AccessDenied(f"the key {path} cannot be read: {error.strerror}") from error
-    except TypeError as error:
-        raise AccessDenied(f"the key {path} has a passphrase; use a key without one") from error
-    except (ValueError, paramiko.SSHException, paramiko.pkey.UnknownKeyType) as error:
-        raise AccessDenied(f"{path} is not an RSA, ECDSA or Ed25519 private key") from error
+        return stack.enter_context(contextlib.closing(paramiko.Agent())).get_keys()
+    except (paramiko.SSHException, OSError):
+        return ()
 
 
-@lru_cache(maxsize=8)
-def _parse(path: str, _modified: int) -> paramiko.PKey:
-    return paramiko.PKey.from_path(path)  # Checking an RSA key takes longer than a handshake.
+@lru_cache(maxsize=16)
+def _load(file: KeyFile, certificate: Path | None) -> paramiko.PKey:
+    key = file.key()
+    kind: type[paramiko.PKey] = paramiko.Ed25519Key
+    if isinstance(key, rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey):
+        kind = paramiko.RSAKey if isinstance(key, rsa.RSAPrivateKey) else paramiko.ECDSAKey
+    loaded = kind.from_private_key(io.StringIO(private_text(key).decode()))
+    if certificate:
+        loaded.load_certificate(str(certificate))
+    return loaded
 
 
 def key_text(key: paramiko.PKey) -> str:
@@ -59,7 +69,7 @@ def known_hosts_name(host: str, port: int) -> str:
 class KnownHosts:
     def __init__(self, path: Path) -> None:
         self._keys = paramiko.HostKeys()
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):
             for line in path.read_text(errors="replace").splitlines():
                 self._add(line.strip())
 

@@ -1,6 +1,7 @@
 """Runs commands on this machine: for the head's own pipeline, and for sandbox nodes."""
 
 import contextlib
+import io
 import os
 import signal
 import socket
@@ -9,11 +10,11 @@ import sys
 import threading
 from collections.abc import Mapping
 
-from orchestrator.remote.shell import ConnectionLost, Stream
+from orchestrator.remote.shell import ConnectionLost, Sink, Stream
 
 # `down` ends every process that has this variable, and steps must outlive the coordinator.
 COORDINATOR_MARKER = "RAYFLEET_COORDINATOR"
-_NOT_INHERITED = (COORDINATOR_MARKER, "RAYFLEET_NODE", "RAYFLEET_STEP", "RAYFLEET_RUN")
+_NOT_INHERITED = (COORDINATOR_MARKER, "RAYFLEET_NODE", "RAYFLEET_STEP", "RAYFLEET_RUN", "RAYFLEET_CONTAINER")
 
 
 class LocalShell:
@@ -29,7 +30,7 @@ class LocalShell:
         ours, theirs = socket.socketpair()
         with theirs:
             try:
-                process = self._spawn(command, theirs.fileno(), new_session=True)
+                process = self._spawn(command, (theirs.fileno(),) * 3, new_session=True)
             except OSError as error:
                 ours.close()
                 raise ConnectionLost(f"cannot run a shell in {self._home}: {error.strerror}") from error
@@ -39,25 +40,57 @@ class LocalShell:
     def interact(self, command: str) -> int:
         # An interactive bash takes over its terminal, so it only gets one that is meant for it.
         on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
-        process = self._spawn(command, None, new_session=not on_terminal)
+        return _wait(self._spawn(command, (None,) * 3, new_session=not on_terminal))
+
+    def capture(self, command: str, output: Sink, errors: Sink) -> int:
+        process = self._spawn(
+            command, (subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE), new_session=True
+        )
+        pairs = ((process.stdout, output), (process.stderr, errors))
+        readers = [threading.Thread(target=_read_all, args=pair, daemon=True) for pair in pairs]
+        for reader in readers:
+            reader.start()
+        status = _wait(process)
+        for reader in readers:
+            reader.join()
+        return status
+
+    def dial(self, host: str, port: int) -> Stream:
         try:
-            status = process.wait()
-        except BaseException:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGHUP)
-            raise
-        return status if status >= 0 else 128 - status
+            connection = socket.create_connection((host, port), 5)
+        except OSError as error:
+            raise ConnectionLost(f"no connection to port {port} of {host}: {error}") from error
+        connection.settimeout(None)
+        return connection
 
     def close(self) -> None:
         pass
 
-    def _spawn(self, command: str, streams: int | None, new_session: bool) -> "subprocess.Popen[bytes]":
+    def _spawn(
+        self, command: str, streams: tuple[int | None, ...], new_session: bool
+    ) -> "subprocess.Popen[bytes]":
         return subprocess.Popen(
             ["/bin/sh", "-c", f"exec {command}"],
-            stdin=streams,
-            stdout=streams,
-            stderr=streams,
+            stdin=streams[0],
+            stdout=streams[1],
+            stderr=streams[2],
             env=self._environment,
             cwd=self._home,
             start_new_session=new_session,
         )
+
+
+def _wait(process: "subprocess.Popen[bytes]") -> int:
+    try:
+        status = process.wait()
+    except BaseException:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGHUP)
+        raise
+    return status if status >= 0 else 128 - status
+
+
+def _read_all(pipe: io.BufferedReader, sink: Sink) -> None:
+    with pipe:
+        for data in iter(pipe.read1, b""):
+            sink(data)

@@ -1,4 +1,4 @@
-# What rayfleet does on a node. This text is sent with every call and never stored there.
+# What rayfleet does on a node. With files.sh and container.sh, this text is sent with every call and never stored there.
 # It needs bash, coreutils, grep, awk, tar and util-linux. Replies are lines that start with "@rf".
 # shellcheck shell=bash
 
@@ -14,8 +14,10 @@ encode() { base64 | tr -d '\n'; }
 # init CLUSTER NODE INSTANCE: finds this cluster's directory. Locks and sockets must not be on a network disk.
 init() {
     marker="RAYFLEET_NODE=$1/$2" instance=$3 base=$HOME/.rayfleet
-    case $(stat -f -c %T "$HOME" 2>/dev/null) in
-        nfs* | cifs | smb* | lustre | gpfs | ceph | afs | panfs | fhgfs | beegfs | v9fs | fuse* | '')
+    key_tag=rayfleet:$1 homes=$HOME/.rayfleet/homes/$1
+    instance+=${RAYFLEET_CONTAINER:+-$RAYFLEET_CONTAINER} # A container's home may be mounted from the host.
+    case ${RAYFLEET_CONTAINER:+container}$(stat -f -c %T "$HOME" 2>/dev/null) in
+        container* | nfs* | cifs | smb* | lustre | gpfs | ceph | afs | panfs | fhgfs | beegfs | v9fs | fuse* | '')
             base=/var/tmp/rayfleet-$UID
             mkdir -m 700 "$base" 2>/dev/null
             if [[ -L $base || ! -O $base ]]; then
@@ -31,24 +33,6 @@ init() {
 make_dirs() { (umask 077 && mkdir -p "$@"); }
 
 where() { reply where "$cluster_dir" "$HOME"; }
-
-# put PATH MODE SIZE: standard input becomes the file, whole or not at all.
-put() {
-    local path=${1/#\~\//$HOME/} partial
-    make_dirs "${path%/*}" && partial=$(mktemp "$path.XXXXXX") || return
-    if cat >"$partial" && [[ $(stat -c %s "$partial") == "$3" ]] && chmod "$2" "$partial"; then
-        mv -f "$partial" "$path"
-    else
-        rm -f "$partial"
-        return 1
-    fi
-}
-
-# get PATH [LINES]
-get() {
-    local path=${1/#\~\//$HOME/}
-    [[ ! -f $path ]] || reply file "$(tail -n "${2:-+1}" "$path" | encode)"
-}
 
 write_line() { printf '%s\n' "$2" >"$1.$$" && mv -f "$1.$$" "$1"; }
 
@@ -158,7 +142,7 @@ read_line() {
 
 record_is() { read_line "$node_dir/record" && [[ $line == "$(identity) $1" ]]; }
 
-# open_record DIGEST ONLY_IF_RECORDED: reports what is done, after forgetting a record of other work.
+# open_record DIGEST ONLY_IF_RECORDED KEEP_START: reports what is done, after forgetting a record of other work.
 open_record() {
     local file
     if ! record_is "$1"; then
@@ -166,13 +150,19 @@ open_record() {
             echo "its record was written by a newer rayfleet (format ${line%% *})"
             return 1
         fi
-        if [[ $2 && $line != "$(identity) "* ]]; then
+        if [[ $line == "$(identity) "* ]]; then
+            reply updating
+        elif [[ $2 ]]; then
             reply absent
             return
+        else
+            set -- "$1" # The start was on another instance.
         fi
-        rm -f "$node_dir/record" && stop_step && rm -rf "$node_dir"/{current,steps,start} &&
+        rm -f "$node_dir/record" && stop_step && rm -rf "$node_dir"/{current,steps} &&
+            { [[ $3 ]] || rm -f "$node_dir/start"; } &&
             make_dirs "$node_dir/steps" && write_line "$node_dir/record" "$(identity) $1" || return
     fi
+    [[ ! -e $node_dir/container ]] || check_container || return
     for file in "$node_dir"/steps/*.status; do
         read_line "$file"
         file=${file##*/}
@@ -182,6 +172,24 @@ open_record() {
     [[ $line != "$(boot) "* ]] || reply start "${line#* }"
 }
 
+# claim_home DEPLOYMENT NODE: the first node to come leaves its name, and any other that sees it shares its home.
+# The name is for one deployment only, so a disk that was cloned from an earlier one proves nothing.
+claim_home() {
+    local owner=$2 old
+    make_dirs "$homes/$1" 2>/dev/null || return 0
+    if ln -sn "$2" "$homes/$1/owner" 2>/dev/null; then
+        for old in "$homes"/*; do [[ $old == "$homes/$1" ]] || rm -rf "$old"; done
+    else
+        owner=$(readlink "$homes/$1/owner") || return 0
+    fi
+    [[ $owner == "$2" ]] || : >"$homes/$1/shared"
+    [[ -e $homes/$1/shared ]] || return 0
+    reply home "$owner" "$([[ ! -e $node_dir/lock ]] || flock -n "$node_dir/lock" true || echo busy)" "$HOME"
+}
+
+# open_host_record DEPLOYMENT NODE ARGUMENTS-OF-OPEN_RECORD...
+open_host_record() { open_record "${@:3}" && claim_home "$1" "$2"; }
+
 # mark_done DIGEST KEY NOTE
 mark_done() { record_is "$1" && write_line "$node_dir/steps/$2.status" "0 $3"; }
 
@@ -190,7 +198,7 @@ vouch() {
     local digest=$1 json=$2 key
     shift 2
     make_dirs "$node_dir/steps" || return
-    for key; do write_line "$node_dir/steps/$key.status" "0 " || return; done
+    for key; do write_line "$node_dir/steps/$key.status" "0 vouched" || return; done
     note_start "$json" && write_line "$node_dir/record" "$(identity) $digest"
 }
 
@@ -290,25 +298,6 @@ in_login_shell() {
         8>&1 >/dev/null 2>&1 </dev/null
 }
 
-# ---- Files ----
-
-# unpack DESTINATION [FILE]: standard input is a tar of a directory's contents, or of the one FILE.
-unpack() {
-    local target=${1/#\~\//$HOME/} partial
-    [[ $1 != "~" ]] || target=$HOME
-    [[ $target == /* ]] || target=$HOME/$target
-    if [[ ! $2 ]]; then
-        mkdir -p "$target" && tar -xzpf - --no-same-owner --warning=no-timestamp -C "$target"
-        return
-    fi
-    [[ ! -d $target && $target != */ ]] || target=${target%/}/$2
-    mkdir -p "${target%/*}/" && partial=$(mktemp -d "${target%/*}/.rayfleet.XXXXXX") || return
-    tar -xzpf - --no-same-owner --warning=no-timestamp -C "$partial" && mv -fT "$partial/$2" "$target"
-    set -- $?
-    rm -rf "$partial"
-    return "$1"
-}
-
 # ---- Looking ----
 
 list_ray() {
@@ -355,6 +344,15 @@ print(\"\n@rf\", \"versions\", m.version(\"ray\"), platform.python_version(), se
     return 0
 }
 
+# Replies with how many GPUs this user can see here.
+count_gpus() {
+    if command -v nvidia-smi >/dev/null; then
+        reply gpus "$(timeout 30 nvidia-smi -L 2>/dev/null | grep -c '^GPU')"
+    else
+        reply gpus "$(find /dev -maxdepth 1 -name 'nvidia[0-9]*' | grep -c .)"
+    fi
+}
+
 # list_usage ONLY_MARKED: "usage PID START TICKS" for this user's processes, but not for Ray's daemons or this call.
 list_usage() {
     local uptime pids daemons
@@ -390,11 +388,26 @@ started_record() {
 # A Ray without our marker may be a colleague's, unless this cluster has started Ray here.
 vacate() {
     [[ ! -e $node_dir/start ]] || set -- unmarked
-    stop_step && stop_ray node "$@" && rm -f "$node_dir/start"
+    stop_step && remove_container && stop_ray node "$@" && rm -f "$node_dir/start"
+}
+
+# authorize_key KEY: lets the head in with the key that was made for this cluster.
+authorize_key() {
+    local file=$HOME/.ssh/authorized_keys
+    grep -qsF -- "$1" "$file" && return
+    revoke_key && make_dirs "${file%/*}" && (umask 077 && : >>"$file") || return
+    [[ ! $(tail -c 1 "$file") ]] || echo >>"$file"
+    echo "$1 $key_tag" >>"$file"
+}
+
+revoke_key() {
+    local file=$HOME/.ssh/authorized_keys
+    ! grep -qs " $key_tag\$" "$file" || sed -i --follow-symlinks "/ $key_tag\$/d" "$file"
 }
 
 forget_node() {
-    rm -rf "$node_dir"
-    rmdir "$cluster_dir/nodes" "$cluster_dir" 2>/dev/null
+    revoke_key
+    rm -rf "$node_dir" "$homes"
+    rmdir "$cluster_dir/nodes" "$cluster_dir" "${homes%/*}" 2>/dev/null
     return 0
 }

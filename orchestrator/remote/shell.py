@@ -1,6 +1,9 @@
 """The little that is needed of a way to run commands on a machine."""
 
+from collections.abc import Callable
 from typing import Protocol
+
+Sink = Callable[[bytes], object]
 
 
 class ConnectionLost(Exception):
@@ -31,5 +34,11 @@ class Shell(Protocol):
 
     def interact(self, command: str) -> int:
         """Run on this process's standard streams, and return the exit status."""
+
+    def capture(self, command: str, output: Sink, errors: Sink) -> int:
+        """The same with no input, and with the output handed over as it comes."""
+
+    def dial(self, host: str, port: int) -> Stream:
+        """A TCP connection that the machine makes. Raises ConnectionLost."""
 
     def close(self) -> None: ...

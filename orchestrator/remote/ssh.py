@@ -3,20 +3,23 @@
 import contextlib
 import getpass
 import logging
+import os
 import socket
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import paramiko
 
 from orchestrator.remote.keys import fingerprint, key_text, login_keys
 from orchestrator.remote.proxy import Proxy
-from orchestrator.remote.shell import AccessDenied, ConnectionLost, Stream
-from orchestrator.remote.terminal import bridge
+from orchestrator.remote.shell import AccessDenied, ConnectionLost, Sink, Stream
+from orchestrator.remote.terminal import bridge, capture
 
 _CONNECT_SECONDS = 5.0
 _REPLY_SECONDS = 30.0
+_ANSWER_SECONDS = 120.0  # For a person, at a proxy's prompt.
 _BROKEN = (paramiko.SSHException, OSError, EOFError)
 
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)  # It logs a traceback for each failed handshake.
@@ -27,31 +30,36 @@ class Login:
     host: str
     port: int
     user: str | None
-    key_file: str | None
+    key_files: tuple[str, ...]
+    only_these_keys: bool
     host_keys: tuple[str, ...] = ()  # Empty on first use: then any key is accepted, to be pinned.
     proxy_command: str | None = None
+    alias: str = ""
 
 
 class SshShell:
     is_local = False
 
-    def __init__(self, login: Login) -> None:
+    def __init__(self, login: Login, through: Stream | None = None) -> None:
+        """`through` is a connection that another machine has made for us."""
         self._user = login.user or getpass.getuser()
-        self._proxy = (
-            Proxy(login.proxy_command, login.host, login.port, self._user) if login.proxy_command else None
-        )
-        self._transport = paramiko.Transport(self._proxy.socket if self._proxy else _dial(login))
-        self._transport.banner_timeout = _REPLY_SECONDS
+        self._proxy = None
+        if login.proxy_command and through is None:
+            self._proxy = Proxy(login.proxy_command, login.host, login.port, self._user, login.alias)
+        connection: Any = through or (self._proxy.socket if self._proxy else _dial(login))
+        patience = _ANSWER_SECONDS if self._proxy and self._proxy.may_ask else _REPLY_SECONDS
+        self._transport = paramiko.Transport(connection)
+        self._transport.banner_timeout = self._transport.handshake_timeout = patience
         try:
-            with self._deadline():
+            with self._deadline(patience):
                 self.host_key: str | None = self._check_host(login)
-            with self._deadline():
+            with self._deadline(_ANSWER_SECONDS if os.isatty(0) else _REPLY_SECONDS):
                 self._authenticate(login)
         except BaseException as error:
             complaint = self._proxy.close() if self._proxy else ""
             self.close()
             if complaint and isinstance(error, ConnectionLost):
-                raise ConnectionLost(f"`auth.ssh_proxy_command` failed: {complaint}") from error
+                raise ConnectionLost(f"its SSH proxy or jump host failed: {complaint}") from error
             raise
         self._transport.set_keepalive(10)
 
@@ -63,10 +71,27 @@ class SshShell:
         return channel
 
     def interact(self, command: str) -> int:
+        with self._session() as channel:
+            return bridge(channel, command)
+
+    def capture(self, command: str, output: Sink, errors: Sink) -> int:
+        with self._session() as channel:
+            return capture(channel, command, output, errors)
+
+    def dial(self, host: str, port: int) -> Stream:
+        try:
+            return self._transport.open_channel(
+                "direct-tcpip", (host, port), ("127.0.0.1", 0), timeout=_CONNECT_SECONDS
+            )
+        except _BROKEN as error:
+            raise ConnectionLost(f"no connection to port {port} of {host}: {error}") from error
+
+    @contextlib.contextmanager
+    def _session(self) -> Iterator[paramiko.Channel]:
         with self._deadline():
             channel = self._transport.open_session(timeout=_REPLY_SECONDS)
         try:
-            return bridge(channel, command)
+            yield channel
         except _BROKEN as error:
             raise ConnectionLost(f"the SSH connection broke: {error}") from error
 
@@ -76,8 +101,8 @@ class SshShell:
             self._proxy.close()
 
     @contextlib.contextmanager
-    def _deadline(self) -> Iterator[None]:
-        watchdog = threading.Timer(_REPLY_SECONDS, self.close)
+    def _deadline(self, seconds: float = _REPLY_SECONDS) -> Iterator[None]:
+        watchdog = threading.Timer(seconds, self.close)
         watchdog.daemon = True
         watchdog.start()
         try:
@@ -104,7 +129,7 @@ class SshShell:
 
     def _authenticate(self, login: Login) -> None:
         user = self._user
-        with contextlib.closing(login_keys(login.key_file)) as keys:
+        with contextlib.closing(login_keys(login.key_files, login.only_these_keys)) as keys:
             for key in keys:
                 with contextlib.suppress(paramiko.AuthenticationException):
                     self._transport.auth_publickey(user, key)
@@ -112,7 +137,7 @@ class SshShell:
                     return
                 if not self._transport.is_active():
                     raise EOFError
-        offered = "the key in `auth.ssh_private_key`" if login.key_file else "the agent's and default keys"
+        offered = "the key that it was given" if login.only_these_keys else "the agent's and default keys"
         raise AccessDenied(f"SSH refused {offered} for user {user}; check `auth` in the cluster file", True)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 import paramiko
 
-from orchestrator.remote.shell import ConnectionLost
+from orchestrator.remote.shell import ConnectionLost, Sink
 
 _CHUNK = 32768
 # sshd's own shell reads ~/.bashrc too. Whatever that prints comes before this mark, and is dropped.
@@ -31,7 +31,26 @@ def bridge(channel: paramiko.Channel, command: str) -> int:
         if not _copy(channel.recv, 1):
             return 128 + signal.SIGPIPE
         errors.join()
-        status = channel.recv_exit_status()
+        return _exit_status(channel)
+
+
+def capture(channel: paramiko.Channel, command: str, output: Sink, errors: Sink) -> int:
+    def hand_over(receive: Callable[[int], bytes], sink: Sink) -> None:
+        for data in filter(None, _after_mark(receive)):
+            sink(data)
+
+    with contextlib.closing(channel):
+        channel.exec_command(f"{_PRINT_MARK}; {command}")
+        channel.shutdown_write()
+        reader = threading.Thread(target=hand_over, args=(channel.recv_stderr, errors), daemon=True)
+        reader.start()
+        hand_over(channel.recv, output)
+        reader.join()
+        return _exit_status(channel)
+
+
+def _exit_status(channel: paramiko.Channel) -> int:
+    status = channel.recv_exit_status()
     if status < 0:
         raise ConnectionLost(
             "the command ended without an exit status: it was killed, or the connection broke"

@@ -7,7 +7,7 @@ from collections import Counter
 
 import yaml
 
-from tests.lab.hosts import USER
+from tests.lab.hosts import HOME, USER
 from tests.waiting import until
 
 HEAD_START = "ray start --head --port=6379 --include-dashboard=false --num-cpus=0"
@@ -49,6 +49,13 @@ class Launcher:
     def write(self, config):
         self.config = config
         self.laptop.write("cluster.yaml", yaml.safe_dump(config))
+
+    def use_agent(self):
+        """The lab's key is then in an agent alone."""
+        self.laptop.sh(
+            "ssh-agent -a agent.sock >/dev/null 2>&1 && SSH_AUTH_SOCK=agent.sock ssh-add key && rm key"
+        )
+        self.laptop.environment["SSH_AUTH_SOCK"] = f"{HOME}/agent.sock"
 
     def edit(self, **keys):
         self.write(self.config | keys)

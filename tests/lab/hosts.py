@@ -12,6 +12,7 @@ import sys
 import threading
 from pathlib import Path
 
+import pexpect
 import psutil
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
@@ -26,7 +27,7 @@ ROOT_PATH = f"{SYSTEM_PATH}:/usr/sbin:/sbin"
 
 _UNSHARE = ["unshare", "--net", "--mount", "--pid", "--uts", "--fork", "--mount-proc", "--kill-child"]
 # Hosts see these, read-only, even where they lie below /root, /home or /tmp.
-_KEPT = sorted({sys.base_prefix, sys.prefix, str(PROJECT)} - {"/usr", "/usr/local"})
+KEPT = sorted({sys.base_prefix, sys.prefix, str(PROJECT)} - {"/usr", "/usr/local"})
 ENVIRONMENT = {
     "LANG": "C.UTF-8",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -114,7 +115,7 @@ def _checked(result):
 
 class Lab(Namespace):
     def __init__(self):
-        self._begin([], "network.sh", _KEPT, "ready")
+        self._begin([], "network.sh", KEPT, "ready")
         self.disk = Path(f"/proc/{self._first.pid}/root/run/lab")
         self.private_key, self.public_key = new_key()
         self.hosts = {}
@@ -209,7 +210,7 @@ class Host(Namespace):
 
     def boot(self):
         self._begin(
-            self.lab.enter, "host.sh", [self.name, f"{self.ip} {self.public_ip or ''}", *_KEPT], "unplugged"
+            self.lab.enter, "host.sh", [self.name, f"{self.ip} {self.public_ip or ''}", *KEPT], "unplugged"
         )
         self.is_on = True
         status = Path(f"/proc/{self._first.pid}/status").read_text()
@@ -273,6 +274,11 @@ class Host(Namespace):
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         self.lab.started.append(subprocess.Popen(self.command(script), text=True, **options))
         return self.lab.started[-1]
+
+    def on_terminal(self, script):
+        """A pexpect child on a real pty of 80 columns."""
+        program, *arguments = self.command(f"export TERM=xterm; {script}")
+        return pexpect.spawn(program, arguments, encoding="utf-8", timeout=120, dimensions=(40, 80))
 
     def processes(self, containing=""):
         """This host's live processes that belong to the user, by their PID there."""

@@ -10,11 +10,11 @@ import psutil
 import pytest
 
 from orchestrator.jobs.inspect import parse_sockets, sockets_here
-from orchestrator.jobs.prepare import prepare
+from orchestrator.jobs.prepare import Preparation
 from orchestrator.jobs.session import Line, Session
 from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog
-from orchestrator.launcher.deploy import Mounts
+from orchestrator.launcher.mounts import Mounts
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import NodeError
 from orchestrator.model.head_files import HeadFiles
@@ -50,8 +50,10 @@ class Node:
         return Session(self.deployment.spec, self.machine, line, (), context or JobContext(), patience=0)
 
     def prepare(self, attempt="a", context=None, **options):
-        job = Prepare(setup_recipe(self.deployment, self.machine), attempt, **options)
-        return prepare(self.session(context), self.deployment, job, self.mounts.archive, NodeLog(None))
+        job = Prepare(setup_recipe(self.deployment, self.machine), attempt, has_turn=True, **options)
+        return Preparation(
+            self.session(context), self.deployment, job, self.mounts.archive, NodeLog(None)
+        ).run()
 
     def start(self, token="t"):
         recipes = setup_recipe(self.deployment, self.machine), start_recipe(self.deployment, self.machine)

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from orchestrator.remote.trees import Tree
+from orchestrator.remote.trees import Selection, Tree
 
 FILES = [
     *("a.py", "a.pyc", "build", "b[1].txt", ".git/config", "docs/build/x.html", "docs/a.py", "docs/keep.log"),
@@ -54,7 +54,7 @@ def test_the_same_files_are_chosen_as_by_rsync(source, tmp_path, excludes, filte
     ]
     subprocess.run(["rsync", "-a", *options, f"{source}/", tmp_path], check=True)
     copied = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")}
-    assert set(Tree(str(source), excludes, filters).entries) == copied
+    assert set(Tree(str(source), Selection(excludes, filters)).entries) == copied
 
 
 def test_the_digest_follows_content_names_and_modes_but_not_times(tmp_path):

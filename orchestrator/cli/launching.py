@@ -1,0 +1,41 @@
+"""What the commands that launch have in common."""
+
+import shlex
+
+from orchestrator.cli.console import print_diagnostics
+from orchestrator.cli.progress import Progress
+from orchestrator.cli.summary import summarize
+from orchestrator.config.reader import Overrides
+from orchestrator.config.schema import Processes
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.launcher.down import down
+from orchestrator.launcher.loading import read
+from orchestrator.launcher.up import up
+from orchestrator.launcher.update import Update
+
+
+def spec_to_launch(file: str, overrides: Overrides, processes: Processes | None = None) -> ClusterSpec:
+    reading = read(file, overrides)
+    spec = reading.for_launch()
+    print_diagnostics(reading.diagnostics)
+    if processes is None:
+        return spec
+    return spec.model_copy(update={"settings": spec.settings.model_copy(update={"processes": processes})})
+
+
+def launch(spec: ClusterSpec, update: Update, file: str, cluster_name: str | None, yes: bool) -> int:
+    """Gives the exit status."""
+    target = shlex.join([file, *(["-n", cluster_name] if cluster_name else [])])
+    if_interrupted = f"what was started goes on: see `rayfleet status {target}`, or `rayfleet down {target}`"
+    with Progress(yes, if_interrupted) as progress:
+        status = up(spec, progress, update)
+    return summarize(status, target)
+
+
+def going_down(yes: bool) -> Progress:
+    return Progress(yes, "some of the cluster may still run: run `rayfleet down` again")
+
+
+def tear_down(spec: ClusterSpec) -> None:
+    with going_down(True) as progress:
+        down(spec, progress)

@@ -1,0 +1,114 @@
+"""Commands that run something of the user's on the cluster."""
+
+import shlex
+import sys
+from typing import Any
+
+import click
+
+from orchestrator.cli import options
+
+_session = options.together(
+    options.cluster_name,
+    click.option("--start", is_flag=True, help="Start the cluster first, if it is not running."),
+    click.option("--tmux", is_flag=True, help="Use a tmux session."),
+    click.option("--screen", is_flag=True, help="Use a screen session."),
+    click.option(
+        "-p",
+        "--port-forward",
+        type=options.PORT,
+        multiple=True,
+        metavar="PORT",
+        help="Forward this port meanwhile.",
+    ),
+    options.no_config_cache,
+    options.logging,
+)
+_job = options.together(
+    _session,
+    click.option("--stop", is_flag=True, help="Take the cluster down when the command ends."),
+    options.disable_usage_stats,
+)
+
+
+@click.command("exec")
+@options.file
+@click.argument("command")
+@click.option(
+    "--run-env",
+    type=click.Choice(["auto", "host", "docker"]),
+    default="auto",
+    help="With a container: where to run.",
+)
+@click.option("-A", "--all-nodes", is_flag=True, help="Run on every node at once.")
+@_job
+def execute(command: str, run_env: str, all_nodes: bool, **flags: Any) -> None:
+    """Run a shell command on the head, and exit with its status."""
+    from orchestrator.cli.visit import Visit
+
+    visit = Visit(**flags)
+    sys.exit(
+        visit.run_everywhere(command, run_env) if all_nodes else visit.run(visit.head(), command, run_env)
+    )
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@options.file
+@click.argument("script", type=click.Path(exists=True, dir_okay=False))
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@click.option(
+    "--args",
+    "argument_text",
+    metavar="TEXT",
+    help="The script's arguments as one text. Prefer `-- ARGUMENTS`.",
+)
+@click.option("--extra-screen-args", default="", metavar="TEXT", help="More options for screen.")
+@_job
+def submit(script: str, arguments: tuple[str, ...], argument_text: str | None, **flags: Any) -> None:
+    """Send a Python script to the head and run it there."""
+    from orchestrator.cli.visit import Visit
+    from orchestrator.launcher.running import submit as send
+
+    if arguments and argument_text:
+        raise click.UsageError("give the script's arguments after `--`, or with --args, but not both")
+    try:
+        words = arguments or shlex.split(argument_text or "")
+    except ValueError as error:
+        raise click.UsageError(f"--args: {error}") from None
+    visit = Visit(**flags)
+    head = visit.head(updates=True)
+    sys.exit(visit.run(head, send(head, script, words)))
+
+
+@click.command()
+@options.file
+@click.option("-N", "--new", is_flag=True, help="Start a new tmux or screen session.")
+@click.option("--node-ip", metavar="NODE", help="Attach to this node, by address or id.")
+@_session
+def attach(new: bool, node_ip: str | None, **flags: Any) -> None:
+    """Open a shell on the head."""
+    from orchestrator.cli.visit import Visit
+
+    sys.exit(Visit(**flags).attach(new, node_ip))
+
+
+@click.command()
+@options.file
+@options.cluster_name
+@click.option(
+    "-p", "--port", type=options.PORT, default=8265, show_default=True, help="The port on this machine."
+)
+@click.option(
+    "--remote-port", type=options.PORT, help="The port on the head, if the start commands do not show it."
+)
+@options.no_config_cache
+@options.logging
+def dashboard(file: str, cluster_name: str | None, port: int, remote_port: int | None) -> None:
+    """Forward Ray's dashboard to this machine, until interrupted."""
+    from orchestrator.cli.visit import hold_dashboard
+    from orchestrator.launcher.loading import find_head
+
+    hold_dashboard(find_head(file, cluster_name), port, remote_port)
+
+
+COMMANDS = (execute, submit, attach, dashboard)

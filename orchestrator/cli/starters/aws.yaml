@@ -1,0 +1,19 @@
+# EC2, with the credentials that the AWS command line would use. It costs money until `rayfleet down`.
+cluster_name: my-cluster
+provider:
+  type: aws
+  region: us-west-2 # EDIT
+  cache_stopped_nodes: false # Terminate released machines, rather than stop them and pay for their disks.
+
+max_workers: 4
+idle_timeout_minutes: 5
+head_node_type: head
+available_node_types:
+  head:
+    node_config: {InstanceType: m5.large}
+  worker:
+    node_config: {InstanceType: m5.xlarge}
+    min_workers: 0 # Pending work brings more, up to max_workers.
+
+file_mounts: {} # REMOTE: LOCAL, such as {~/project: .}
+# Ray is installed where the image has none. `setup_commands` would replace that default.

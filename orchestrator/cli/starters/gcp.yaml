@@ -1,0 +1,27 @@
+# Compute Engine, with your application default credentials. It costs money until `rayfleet down`.
+cluster_name: my-cluster
+provider:
+  type: gcp
+  project_id: # EDIT: an existing project
+  region: us-west1
+  availability_zone: us-west1-a,us-west1-b # Tried in this order.
+
+max_workers: 4
+idle_timeout_minutes: 5
+head_node_type: head
+available_node_types:
+  head:
+    node_config:
+      machineType: n2-standard-2
+      disks: &disks
+        - boot: true
+          autoDelete: true
+          initializeParams:
+            diskSizeGb: 50
+            sourceImage: projects/deeplearning-platform-release/global/images/family/common-cpu
+  worker:
+    node_config: {machineType: n2-standard-4, disks: *disks}
+    min_workers: 0 # Pending work brings more, up to max_workers.
+
+file_mounts: {} # REMOTE: LOCAL, such as {~/project: .}
+# Ray is installed where the image has none. `setup_commands` would replace that default.

@@ -1,0 +1,131 @@
+"""What `exec`, `submit`, `attach` and `dashboard` do around the command itself."""
+
+import contextlib
+import sys
+import time
+from dataclasses import dataclass
+
+import click
+
+from orchestrator.cli.console import complain, say
+from orchestrator.cli.errors import FAILED
+from orchestrator.cli.launching import launch, spec_to_launch, tear_down
+from orchestrator.config.diagnostics import Severity
+from orchestrator.config.ray_start import only_ray_start
+from orchestrator.config.reader import Overrides
+from orchestrator.launcher import running
+from orchestrator.launcher.errors import LaunchError
+from orchestrator.launcher.head import Head, node_called
+from orchestrator.launcher.loading import find_head, read
+from orchestrator.launcher.update import Update
+from orchestrator.launcher.verdict import names
+from orchestrator.model.text import plain_text
+
+_USUAL_DASHBOARD_PORT = "8265"
+
+
+@dataclass(frozen=True)
+class Visit:
+    file: str
+    cluster_name: str | None
+    start: bool
+    tmux: bool
+    screen: bool
+    port_forward: tuple[int, ...]
+    stop: bool = False
+    disable_usage_stats: bool = False
+    extra_screen_args: str = ""
+
+    def __post_init__(self) -> None:
+        if self.tmux and self.screen:
+            raise click.UsageError("choose one of --tmux and --screen")
+        if self.extra_screen_args and not self.screen:
+            raise click.UsageError("--extra-screen-args needs --screen")
+
+    @property
+    def _program(self) -> str | None:
+        return "tmux" if self.tmux else "screen" if self.screen else None
+
+    def head(self, updates: bool = False) -> Head:
+        overrides = Overrides(self.cluster_name)
+        if self.start and (updates or not _is_up(Head.find(read(self.file, overrides).spec))):
+            update = Update(usage_stats=not self.disable_usage_stats)
+            with contextlib.redirect_stdout(sys.stderr):  # Standard output is the command's alone.
+                status = launch(
+                    spec_to_launch(self.file, overrides), update, self.file, self.cluster_name, True
+                )
+            if status == FAILED:  # With only some worker nodes missing, the command can still run.
+                sys.exit(status)
+        return find_head(self.file, self.cluster_name)
+
+    def run(self, head: Head, command: str, environment: str = "auto") -> int:
+        run = running.Run(command, environment, self._program, self.extra_screen_args, self.stop)
+        with running.forwarded(head.session, self._ports, _warn):
+            status = running.interact(head, head.session, run)
+        if self._program is None:
+            self._stop_if_asked()
+        elif status == 0:
+            say(f"It runs in {self._program}: `rayfleet attach {self.file} --{self._program}` shows it.")
+        return status
+
+    def run_everywhere(self, command: str, environment: str) -> int:
+        if self.port_forward or (self.stop and self._program):
+            raise click.UsageError(
+                "--all-nodes cannot go with --port-forward, or with --stop in a detached session"
+            )
+        statuses = running.run_everywhere(
+            self.head(), running.Run(command, environment, self._program), _show_line
+        )
+        for status in sorted(set(statuses.values()) - {0}):
+            complain(
+                f"exit status {status} on {names([node for node in statuses if statuses[node] == status])}"
+            )
+        self._stop_if_asked()
+        return max(statuses.values())
+
+    def attach(self, new: bool, node: str | None) -> int:
+        run, head = running.attaching(self._program, new), self.head()
+        session = head.reach_node(node_called(node, head.status())) if node else head.session
+        with running.forwarded(session, self._ports, _warn):
+            return running.interact(head, session, run)
+
+    @property
+    def _ports(self) -> list[tuple[int, int]]:
+        return [(port, port) for port in dict.fromkeys(self.port_forward)]
+
+    def _stop_if_asked(self) -> None:
+        if self.stop:
+            with contextlib.redirect_stdout(sys.stderr):
+                tear_down(read(self.file, Overrides(self.cluster_name)).spec)
+
+
+def hold_dashboard(head: Head, port: int, remote_port: int | None) -> None:
+    deployment = head.deployment()
+    if deployment is None:
+        raise LaunchError(f"{head.spec.name} is not running; `rayfleet up` starts it")
+    start = only_ray_start(deployment.spec.head_commands.start)
+    remote_port = remote_port or int((start and start.literal("--dashboard-port")) or _USUAL_DASHBOARD_PORT)
+    with (
+        running.forwarded(head.session, [(port, remote_port)], _warn),
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        say(f"The dashboard is at http://localhost:{port} until you press Ctrl-C.")
+        if head.read(head.files.token):
+            say("If it asks for a token, that is in ~/.ray/auth_token on the head.")
+        shell = head.shell
+        while head.session.call("where") and head.session.line.shell is shell:
+            time.sleep(5)
+        raise LaunchError("the connection to the head broke")
+
+
+def _is_up(head: Head | None) -> bool:
+    status = head and head.ask("status")
+    return bool(status and any(node["head"] and node["state"] == "ready" for node in status["nodes"]))
+
+
+def _warn(text: str) -> None:
+    complain(text, Severity.WARNING)
+
+
+def _show_line(node: str, line: bytes, is_error: bool) -> None:
+    click.echo(plain_text(f"{node}: ") + plain_text(line.decode(errors="replace")), err=is_error)

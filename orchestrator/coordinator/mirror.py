@@ -1,0 +1,59 @@
+"""`file_mounts_sync_continuously`: watches the head's files, and sends changes to nodes that are ready.
+
+It stands apart from a node's own job, so that a sync holds up no repair and restarts nothing.
+"""
+
+from functools import partial
+
+from orchestrator.coordinator.dispatch import Dispatcher, Mishap
+from orchestrator.coordinator.journal import Journal
+from orchestrator.model.failures import Failure
+from orchestrator.model.jobs import NodeJob, Survey, Sync
+from orchestrator.model.nodes import Node, State
+from orchestrator.model.recipes import setup_recipe
+from orchestrator.model.view import View
+from orchestrator.policy.health import head_is_up
+
+_SURVEY_SECONDS = 3.0
+_RETRY_SECONDS = 30.0
+_JOB_SECONDS = 3600.0
+
+
+class Mirror:
+    def __init__(self, view: View, journal: Journal, dispatcher: Dispatcher) -> None:
+        self._view, self._journal, self._dispatcher = view, journal, dispatcher
+        self._stamp: object = None
+        self._has: dict[str, object] = {}
+        self._job_ids: dict[str, str] = {}
+        self._due_at: dict[str, float] = {}
+
+    def send_due_jobs(self, now: float) -> None:
+        view = self._view
+        is_on = view.spec.file_mounts_sync_continuously and head_is_up(view)
+        ready = {n.id: n for n in view.nodes.values() if n.state is State.READY and n.record} if is_on else {}
+        for node_id in (self._job_ids.keys() | self._has.keys() | self._due_at.keys()) - ready.keys():
+            self._has.pop(node_id, None)
+            self._due_at.pop(node_id, None)
+            self._dispatcher.cancel(self._job_ids.pop(node_id, ""))
+        for node in ready.values():
+            if node.id in self._job_ids or now < self._due_at.get(node.id, 0):
+                continue
+            if node.is_head:
+                self._send(node, Survey())
+            elif self._has.get(node.id) != self._stamp and node.machine.node_type in view.spec.node_types:
+                self._send(node, Sync(setup_recipe(view.deployment, node.machine).digest))
+
+    def _send(self, node: Node, job: NodeJob) -> None:
+        on_result = partial(self._on_result, node, self._stamp)
+        self._job_ids[node.id] = self._dispatcher.send(self._view.order(node, job), _JOB_SECONDS, on_result)
+
+    def _on_result(self, node: Node, stamp: object, result: object, now: float) -> None:
+        del self._job_ids[node.id]
+        if isinstance(result, Failure | Mishap):
+            why = result.text if isinstance(result, Mishap) else f"{result} {result.output}".strip()
+            self._journal.record(now, f"its files are not in step with the head's: {why}", node.id)
+            self._due_at[node.id] = now + _RETRY_SECONDS
+        elif node.is_head:
+            self._stamp, self._due_at[node.id] = result, now + _SURVEY_SECONDS
+        else:
+            self._has[node.id] = stamp

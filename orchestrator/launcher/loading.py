@@ -1,0 +1,60 @@
+"""From what a user calls a cluster to its spec, or to its head."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from orchestrator.config.document import MAX_BYTES
+from orchestrator.config.reader import NO_OVERRIDES, Overrides, Reading, read_bytes, read_file
+from orchestrator.launcher.errors import LaunchError, UsageError
+from orchestrator.launcher.head import Head
+from orchestrator.launcher.here import heads_here
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+SANDBOX = "sandbox"
+_BUILT_IN = b"{cluster_name: sandbox, provider: {type: sandbox}, min_workers: 2, max_workers: 4}"
+
+
+def read(source: Source, overrides: Overrides = NO_OVERRIDES) -> Reading:
+    """`source` is a path, a URL, the word `sandbox`, or a file's content as a mapping."""
+    if isinstance(source, Mapping):
+        try:
+            return read_bytes(
+                yaml.safe_dump(dict(source), sort_keys=False).encode(), "cluster_config", overrides
+            )
+        except yaml.YAMLError as error:
+            raise UsageError(f"cluster_config holds something that a cluster file cannot: {error}") from error
+    name = os.fspath(source)
+    if name.startswith(("http://", "https://")):
+        return read_bytes(_fetch(name), name, overrides)
+    if name == SANDBOX and not os.path.isfile(name):
+        return read_bytes(_BUILT_IN, SANDBOX, overrides)
+    return read_file(os.path.expanduser(name), overrides)
+
+
+def _fetch(url: str) -> bytes:
+    import http.client
+    import urllib.request
+
+    try:
+        with urllib.request.urlopen(url, timeout=30) as reply:
+            return bytes(reply.read(MAX_BYTES + 1))
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise UsageError(f"{url} cannot be fetched: {error}") from error
+
+
+def find_head(source: Source | None, cluster_name: str | None = None) -> Head:
+    """With no source: the cluster whose coordinator is on this machine, or else the built-in sandbox."""
+    if source is None and (here := [h for h in heads_here() if cluster_name in (None, h.spec.name)]):
+        if len(here) > 1:
+            raise UsageError(f"choose a cluster with -n: {', '.join(head.spec.name for head in here)}")
+        return here[0]
+    spec = read(SANDBOX if source is None else source, Overrides(cluster_name)).spec
+    head = Head.find(spec)
+    if head is None:
+        file = "FILE" if isinstance(source, Mapping) else source or SANDBOX
+        raise LaunchError(f"{spec.name} is not running; `rayfleet up {file}` starts it")
+    return head

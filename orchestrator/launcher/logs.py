@@ -1,0 +1,41 @@
+"""The coordinator's log, and each node's, which outlives the node."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from orchestrator.launcher.errors import LaunchError
+from orchestrator.launcher.head import Head, node_called
+from orchestrator.model.text import plain_text
+from orchestrator.remote.calls import decode
+
+_POLL_SECONDS = 0.5
+
+
+def log_text(head: Head, path: Path, lines: int, follow: bool) -> Iterator[str]:
+    """Whole lines only while following, so that no escape sequence is split and let through."""
+    replies = head.session.call("get", str(path), str(lines))
+    if not replies and not head.read(head.files.deployment, 1):
+        raise LaunchError(
+            f"{head.spec.name} has no log on {head.machine.id}; `rayfleet up` starts the cluster"
+        )
+    pending, offset = b"", "0"
+    while True:
+        for _, data, size in replies:
+            pending, offset = pending + decode(data), size
+        end = pending.rfind(b"\n") + 1 if follow else len(pending)
+        yield plain_text(pending[:end].decode(errors="replace"))
+        if not follow:
+            return
+        pending = pending[end:]
+        time.sleep(_POLL_SECONDS)
+        replies = head.session.call("get_from", str(path), offset)
+
+
+def node_log(head: Head, node: str) -> Path:
+    path = head.files.node_log(node)
+    return (
+        path
+        if head.read(path, 1) is not None
+        else head.files.node_log(node_called(node, head.status())["id"])
+    )

@@ -1,0 +1,58 @@
+"""`rsync-up` and `rsync-down`."""
+
+import os
+
+from orchestrator.jobs.head_copy import place_of, selection_of
+from orchestrator.jobs.session import Session
+from orchestrator.jobs.transfer import download, listing, upload
+from orchestrator.launcher.errors import LaunchError, UsageError
+from orchestrator.launcher.head import Head
+from orchestrator.model.deployment import Deployment
+from orchestrator.remote.calls import CallFailed
+from orchestrator.remote.trees import Tree
+
+
+def rsync(head: Head, session: Session, source: str | None, target: str | None, down: bool) -> int:
+    """With no paths, all file mounts. Gives the number of entries that were copied."""
+    if (source is None) != (target is None):
+        raise UsageError("give both a source and a target, or neither for all of `file_mounts`")
+    deployment = head.deployment()
+    if deployment is None:
+        raise LaunchError(f"{head.spec.name} is not running; `rayfleet up` starts it")
+    try:
+        if source is not None and target is not None:
+            if down:
+                return download(session.inside, source, target, selection_of(head.spec))
+            return _up(
+                head,
+                deployment,
+                session,
+                source,
+                target,
+                as_entry=os.path.basename(source) not in ("", ".", ".."),
+            )
+        mounts = head.spec.file_mounts.items()
+        if down:
+            return sum(_mount_down(head, session, remote, local) for remote, local in mounts)
+        return sum(_up(head, deployment, session, local, remote, as_entry=False) for remote, local in mounts)
+    except CallFailed as error:
+        raise LaunchError(f"{session.machine.id}: {error}") from error
+
+
+def _up(
+    head: Head, deployment: Deployment, session: Session, source: str, target: str, as_entry: bool
+) -> int:
+    try:
+        tree = Tree(source, selection_of(head.spec), as_entry)
+    except OSError as error:
+        raise UsageError(f"{error.filename} cannot be read: {error.strerror}") from error
+    where, target, in_place = place_of(session, deployment, target)
+    return upload(where, tree, target, in_place)
+
+
+def _mount_down(head: Head, session: Session, remote: str, local: str) -> int:
+    found = listing(session.inside, remote)
+    if found and found.is_directory:
+        is_file = os.path.isfile(os.path.expanduser(local))
+        remote = f"{remote.rstrip('/')}/{os.path.basename(local) if is_file else ''}"
+    return download(session.inside, remote, local, selection_of(head.spec))

@@ -1,0 +1,204 @@
+"""Runs a user's command on a node: `exec`, `submit` and `attach`."""
+
+import base64
+import contextlib
+import os
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+from orchestrator.jobs.session import Session
+from orchestrator.jobs.steps import exports
+from orchestrator.jobs.transfer import upload
+from orchestrator.launcher.errors import LaunchError, UsageError
+from orchestrator.launcher.head import Head, NodeRow
+from orchestrator.launcher.self_down import stop_after
+from orchestrator.launcher.sweep import AT_ONCE, problem_text
+from orchestrator.model.containers import runs_on_host
+from orchestrator.model.failures import NodeError
+from orchestrator.model.machines import node_marker
+from orchestrator.remote.calls import CallFailed, NoContainer
+from orchestrator.remote.shell import ConnectionLost, Sink, Stream
+from orchestrator.remote.trees import Tree
+from orchestrator.remote.tunnel import forwarding
+
+UNREACHABLE = 255  # As for ssh.
+
+# The start-up files get no input and are not heard, so the output is the command's alone.
+_LOGIN = """[ ! -f ~/.bashrc ] || source ~/.bashrc; exec <&60 >&61 2>&62 60<&- 61>&- 62>&-
+(eval "unset RAYFLEET_SCRIPT; $RAYFLEET_SCRIPT")"""
+_ATTACH = {
+    (None, False): 'exec "${SHELL:-bash}"',
+    ("tmux", False): "tmux attach 2>/dev/null || tmux new",
+    ("tmux", True): "tmux new",
+    ("screen", False): "screen -L -xRR",
+    ("screen", True): "screen -L",
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    command: str
+    environment: str = "auto"  # Or host, or docker.
+    detach_in: str | None = None  # tmux or screen
+    screen_arguments: str = ""
+    stops_cluster: bool = False  # Only for a detached command. Otherwise the caller is still there to do it.
+
+
+def attaching(program: str | None, new: bool) -> Run:
+    if new and program is None:
+        raise UsageError("--new needs --tmux or --screen")
+    return Run(_needs(program) + _ATTACH[program, new])
+
+
+def submit(head: Head, script: str, arguments: Sequence[str]) -> str:
+    """Sends the script to the home directory, and gives the command that runs it."""
+    name = os.path.basename(script)
+    with _container_explained():
+        upload(head.session.inside, Tree(script), f"~/{name}")
+    return f"python ~/{shlex.join([name, *arguments])}"
+
+
+def interact(head: Head, session: Session, run: Run) -> int:
+    with _container_explained():
+        return session.retrying(lambda caller: caller.shell).interact(_shell_command(head, session, run))
+
+
+def capture(head: Head, session: Session, run: Run, output: Sink, errors: Sink) -> int:
+    with _container_explained():
+        return session.retrying(lambda caller: caller.shell).capture(
+            _shell_command(head, session, run), output, errors
+        )
+
+
+def run_everywhere(head: Head, run: Run, show: Callable[[str, bytes, bool], None]) -> dict[str, int]:
+    """`show` gets a node, one line, and whether that is standard error. Gives each node's exit status."""
+
+    def run_on(node: NodeRow) -> int:
+        output, errors = (_Lines(partial(show, node["id"]), is_error) for is_error in (False, True))
+        try:
+            with reaching(head, node) as session, contextlib.closing(output), contextlib.closing(errors):
+                return capture(head, session, run, output, errors)
+        except (NodeError, CallFailed, LaunchError) as error:
+            show(
+                node["id"],
+                (str(error) if isinstance(error, LaunchError) else problem_text(error)).encode(),
+                True,
+            )
+            return UNREACHABLE
+
+    nodes = running_nodes(head)
+    with ThreadPoolExecutor(AT_ONCE) as threads:
+        return dict(zip((node["id"] for node in nodes), threads.map(run_on, nodes), strict=True))
+
+
+def running_nodes(head: Head) -> list[NodeRow]:
+    return [node for node in head.status()["nodes"] if node["state"] not in ("requested", "releasing")]
+
+
+@contextlib.contextmanager
+def reaching(head: Head, node: NodeRow) -> Iterator[Session]:
+    session = head.reach_node(node)
+    try:
+        yield session
+    finally:
+        if session is not head.session:
+            session.line.hang_up()
+
+
+@contextlib.contextmanager
+def forwarded(
+    session: Session, ports: Sequence[tuple[int, int]], complain: Callable[[str], None]
+) -> Iterator[None]:
+    """Each pair is a port here and a port on the node."""
+    shell = session.retrying(lambda caller: caller.shell)
+
+    def dial(port: int) -> Stream:
+        with contextlib.suppress(ConnectionLost):
+            return shell.dial("localhost", port)
+        return shell.dial(session.machine.ip, port)  # Ray's services may listen on the node's address alone.
+
+    with contextlib.ExitStack() as stack:
+        for near, far in ports:
+            try:
+                if not (shell.is_local and near == far):
+                    stack.enter_context(forwarding(near, partial(dial, far), complain))
+            except OSError as error:
+                raise UsageError(
+                    f"port {near} of this machine cannot be used: {os.strerror(error.errno or 0)}"
+                ) from error
+        yield
+
+
+class _Lines:
+    def __init__(self, show: Callable[[bytes, bool], None], is_error: bool) -> None:
+        self._show, self._is_error, self._rest = show, is_error, b""
+
+    def __call__(self, data: bytes) -> None:
+        *lines, self._rest = (self._rest + data).split(b"\n")
+        for line in lines:
+            self._show(line, self._is_error)
+
+    def close(self) -> None:
+        if self._rest:
+            self(b"\n")
+
+
+@contextlib.contextmanager
+def _container_explained() -> Iterator[None]:
+    try:
+        yield
+    except NoContainer as error:
+        raise LaunchError("the container does not run there; `rayfleet up` makes it again") from error
+    except ConnectionLost as error:
+        raise LaunchError(str(error)) from error
+
+
+def _shell_command(head: Head, session: Session, run: Run) -> str:
+    spec, container = head.spec, head.spec.head_commands.container
+    if run.environment == "docker" and container is None:
+        raise UsageError("--run-env docker needs a `docker` section in the cluster file")
+    on_host = runs_on_host(container, run.command) if run.environment == "auto" else run.environment == "host"
+    variables: dict[str, str] = {"RAY_AUTH_MODE": spec.auth_mode} if spec.auth_mode else {}
+    if spec.provider.type == "sandbox":
+        variables["RAYFLEET_NODE"] = node_marker(spec.name, session.machine)
+    environment = exports(variables, head.files.program.parent if session.machine.is_head else None)
+    text = run.command
+    if run.detach_in:
+        afterwards = f"; : >{stop_after(head, on_host)}" if run.stops_cluster else ""
+        kept = shlex.join(
+            ["bash", "--norc", "-c", f"{_in_login_shell(environment + text)}{afterwards}; exec bash"]
+        )
+        start = "tmux new -d" if run.detach_in == "tmux" else f"screen -L -dm {run.screen_arguments}"
+        text = f"{_needs(run.detach_in)}{start} {kept}"
+    command = _in_login_shell(environment + text)
+    if on_host or container is None:
+        return command
+    ((_, file, engine, inside),) = session.call("way_in", container.engine, container.name)
+    return _encoded(
+        f"[ ! -f {shlex.quote(file)} ] || source {shlex.quote(file)}; [ -t 0 ] && tty=t\n"
+        f'exec {shlex.quote(engine)} exec "-i$tty" -e "TERM=$TERM" {inside} {command}'
+    )
+
+
+def _needs(program: str | None) -> str:
+    return (
+        f'command -v {program} >/dev/null || {{ echo "{program} is not installed there" >&2; exit 127; }}\n'
+        if program
+        else ""
+    )
+
+
+def _in_login_shell(text: str) -> str:
+    return _encoded(
+        f"export RAYFLEET_SCRIPT={shlex.quote(text)}\n"
+        f"exec bash --login -i -c {shlex.quote(_LOGIN)} 60<&0 61>&1 62>&2 </dev/null >/dev/null 2>&1"
+    )
+
+
+def _encoded(script: str) -> str:
+    """So that it passes through any login shell unharmed."""
+    encoded = base64.b64encode(script.encode(errors="surrogateescape")).decode()
+    return f"""bash --norc -c 'eval "$(echo {encoded} | base64 -d)"'"""

@@ -1,0 +1,47 @@
+"""A status as words: which nodes have failed, with identical failures folded into one."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from orchestrator.launcher.errors import failure_text
+from orchestrator.launcher.head import NodeRow, Status
+from orchestrator.model.failures import Cause, Failure
+
+_MOST_NAMES = 10
+
+
+def label(node: NodeRow) -> str:
+    return f"{node['id']} (head)" if node["head"] and node["id"] != "head" else str(node["id"])
+
+
+def names(ids: Sequence[str]) -> str:
+    more = f" and {len(ids) - _MOST_NAMES} more" if len(ids) > _MOST_NAMES else ""
+    return ", ".join(ids[:_MOST_NAMES]) + more
+
+
+def folded_failures(nodes: Sequence[NodeRow]) -> list[str]:
+    groups = defaultdict(list)
+    for node in nodes:
+        if failure := node["failure"]:
+            groups[failure["summary"], failure["command"]].append(node)
+    blocks = []
+    for group in groups.values():
+        first = group[0]
+        text = failure_text(Failure(**first["failure"] | {"cause": Cause(first["failure"]["cause"])}))
+        remarks = [f"attempt {first['attempts']}", first["next"]]
+        if any(node["failure"]["output"] != first["failure"]["output"] for node in group):
+            remarks.append(f"the output is from {first['id']}")
+        blocks.append(f"{names(list(map(label, group)))}: {text}\n  ({'; '.join(filter(None, remarks))})")
+    return blocks
+
+
+def troubles(status: Status) -> list[str]:
+    barred = [f"{name} is not launched for now: {reason}" for name, reason in status["barred"].items()]
+    stuck = {
+        f"{n['type']}: {n['reason']}" for n in status["nodes"] if n["state"] == "requested" and n["attempts"]
+    }
+    head_is_up = any(node["head"] and node["state"] == "ready" for node in status["nodes"])
+    paused = (
+        [f"nothing is launched or released: {status['paused']}"] if status["paused"] and head_is_up else []
+    )
+    return folded_failures(status["nodes"]) + barred + sorted(stuck) + paused

@@ -1,0 +1,71 @@
+# A node's container, seen from its host. The file `container` says which it is and how to reach its engine.
+# shellcheck shell=bash disable=SC2154
+
+# find_container [ENGINE NAME]: sets `engine` and `container`. The name serves only for one that Ray's launcher made.
+find_container() {
+    engine=$1 container=$2
+    # shellcheck disable=SC1091
+    [[ ! -f $node_dir/container ]] || source "$node_dir/container"
+}
+
+# Prints the container's id if it runs. Fails only if the engine of a container of ours does not answer.
+running_container() {
+    [[ $container ]] && command -v "$engine" >/dev/null || return 0
+    if [[ -f $node_dir/container ]]; then
+        "$engine" ps --quiet --no-trunc --filter "id=$container"
+    else
+        "$engine" ps --quiet --no-trunc --filter "name=^/?${container//./\\.}\$" 2>/dev/null || true
+    fi
+}
+
+# Forgets a container that is gone. The mounts go with it, as they lie in /tmp.
+check_container() {
+    local id
+    find_container "" ""
+    id=$(running_container) || return
+    if [[ $id ]]; then
+        reply container "$id"
+    else
+        rm -f "$node_dir"/{container,steps/mounts.status} "$node_dir"/steps/container-*
+    fi
+}
+
+# adopt_container ENGINE NAME
+adopt_container() {
+    local id
+    find_container "$1" "$2"
+    id=$(running_container) && [[ $id ]] || return 0
+    make_dirs "$node_dir" && write_line "$node_dir/container" "$(printf 'engine=%q container=%q' "$engine" "$id")"
+}
+
+# enter_container ENGINE NAME BOOTSTRAP: the rest of standard input is a call to make inside.
+enter_container() {
+    local id
+    find_container "$1" "$2"
+    [[ -f $node_dir/container ]] || container=$(running_container)
+    [[ $container ]] &&
+        "$engine" exec -i -e "RAYFLEET_CONTAINER=$container" "$container" bash --norc -c "$3" rayfleet-call && return
+    id=$(running_container) || return
+    [[ $id ]] || reply no-container
+    return 1
+}
+
+# way_in ENGINE NAME: replies with the file to source, the engine and the container, for a command with a terminal.
+way_in() {
+    local id
+    find_container "$1" "$2"
+    id=$(running_container) || return
+    if [[ $id ]]; then reply way "$node_dir/container" "$engine" "$id"; else reply no-container; fi
+}
+
+remove_container() {
+    local id
+    find_container "" ""
+    id=$(running_container) || return
+    if [[ $id ]]; then
+        "$engine" stop --time 1 "$id" >/dev/null
+        "$engine" rm --force "$id" >/dev/null 2>&1
+        id=$(running_container) && [[ ! $id ]] || return
+    fi
+    rm -f "$node_dir/container"
+}

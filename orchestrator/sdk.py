@@ -1,0 +1,200 @@
+"""rayfleet from Python, with the functions and arguments of `ray.autoscaler.sdk` that manage a cluster.
+
+`cluster_config` is a path, or a cluster file's content as a dict. Nothing prompts. Progress goes to the
+logger `rayfleet`. A bad file raises ConfigError, and any other trouble ClusterError, a RuntimeError.
+"""
+
+import codecs
+import contextlib
+import io
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, TextIO
+
+from orchestrator.config.diagnostics import ConfigError
+from orchestrator.config.reader import Reading
+from orchestrator.launcher import addresses, running
+from orchestrator.launcher import rsync as copying
+from orchestrator.launcher.down import down as _down
+from orchestrator.launcher.errors import EXPECTED, UsageError, message_of
+from orchestrator.launcher.head import Head, node_called
+from orchestrator.launcher.loading import Source, find_head, read
+from orchestrator.launcher.shed import release_workers
+from orchestrator.launcher.up import up
+from orchestrator.launcher.update import Update
+from orchestrator.launcher.verdict import troubles
+from orchestrator.launcher.watching import LogAudience
+from orchestrator.model.containers import staging_folder
+from orchestrator.remote.shell import Sink
+
+__all__ = [
+    "ClusterError",
+    "CommandFailed",
+    "ConfigError",
+    "ShortOfWorkers",
+    "create_or_update_cluster",
+    "get_docker_host_mount_location",
+    "get_head_node_ip",
+    "get_status",
+    "get_worker_node_ips",
+    "rsync",
+    "run_on_cluster",
+    "teardown_cluster",
+]
+
+_AUDIENCE = LogAudience()
+
+
+class ClusterError(RuntimeError):
+    """The message says why."""
+
+
+class ShortOfWorkers(ClusterError):
+    """The head is up, but the minimum of worker nodes is not. Retries go on."""
+
+
+class CommandFailed(ClusterError):
+    def __init__(self, returncode: int, output: bytes | None) -> None:
+        super().__init__(f"the command exited with status {returncode}")
+        self.returncode, self.output = returncode, output
+
+
+def create_or_update_cluster(
+    cluster_config: Source,
+    *,
+    no_restart: bool = False,
+    restart_only: bool = False,
+    no_config_cache: bool = False,
+) -> dict[str, Any]:
+    """Returns the config with its node types and limits filled in, once the cluster is ready."""
+    with _explained():
+        reading = read(cluster_config)
+        spec = reading.for_launch()
+        for diagnostic in reading.diagnostics:
+            _AUDIENCE.warn(str(diagnostic))
+        status = up(spec, _AUDIENCE, Update(no_restart, restart_only))
+    if status["rollout"] != "ready":
+        raise (ClusterError if status["rollout"] == "failed" else ShortOfWorkers)(
+            "\n".join(troubles(status)) or f"worker nodes are missing: {status['missing']}"
+        )
+    return _resolved(reading)
+
+
+def teardown_cluster(
+    cluster_config: Source, workers_only: bool = False, keep_min_workers: bool = False
+) -> None:
+    with _explained():
+        if workers_only or keep_min_workers:
+            with _head(cluster_config) as head:
+                release_workers(head, keep_min_workers, _AUDIENCE)
+        else:
+            _down(read(cluster_config).spec, _AUDIENCE)
+
+
+def run_on_cluster(
+    cluster_config: Source,
+    *,
+    cmd: str | None = None,
+    run_env: str = "auto",
+    tmux: bool = False,
+    stop: bool = False,
+    no_config_cache: bool = False,
+    port_forward: tuple[int, int] | Sequence[tuple[int, int]] | None = None,
+    with_output: bool = False,
+) -> bytes | None:
+    """Raises CommandFailed on a status other than 0. With no `cmd`, it holds the forwarded ports open."""
+    pairs: Any = [port_forward] if port_forward and isinstance(port_forward[0], int) else port_forward or ()
+    output = io.BytesIO()
+    with _head(cluster_config) as head, running.forwarded(head.session, pairs, _AUDIENCE.warn):
+        if run_env not in ("auto", "host", "docker"):
+            raise UsageError(f"run_env is auto, host or docker, not {run_env!r}")
+        run = running.Run(
+            cmd or ("sleep infinity" if pairs else "true"), run_env, "tmux" if tmux else None, "", stop
+        )
+        sink = output.write if with_output else _writer(sys.stdout)
+        status = running.capture(head, head.session, run, sink, _writer(sys.stderr))
+    if stop and not tmux:
+        teardown_cluster(cluster_config)
+    captured = output.getvalue() if with_output else None
+    if status:
+        raise CommandFailed(status, captured)
+    return captured
+
+
+def rsync(
+    cluster_config: Source,
+    *,
+    source: str | None,
+    target: str | None,
+    down: bool,
+    ip_address: str | None = None,
+    use_internal_ip: bool = False,
+    no_config_cache: bool = False,
+    should_bootstrap: bool = True,
+) -> None:
+    """To or from the head, or the node that has `ip_address` as either of its addresses."""
+    with _head(cluster_config) as head:
+        if ip_address is None:
+            copying.rsync(head, head.session, source, target, down)
+            return
+        with running.reaching(head, node_called(ip_address, head.status())) as session:
+            copying.rsync(head, session, source, target, down)
+
+
+def get_head_node_ip(cluster_config: Source) -> str:
+    with _explained():
+        return addresses.head_address(read(cluster_config).spec)
+
+
+def get_worker_node_ips(cluster_config: Source) -> list[str]:
+    with _explained():
+        return addresses.worker_addresses(read(cluster_config).spec)
+
+
+def get_status(cluster_config: Source) -> dict[str, Any]:
+    """What `rayfleet status --json` prints."""
+    with _head(cluster_config) as head:
+        return head.status()
+
+
+def get_docker_host_mount_location(cluster_name: str) -> str:
+    return staging_folder(cluster_name)
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except EXPECTED as error:
+        raise ClusterError(message_of(error)) from error
+
+
+@contextlib.contextmanager
+def _head(cluster_config: Source) -> Iterator[Head]:
+    with _explained(), contextlib.closing(find_head(cluster_config)) as head:
+        yield head
+
+
+def _writer(stream: TextIO) -> Sink:
+    """In a notebook the standard streams take only text."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    return lambda data: print(decoder.decode(data), end="", file=stream, flush=True)
+
+
+def _resolved(reading: Reading) -> dict[str, Any]:
+    spec, written = reading.spec, reading.values.get("available_node_types") or {}
+    types = {
+        name: (written.get(name) or {})
+        | each.model_dump(mode="json", include={"node_config", "resources", "min_workers", "max_workers"})
+        for name, each in spec.node_types.items()
+    }
+    filled = {
+        "cluster_name": spec.name,
+        "max_workers": spec.max_workers,
+        "head_node_type": spec.head_node_type,
+    }
+    return (
+        {key: value for key, value in reading.values.items() if key != "min_workers"}
+        | filled
+        | {"available_node_types": types}
+    )
