@@ -1,6 +1,7 @@
 """Commands for a first use: a starter file, the editor's schema and the shell's completion."""
 
 import json
+import warnings
 from importlib import resources
 
 import click
@@ -29,6 +30,7 @@ def schema() -> None:
     """Print the JSON Schema of a cluster file, for editors."""
     from orchestrator.config.schema import ClusterFile
 
+    warnings.filterwarnings("ignore", "Default value")  # An empty frozen mapping, which needs no mention.
     described = ClusterFile.model_json_schema()
     described["patternProperties"] = {"^x-": {}}
     click.echo(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **described}, indent=1))

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator.config.defaults import INSTALL_RAY
-from orchestrator.config.diagnostics import Severity
-from orchestrator.config.reader import read_file
+from orchestrator.config.diagnostics import ConfigError, Severity
+from orchestrator.config.reader import Overrides, read_bytes, read_file
 from orchestrator.config.spec import ClusterSpec
 from tests.config.reading import AWS, LOCAL, errors, limits, read, said
 
@@ -38,7 +38,9 @@ def test_hosts_may_be_names_with_ports_and_repeats_are_skipped():
     assert "10.0.0.1 is the head" in said(reading)
 
 
-@pytest.mark.parametrize("entry", ["...", "10.0.0.256", "me@node", "-oProxyCommand=x", "a b", "$(id)", "n:0"])
+@pytest.mark.parametrize(
+    "entry", ["...", "10.0.0.256", "me you@node", "-oProxyCommand=x", "a b", "$(id)", "n:0"]
+)
 def test_what_is_no_host_cannot_be_launched(entry):
     assert "is not an address" in said(read(provider=LOCAL | {"worker_ips": [entry]}), Severity.BLOCKER)
 
@@ -158,3 +160,26 @@ def test_the_examples_lack_nothing_but_the_users_own_key(path):
     assert {each.path for each in read_file(str(path)).diagnostics if each.path} <= {
         ("auth", "ssh_private_key")
     }
+
+
+def test_a_type_that_names_hosts_gets_those_and_no_more_than_those():
+    types = {"head": {}, "any": {"min_workers": 1}, "gpu": {"hosts": ["10.0.0.3"], "min_workers": 2}}
+    reading = read(available_node_types=types, head_node_type="head")
+    assert [host.node_types for host in reading.spec.worker_hosts] == [
+        ("head", "any"),
+        ("gpu",),
+        ("head", "any"),
+    ]
+    assert limits(reading.spec) == (3, {"head": (0, 0), "any": (1, 2), "gpu": (1, 1)})
+    assert "lists 1 for this type; capped at 1" in said(reading)
+    (error,) = errors(available_node_types={"head": {"hosts": ["10.0.0.33"]}}, head_node_type="head")
+    assert "did you mean `10.0.0.3`" in str(error)
+
+
+def test_min_workers_on_the_command_line_needs_one_worker_type():
+    text = b"{cluster_name: c, provider: {type: aws, region: r}}"
+    spec = read_bytes(text, "c.yaml", Overrides(min_workers=3, max_workers=5)).spec
+    assert limits(spec) == (5, {"ray.head.default": (0, 0), "ray.worker.default": (3, 5)})
+    two = text[:-1] + b", head_node_type: h, available_node_types: {h: {}, a: {}, b: {}}}"
+    with pytest.raises(ConfigError, match="cannot choose between the node types a, b"):
+        read_bytes(two, "c.yaml", Overrides(min_workers=1))

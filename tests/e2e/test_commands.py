@@ -252,7 +252,8 @@ found = [sdk.create_or_update_cluster(config)["available_node_types"]["local.clu
 found += [sdk.get_head_node_ip("cluster.yaml"), *sdk.get_worker_node_ips(config)]
 sdk.rsync(config, source="key", target="~/sent", down=False, ip_address=found[-1])
 sdk.rsync(config, source="~/starts", target="starts", down=True, ip_address=found[-1])
-found.append(list(sdk.run_on_cluster(config, cmd=r"printf '\\xff\\n'", with_output=True, port_forward=(9003, 22))))
+output = sdk.run_on_cluster(config, cmd=r"printf '\\xff\\n'", with_output=True, port_forward=(9003, 22))
+found.append(list(output))
 try:
     sdk.run_on_cluster(config, cmd="exit 9")
 except sdk.CommandFailed as error:

@@ -69,7 +69,7 @@ def test_commands_run_where_they_are_meant_to(cluster):
     assert (user(), user("--run-env=docker"), user("--run-env=host")) == ("ray\n", "ray\n", "tester\n")
     assert cluster.rayfleet("exec", "docker ps --format '{{.Names}}'").stdout == "ray_container\n"
     assert cluster.rayfleet("exec", "cat; exit 7", text_in="piped", expect=7).stdout == "piped"
-    cluster.laptop.write("job.py", "import getpass, json; print(json.dumps(getpass.getuser()))")
+    cluster.laptop.write("job.py", "import getpass, json; print(json.dumps(getpass.getuser()))", 0o644)
     assert printed_json(cluster.rayfleet("submit", "job.py")) == "ray"
     cluster.rayfleet("rsync-up", "job.py", f"{AWKWARD}/sent.py")
     cluster.rayfleet("rsync-down", f"{AWKWARD}/", "back")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.lab.cluster import Cluster, Launcher
-from tests.lab.hosts import ONLY_RAY
+from tests.lab.hosts import ONLY_RAY, PROJECT
 from tests.waiting import until
 
 ALL = ["head", "w1", "w2", "w3"]
@@ -105,6 +105,17 @@ def test_a_new_process_count_disturbs_no_node(cluster):
     cluster.up("--processes", "1")
     assert len(cluster.status()["coordinator"]["processes"]) == 1
     assert raylets(cluster) == before
+
+
+def test_a_newer_launcher_replaces_the_coordinator_and_touches_no_node(cluster):
+    before = [(host.raylet(), host.read("starts")) for host in (cluster.head, *cluster.workers)]
+    cluster.laptop.sh(
+        f"mkdir newer; cp -r {PROJECT}/orchestrator {PROJECT}/procs newer; "
+        "echo '__version__ = \"99.0\"' >> newer/orchestrator/__init__.py; "
+        "PYTHONPATH=newer rayfleet up cluster.yaml"
+    )
+    assert cluster.status()["coordinator"]["version"] == "99.0"
+    assert [(host.raylet(), host.read("starts")) for host in (cluster.head, *cluster.workers)] == before
 
 
 def test_the_coordinator_comes_back_after_its_supervisor_is_killed(cluster):

@@ -37,6 +37,7 @@ setsid podman --storage-driver vfs --root /tmp/engine/root --runroot /tmp/engine
 # There is no registry to reach, so a pull imports the lab's archive of that name.
 _CLIENT = """#!/bin/bash
 engine=(/usr/bin/podman --url "${DOCKER_HOST:?is set only in a login shell}")
+[[ $1 != run ]] || set -- run --cgroups=disabled "${@:2}"
 [[ $1 == pull ]] || exec "${engine[@]}" "$@"
 echo "$2" >> ~/pulls
 [[ -e /run/lab/images/$2 ]] || { echo "manifest for $2 not found"; exit 1; }

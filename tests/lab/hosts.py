@@ -114,8 +114,9 @@ def _checked(result):
 
 
 class Lab(Namespace):
-    def __init__(self):
-        self._begin([], "network.sh", KEPT, "ready")
+    def __init__(self, also_kept=()):
+        self.kept = sorted({*KEPT, *map(str, also_kept)} - {"/usr", "/usr/local"})
+        self._begin([], "network.sh", self.kept, "ready")
         self.disk = Path(f"/proc/{self._first.pid}/root/run/lab")
         self.private_key, self.public_key = new_key()
         self.hosts = {}
@@ -210,7 +211,10 @@ class Host(Namespace):
 
     def boot(self):
         self._begin(
-            self.lab.enter, "host.sh", [self.name, f"{self.ip} {self.public_ip or ''}", *KEPT], "unplugged"
+            self.lab.enter,
+            "host.sh",
+            [self.name, f"{self.ip} {self.public_ip or ''}", *self.lab.kept],
+            "unplugged",
         )
         self.is_on = True
         status = Path(f"/proc/{self._first.pid}/status").read_text()
