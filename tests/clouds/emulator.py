@@ -25,7 +25,8 @@ class Emulator:
         self.latency = 0
         self.throttled = Counter()  # The next so many calls are refused.
         self.lost = Counter()  # The next so many calls have their effect, and no reply.
-        self.drop_chance = 0
+        self.drop_chance = self.throttle_chance = 0
+        self.operation_seconds = 0  # Where the cloud has operations.
         self.denied = set()
         self.late_listings = 0  # A new instance is missing from this many listings.
         self.capacity = {}  # How many more instances a zone, or a machine type, has to give.
@@ -56,6 +57,8 @@ class Emulator:
                 raise Dropped
             if self.throttled[name] > 0:
                 self.throttled[name] -= 1
+                return self.throttle()
+            if self.throttle_chance and name != "token" and self._random.random() < self.throttle_chance:
                 return self.throttle()
             reply = self.deny(name) if name in self.denied else serve()
             is_lost = self.lost[name] > 0 or self._random.random() < self.drop_chance / 2

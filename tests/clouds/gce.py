@@ -5,6 +5,7 @@ import json
 import re
 import ssl
 import subprocess
+import time
 from datetime import datetime, timezone
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -153,11 +154,13 @@ class Gce(Emulator):
             if error
             else {}
         )
-        self._operations[accepted["name"]] = accepted | {"status": "DONE"} | errors | more
+        done = accepted | {"status": "DONE"} | errors | more
+        self._operations[accepted["name"]] = time.monotonic() + self.operation_seconds, accepted, done
         return accepted
 
     def _zoneOperations_get(self, body, query, operation, **_):
-        return self._operations[operation]
+        done_at, accepted, done = self._operations[operation]
+        return done if time.monotonic() >= done_at else accepted
 
     _globalOperations_get = _zoneOperations_get
 

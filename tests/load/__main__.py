@@ -1,0 +1,97 @@
+"""The command line of scripts/loadtest."""
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from tests.lab.hosts import why_unavailable
+from tests.load import charts, table
+from tests.load.chaos import Chaos
+from tests.load.launch import launch, tasks_from_zero
+from tests.load.scenario import FAULTS, UP_COMMANDS, Scenario
+from tests.load.stage import Stage
+
+_AMOUNT = click.FloatRange(0)
+
+
+def _amount(name, words):
+    return click.option(
+        f"--{name}", type=_AMOUNT, default=getattr(Scenario, name.replace("-", "_")), help=words
+    )
+
+
+@click.command(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
+@click.option("--provider", type=click.Choice(["aws", "gcp", "local"]), default="aws")
+@click.option("--nodes", type=click.IntRange(1, 500), default=Scenario.nodes, help="Worker nodes.")
+@click.option(
+    "--launcher",
+    "launchers",
+    type=click.Choice(list(UP_COMMANDS)),
+    multiple=True,
+    default=["rayfleet"],
+    help="Repeat it to compare. v1 is Ray's older autoscaler.",
+)
+@click.option("--processes", "counts", type=click.IntRange(1), multiple=True, help="Repeat it for a sweep.")
+@_amount("boot", "Seconds from a launch to sshd. Private hosts are up already.")
+@_amount("setup", "Seconds that the setup command takes.")
+@_amount("latency", "Seconds that each API call takes.")
+@_amount("operation", "Seconds that a Compute Engine operation takes.")
+@_amount("mount-mb", "The size of the file mount, which does not compress.")
+@_amount("limit", "Seconds after which a launch is cut short.")
+@click.option("--fault", "faults", type=click.Choice(list(FAULTS)), multiple=True, help="Of the cloud's API.")
+@click.option("--real-raylets", is_flag=True, help="No stand-ins. A handful of nodes is comfortable.")
+@click.option("--bare-head", is_flag=True, help="The head has no rayfleet, so `up` installs it.")
+@click.option("--rest", type=_AMOUNT, default=0, help="Seconds to measure the head for once all are ready.")
+@click.option("--task", is_flag=True, help="Time a task from zero nodes, on real Ray, instead.")
+@click.option("--chaos", is_flag=True, help="Soak under faults instead, and judge what is left.")
+@click.option("--minutes", type=_AMOUNT, default=10, help="Of chaos.")
+@click.option("--seed", default=0, help="Of chaos.")
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="For JSON, pictures and logs.")
+def main(launchers, counts, rest, task, chaos, minutes, seed, out, **options):
+    """Launch many nodes at once in the lab. Exits with 1 if a run is cut short or a promise is broken."""
+    if (task or chaos) and options["provider"] == "local":
+        raise click.UsageError("--task and --chaos need a cloud")
+    if chaos and (task or options["real_raylets"] or launchers != ("rayfleet",)):
+        raise click.UsageError("--chaos is for rayfleet alone, on stand-in raylets")
+    if reason := why_unavailable():
+        raise click.ClickException(reason)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    options |= {"real_raylets": True, "nodes": 1} if task else {}
+    results = []
+    for name in launchers:
+        for count in counts if counts and name == "rayfleet" else [None]:
+            click.echo(f"running {name}{f', processes: {count}' if count else ''} ...", err=True)
+            with Stage(Scenario(name, processes=count, **options)) as stage:
+                try:
+                    if chaos:
+                        results.append(Chaos(stage, seed).run(minutes * 60))
+                    else:
+                        results.append(tasks_from_zero(stage) if task else launch(stage, rest=rest))
+                finally:
+                    if out:
+                        _keep_logs(stage, out / f"{name}{f'-{count}' if count else ''}.log")
+    table.show(results)
+    if out:
+        _save(results, out)
+    sys.exit(
+        any(not r["is_complete"] or r["unprepared"] or r.get("chaos", {}).get("findings") for r in results)
+    )
+
+
+def _keep_logs(stage, path):
+    logs = stage.head.home.glob(".rayfleet/clusters/*/head/coordinator.log") if stage.head else ()
+    path.write_text("\n".join([stage.user.laptop.read("up.log"), *(log.read_text() for log in logs)]))
+
+
+def _save(results, out):
+    (out / "results.json").write_text(json.dumps(results, indent=1))
+    (out / "timeline.svg").write_text(charts.timeline(results))
+    swept = [each for each in results if each["scenario"]["processes"] and each["start_seconds"]]
+    if len(swept) > 1:
+        (out / "sweep.svg").write_text(charts.sweep(swept))
+
+
+main(prog_name="scripts/loadtest")

@@ -1,0 +1,135 @@
+"""A lab for one run: a cloud whose machines take time to boot, or private hosts, and the stand-ins' hub."""
+
+import compileall
+import contextlib
+import os
+import random
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from tests.lab.cluster import Launcher
+from tests.lab.hosts import ENVIRONMENT, ONLY_RAY, PROJECT, ROOT_PATH, UID, VENV_BIN, Host, Lab
+from tests.load.scenario import FAULTS
+
+_STAND_IN = "/run/lab/stand-in"
+
+
+class SlowHost(Host):
+    """It is built during its boot time, and plugged in when that is over."""
+
+    building = threading.Semaphore(2)
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.created_at = self.due_at = time.time()
+        self.booted_at = None
+        self.switch = threading.RLock()
+
+    def _begin(self, *arguments):
+        with self.building:
+            super()._begin(*arguments)
+        time.sleep(max(self.due_at - time.time(), 0))
+
+    def boot_in(self, seconds):
+        self.due_at = time.time() + seconds
+        with self.switch:
+            self.boot()
+        self.booted_at = self.booted_at or time.time()
+
+    def power_off(self):
+        with self.switch:
+            super().power_off()
+
+
+class Stage(contextlib.AbstractContextManager):
+    def __init__(self, scenario, lab=None):
+        self.scenario, self.cloud, self.hosts = scenario, None, []
+        self._threads = []
+        for package in ("orchestrator", "procs"):  # As pip would. Hosts see the project read-only.
+            compileall.compile_dir(PROJECT / package, quiet=1)
+        with contextlib.ExitStack() as stack:
+            self.lab = lab or stack.enter_context(contextlib.closing(Lab()))
+            stack.callback(lambda: [thread.join() for thread in self._threads])
+            if not scenario.real_raylets:
+                self._start_hub()
+            if scenario.provider == "local":
+                for n in range(scenario.nodes + 1):
+                    self._add_host(f"host-{n}", f"10.77.{1 + n // 250}.{1 + n % 250}").boot_in(0)
+            else:
+                self.cloud = stack.enter_context(contextlib.closing(self._emulator()))
+            environment = self.cloud.environment() if self.cloud else {}
+            self.user = Launcher(self.lab, "laptop", {"environment": environment, "chatty": False})
+            self.user.laptop.write("mounted/data", "")
+            data = self.user.laptop.home / "mounted/data"
+            data.write_bytes(random.Random(0).randbytes(int(scenario.mount_mb * 2**20)))
+            os.chown(data, UID, UID)
+            self._stack = stack.pop_all()
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    @property
+    def head(self):
+        return self.hosts[0] if self.hosts else None
+
+    @property
+    def workers(self):
+        return self.hosts[1:]
+
+    def begin_up(self, command, minimum, idle_minutes=60):
+        self.user.write(self.scenario.cluster_file(self, minimum, idle_minutes))
+        return self.user.laptop.start(f"exec {command} > up.log 2>&1")
+
+    def in_background(self, action, *arguments):
+        thread = threading.Thread(target=action, args=arguments)
+        thread.start()
+        self._threads.append(thread)
+
+    def _add_host(self, name, ip, **options):
+        scenario = self.scenario
+        if self.hosts:
+            programs = VENV_BIN if scenario.real_raylets else _STAND_IN
+        else:
+            programs = ONLY_RAY if scenario.bare_head else VENV_BIN
+        self.lab.name_address(ip, name)
+        # Ray's launcher uses rsync, which a chatty shell breaks.
+        host = self.lab.hosts[name] = SlowHost(self.lab, name, ip, programs, chatty=False, **options)
+        self.hosts.append(host)
+        return host
+
+    def _emulator(self):
+        from tests.clouds.ec2 import Ec2  # moto takes seconds to import.
+        from tests.clouds.gce import Gce
+
+        scenario = self.scenario
+        cloud = {"aws": Ec2, "gcp": Gce}[scenario.provider](self.lab)
+        cloud.latency, cloud.operation_seconds = scenario.latency, scenario.operation
+        for fault in scenario.faults:
+            vars(cloud).update(FAULTS[fault])
+
+        def power_on(name, ip, public_ip, keys, has_identity):
+            options = {"authorized": keys, "environment": cloud.environment(has_identity)}
+            cloud.hosts[name] = self._add_host(name, ip, public_ip=public_ip, **options)
+            self.in_background(cloud.hosts[name].boot_in, scenario.boot)
+
+        cloud.power_on = power_on
+        cloud.power_off = lambda name: self.in_background(cloud.hosts[name].power_off)
+        return cloud
+
+    def _start_hub(self):
+        for folder in ("stand-in", "busy", "drained"):
+            (self.lab.disk / folder).mkdir()
+        program = self.lab.disk / "stand-in/ray"
+        program.write_text(f"#!{sys.executable}\n{Path(__file__).with_name('stand_in_ray.py').read_text()}")
+        program.chmod(0o755)
+        hub = subprocess.Popen(
+            [*self.lab.enter, "env", "-C", PROJECT, sys.executable, "-m", "tests.load.hub"],
+            stdout=subprocess.PIPE,
+            text=True,
+            env=ENVIRONMENT | {"PATH": ROOT_PATH, "GRPC_VERBOSITY": "NONE"},
+        )
+        self.lab.started.append(hub)
+        assert hub.stdout.readline() == "ready\n", "the stand-ins' hub did not start"

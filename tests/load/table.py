@@ -1,0 +1,52 @@
+"""The results as a table, with a column for each run."""
+
+from rich.console import Console
+from rich.table import Table
+
+
+def _cells(result):
+    scenario, rest, chaos = result["scenario"], result["at_rest"], result.get("chaos")
+    yield "worker raylets", "real" if scenario["real_raylets"] else "stand-ins"
+    yield "worker processes", scenario["processes"]
+    yield "worker nodes joined", f"{result['joined']}{'' if result['is_complete'] else ', cut short'}"
+    yield "instances, setups, starts", f"{result['instances']}, {result['setups']}, {result['starts']}"
+    for which, seconds in (result["start_seconds"] or {}).items():
+        yield f"{which} start command, s", seconds
+    yield "`up` returned, s", result["up_seconds"]
+    for phase, seconds in result["phase_seconds"].items():
+        yield f"median {phase}, s", seconds
+    if task := result.get("task_seconds"):
+        yield "task to result, s", "{median:.1f} ({first:.1f} to {last:.1f})".format(**task)
+    yield "API calls", sum(result["api_calls"].values())
+    yield "CPU on the head, s", result["cpu_seconds"]
+    yield "peak memory (PSS), MB", result["peak_memory_mb"]
+    yield "peak descriptors", result["peak_descriptors"]
+    if rest:
+        yield "at rest: % of a core", rest["cpu_percent"]
+        yield "at rest: memory, MB", rest["memory_mb"]
+    if chaos:
+        yield from ((f"chaos: {name.replace('_', ' ')}", count) for name, count in chaos["faults"].items())
+        yield "chaos: nodes launched", chaos["launched"]
+        for key in ("memory_mb", "descriptors"):
+            yield f"chaos: {key}", f"{chaos['before'][key]:.0f} to {chaos['after'][key]:.0f}"
+        yield "chaos: findings", "\n".join(chaos["findings"]) or "none"
+
+
+def _shown(value):
+    return f"{value:.1f}" if isinstance(value, float) else "" if value is None else str(value)
+
+
+def show(results):
+    columns = [dict(_cells(result)) for result in results]
+    table = Table("", *(result["scenario"]["launcher"] for result in results))
+    for name in dict.fromkeys(name for column in columns for name in column):
+        if any(cells := [_shown(column.get(name)) for column in columns]):
+            table.add_row(name, *cells)
+    lasts = [each.get("task_seconds", {}).get("median") or _last(each) for each in results]
+    if len(results) > 1 and all(lasts):
+        table.add_row("time, against the first run", *(f"{last / lasts[0]:.2f}x" for last in lasts))
+    Console(markup=False).print(table)
+
+
+def _last(result):
+    return result["is_complete"] and (result["start_seconds"] or {}).get("last")
