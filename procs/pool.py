@@ -16,7 +16,7 @@ from functools import partial
 from procs.child import Child
 from procs.messages import Cancel, Done, Event, Failed, ProcessInfo, ProcessLost, Progress, Report, Run
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.2
 _STABLE_SECONDS = 10.0
 
 
@@ -48,6 +48,7 @@ class _Slot:
     attempts: dict[int, _Job] = field(default_factory=dict)
     abandoned_at: dict[int, float] = field(default_factory=dict)
     keys: set[str] = field(default_factory=set)
+    is_needed: bool = False  # Its process starts with its first job.
     restarts: int = 0
     quick_deaths: int = 0
     spawn_at: float = 0.0
@@ -129,13 +130,17 @@ class Pool:
         self._drop(job_id)
         slot = self._slot_for(key)
         job = self._jobs[job_id] = slot.jobs[job_id] = _Job(job_id, pickled, slot, deadline)
-        self._send(job)
+        slot.is_needed = True
+        if slot.child:
+            self._send(job)
+        else:
+            self._spawn(slot, time.monotonic())
 
     def _slot_for(self, key: str | None) -> _Slot:
-        if key is None:
-            return min(self._slots, key=lambda slot: (slot.child is None, len(slot.jobs)))
+        if key is None:  # Kept together, so that only one process loads what they need.
+            return min(self._slots, key=lambda slot: slot.child is None)
         slot = next((slot for slot in self._slots if key in slot.keys), None)
-        slot = slot or min(self._slots, key=lambda slot: (len(slot.keys), len(slot.jobs)))
+        slot = slot or min(self._slots, key=lambda slot: (len(slot.keys), not slot.is_needed))
         slot.keys.add(key)
         return slot
 
@@ -206,12 +211,15 @@ class Pool:
                 slot.child.heard_at = now
             else:
                 self._kill_if_hung(slot, slot.child, now)
+        self._list_processes()
+
+    def _list_processes(self) -> None:
         self._processes = tuple(
             ProcessInfo(slot.child.pid, len(slot.jobs), slot.restarts) for slot in self._slots if slot.child
         )
 
     def _spawn(self, slot: _Slot, now: float) -> None:
-        if now < slot.spawn_at:
+        if now < slot.spawn_at or not slot.is_needed:
             return
         try:
             heartbeat_every = min(1.0, self._limits.silence / 5)
@@ -223,6 +231,7 @@ class Pool:
             return
         for job in slot.jobs.values():
             self._send(job)
+        self._list_processes()
 
     def _kill_if_hung(self, slot: _Slot, child: Child, now: float) -> None:
         allowed = self._limits.startup if child.heard_at is None else self._limits.silence

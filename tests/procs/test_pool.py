@@ -57,6 +57,14 @@ def test_one_process_carries_many_waiting_jobs(owner, tmp_path):
     assert len(pids) == 1
 
 
+def test_a_process_starts_only_when_a_key_needs_it(owner):
+    four = owner(4)
+    first = {four.begin(str(n), "ignore_cancel") for n in range(3)} | {four.run("pid", key="a")}
+    assert len(first) == 1
+    second = four.run("pid", key="b")
+    assert {each.pid for each in four.pool.processes()} == first | {second}
+
+
 def test_a_key_stays_on_its_process_and_keys_are_spread(owner):
     two = owner(2)
     first = {key: two.run("pid", key=key) for key in "abcd"}
