@@ -26,22 +26,31 @@ def live_raylet(view: View, node: Node) -> RayNode | None:
 
 def answer(view: View, node: Node) -> Answer | None:
     """An answer from before a port was moved says nothing of whether that port can be reached."""
-    return node.probe.answer if node.probe and _covers(node.probe.target, _probe_target(view, node)) else None
+    return _answer_of(live_raylet(view, node), node)
 
 
-def _covers(asked: ProbeTarget, wanted: ProbeTarget | None) -> bool:
-    return (
-        wanted is not None and asked.ray_id == wanted.ray_id and wanted.moved_ports in ((), asked.moved_ports)
-    )
+def _answer_of(raylet: RayNode | None, node: Node) -> Answer | None:
+    probe = node.probe
+    if raylet is None or probe is None or probe.target.ray_id != raylet.id:
+        return None
+    return probe.answer if _moved_ports(node) in ((), probe.target.moved_ports) else None
 
 
 def health(view: View, node: Node) -> Health:
     if view.ray is None:
         return Health.UNKNOWN
-    heard = answer(view, node)
-    if heard is Answer.REFUSED or live_raylet(view, node) is None:
+    raylet = live_raylet(view, node)
+    heard = _answer_of(raylet, node)
+    if heard is Answer.REFUSED or raylet is None:
         return Health.DEAD
     return Health.HEALTHY if heard is Answer.SERVING else Health.UNSURE
+
+
+def is_untroubled(view: View, node: Node) -> bool:
+    """Healthy, or on its first way up with no failure so far."""
+    if node.cluster_id is None:
+        return node.failure is None and bool(node.machine.ip)
+    return health(view, node) is Health.HEALTHY
 
 
 def cause_of_death(view: View, node: Node) -> str:
@@ -92,7 +101,8 @@ def _detail(text: str | None) -> str:
 
 def _is_out_of_touch(view: View, node: Node) -> bool:
     if node.state is State.READY:
-        return answer(view, node) is Answer.SILENT
+        is_silent = node.probe is not None and node.probe.answer is Answer.SILENT
+        return is_silent and answer(view, node) is Answer.SILENT
     return not node.reached and live_raylet(view, node) is None and node.attempts < _ATTEMPTS_IN_DOUBT
 
 
@@ -102,10 +112,9 @@ def probe_targets(view: View) -> tuple[ProbeTarget, ...]:
 
 def _probe_target(view: View, node: Node) -> ProbeTarget | None:
     raylet = live_raylet(view, node)
-    if raylet is None:
-        return None
+    return ProbeTarget(node.id, raylet.id, raylet.ip, raylet.port, _moved_ports(node)) if raylet else None
+
+
+def _moved_ports(node: Node) -> tuple[int, ...]:
     start = node.record.start if node.record and node.state is State.STARTING else None
-    moved = (
-        tuple(port for flag, port in start.moves.items() if flag in _PORTS_THAT_PEERS_USE) if start else ()
-    )
-    return ProbeTarget(node.id, raylet.id, raylet.ip, raylet.port, moved)
+    return tuple(port for flag, port in start.moves.items() if flag in _PORTS_THAT_PEERS_USE) if start else ()

@@ -1,6 +1,7 @@
 """What keeps a node up. Retirement acts only where this finds nothing, and `why` prints what it finds."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from orchestrator.config.command_checks import OLDEST_FULLY_SUPPORTED_RAY
 from orchestrator.model.demand import describe, is_bundle_resource
@@ -15,9 +16,18 @@ from orchestrator.policy.surplus import is_outdated
 
 def ready_counts(view: View) -> Counter[str]:
     """Of the nodes that can stand in for one another under a minimum."""
-    return Counter(
-        n.machine.node_type for n in view.workers if n.state is State.READY and not is_outdated(view, n)
-    )
+    return current_counts(view, (node for node in view.workers if node.state is State.READY))
+
+
+def current_counts(view: View, nodes: Iterable[Node]) -> Counter[str]:
+    """By type, without the outdated ones. One node answers for all that were made alike."""
+    alike: dict[tuple[str, str], list[Node]] = {}
+    for node in nodes:
+        alike.setdefault((node.machine.node_type, node.machine.launch_digest), []).append(node)
+    counts: Counter[str] = Counter()
+    for (node_type, _), group in alike.items():
+        counts[node_type] += 0 if is_outdated(view, group[0]) else len(group)
+    return counts
 
 
 def work_on(raylet: RayNode) -> str | None:

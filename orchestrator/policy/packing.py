@@ -1,6 +1,6 @@
 """Fitting requests into room."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.model.demand import Labels, Request, Resources, Selector
@@ -8,7 +8,7 @@ from orchestrator.model.demand import Labels, Request, Resources, Selector
 _SLACK = 1e-6  # Ray counts in ten-thousandths, and sums of fractions are not exact.
 _ON_EVERY_NODE = "node:__internal_implicit_resource_"  # Serve's cap on replicas: each node has 1 of each.
 _NOT_A_MEASURE_OF_SIZE = ("memory", "object_store_memory", "accelerator_type:", "node:")
-_ACCELERATORS = ("GPU", "TPU", "neuron_cores", "HPU", "NPU")
+_ACCELERATORS = frozenset({"GPU", "TPU", "neuron_cores", "HPU", "NPU"})
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,14 @@ class Room:
             left = self.left.get(name)
             if left is None:
                 left = 1.0 if name.startswith(_ON_EVERY_NODE) else 0.0
-            if left + _SLACK < amount:
+            left += _SLACK
+            if left < amount:
                 return 0
-            most = min(most, int((left + _SLACK) / amount))
-        if need.apart in self.marks or not all(term.holds(self.labels) for term in need.selector):
+            if left < amount * most:
+                most = int(left / amount)
+        if need.apart in self.marks or (
+            need.selector and not all(t.holds(self.labels) for t in need.selector)
+        ):
             return 0
         return min(most, 1) if need.apart else most
 
@@ -68,17 +72,35 @@ class Room:
 
 
 def has_accelerator(resources: Resources) -> bool:
-    return any(resources.get(name, 0) > 0 for name in _ACCELERATORS)
+    return any(resources[name] > 0 for name in _ACCELERATORS.intersection(resources))
 
 
 def could_be_anywhere(name: str) -> bool:
     return name.startswith(_ON_EVERY_NODE)
 
 
-def trial(resources: Resources, labels: Labels, needs: Iterable[tuple[Need, int]]) -> tuple[float, int]:
+def least_of(needs: Iterable[Need]) -> Need:
+    """A room that cannot take this can take none of them."""
+    amounts = [dict(need.resources) for need in needs]
+    shared = set(amounts[0]).intersection(*amounts) if amounts else ()
+    return Need(tuple((name, min(each[name] for each in amounts)) for name in sorted(shared)))
+
+
+def fill(room: Room, needs: Iterable[tuple[Need, int]], least: Need) -> Iterator[tuple[Need, int]]:
+    """Takes what fits, in order."""
+    for need, count in needs:
+        if taken := room.take(need, count):
+            yield need, taken
+            if not room.capacity(least, 1):
+                return
+
+
+def trial(
+    resources: Resources, labels: Labels, needs: Iterable[tuple[Need, int]], least: Need
+) -> tuple[float, int]:
     """Fills a new node with `needs`. Gives the share of it that is used, and how many needs it took."""
     room = Room(dict(resources), labels)
-    taken = sum(room.take(need, count) for need, count in needs)
+    taken = sum(count for _, count in fill(room, needs, least))
     shares = [
         1 - room.left[name] / total
         for name, total in resources.items()

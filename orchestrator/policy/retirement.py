@@ -12,7 +12,7 @@ from orchestrator.model.text import duration
 from orchestrator.model.view import View
 from orchestrator.policy import backoff, quiet
 from orchestrator.policy.health import Health, doubt, health, is_shut_out, live_raylet
-from orchestrator.policy.holders import holder, ready_counts
+from orchestrator.policy.holders import current_counts, holder, ready_counts
 from orchestrator.policy.moves import release
 from orchestrator.policy.surplus import is_outdated, surplus, worth
 
@@ -46,8 +46,8 @@ def retire(view: View, plan: Plan, now: float) -> Iterator[Node]:
             decided = _idle_node(view, plan, node, ready, now)
         if decided is not node:
             yield decided
-            if decided.state is not node.state:
-                ready = ready_counts(view)
+            if node.state is State.READY and decided.state is not State.READY:
+                ready.subtract(current_counts(view, [node]))
 
 
 def budget_left(view: View) -> int:

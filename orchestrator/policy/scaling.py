@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from operator import attrgetter
 
@@ -13,10 +14,19 @@ from orchestrator.model.plan import Order, Pending, Plan, Wait
 from orchestrator.model.view import View
 from orchestrator.policy import excuses
 from orchestrator.policy.health import doubt
-from orchestrator.policy.packing import Need, Room, hardest_first, has_accelerator, merged, trial
+from orchestrator.policy.holders import current_counts
+from orchestrator.policy.packing import (
+    Need,
+    Room,
+    fill,
+    hardest_first,
+    has_accelerator,
+    least_of,
+    merged,
+    trial,
+)
 from orchestrator.policy.shapes import Expectation, Shapes
 from orchestrator.policy.supply import Bin, Offer, Stock, bins, may_fit
-from orchestrator.policy.surplus import is_outdated
 
 # Ray goes on listing work as pending for a moment after a new node has taken it.
 SETTLING_SECONDS = 4.0
@@ -90,19 +100,20 @@ def _still_pending(view: View, tasks: Counted, now: float) -> dict[Request, int]
 
 class _Planner:
     def __init__(self, view: View, now: float) -> None:
-        shapes = Shapes(view)
-        self.view = view
-        self.bins = bins(view, shapes)
-        self.stock = Stock.of(view, shapes, now)
+        self.view, self._shapes = view, Shapes(view)
+        self.stock = Stock.of(view, self._shapes, now)
         self.pending: list[Pending] = []
         self.wanted: set[str] = set()
         self.reserved: set[str] = set()
 
+    @cached_property
+    def bins(self) -> list[Bin]:
+        """Most passes have nothing to place, and never ask."""
+        return bins(self.view, self._shapes)
+
     def meet_minimums(self) -> None:
         view = self.view
-        have = Counter(
-            n.machine.node_type for n in view.workers if n.state not in LEAVING and not is_outdated(view, n)
-        )
+        have = current_counts(view, (node for node in view.workers if node.state not in LEAVING))
         for intent in view.intents.values():
             have[intent.request.node_type] += intent.outstanding
         for name, node_type in view.spec.node_types.items():
@@ -197,25 +208,38 @@ class _Planner:
         self, needs: dict[Need, int], side: Side, reason: Callable[[Need], str], fewest_nodes: bool = False
     ) -> Placed:
         """Counts needs on the nodes there are, then on new ones. What is left stays in `needs`."""
-        placed: Placed = {}
-        self._fill(self.bins, needs, side, placed)
+        least = least_of(needs)
+        placed = self._fill_existing(needs, side, least)
         for need in list(needs):
-            while need in needs and (offer := self._choose(need, needs, fewest_nodes)):
-                self._fill([self._launch(offer, reason(need))], needs, side, placed)
+            while need in needs and (offer := self._choose(need, needs, fewest_nodes, least)):
+                room = Room(dict(offer.shape.resources), offer.shape.labels)
+                load, why = list(fill(room, needs.items(), least)), reason(need)
+                # The best node for a load stays the best while the same load is waiting.
+                for _ in range(1 if offer.host else min(needs[each] // count for each, count in load)):
+                    if self.stock.obstacle(offer.node_type):
+                        break
+                    new = self._launch(offer, why)
+                    for each, count in load:
+                        _note(placed, needs, each, new, side(new).take(each, count))
         return placed
 
-    @staticmethod
-    def _fill(into: list[Bin], needs: dict[Need, int], side: Side, placed: Placed) -> None:
+    def _fill_existing(self, needs: dict[Need, int], side: Side, least: Need) -> Placed:
+        placed: Placed = {}
+        rooms = {each: side(each) for each in self.bins if side(each).capacity(least, 1)}
         for need, count in list(needs.items()):
-            for each in into:
-                if taken := side(each).take(need, count):
-                    placed.setdefault(need, []).append((each, taken))
-                    count = needs[need] = count - taken
-                    if not count:
-                        del needs[need]
+            full = []
+            for each, room in rooms.items():
+                if taken := room.take(need, count):
+                    _note(placed, needs, need, each, taken)
+                    if not room.capacity(least, 1):
+                        full.append(each)
+                    if not (count := count - taken):
                         break
+            for each in full:
+                del rooms[each]
+        return placed
 
-    def _choose(self, need: Need, needs: dict[Need, int], fewest_nodes: bool) -> Offer | None:
+    def _choose(self, need: Need, needs: dict[Need, int], fewest_nodes: bool, least: Need) -> Offer | None:
         offers = [each for each in self.stock.available() if each.fits(need)]
         offers = excuses.without_needless_accelerators(offers, need, self.stock)
         if len(offers) < 2:
@@ -223,7 +247,7 @@ class _Planner:
         batch = [(need, needs[need]), *islice((e for e in needs.items() if e[0] != need), _NEEDS_IN_A_TRIAL)]
 
         def merit(offer: Offer) -> tuple[float, ...]:
-            share, taken = trial(offer.shape.resources, offer.shape.labels, batch)
+            share, taken = trial(offer.shape.resources, offer.shape.labels, batch, least)
             has_failed = -self.view.failed_hosts.get(offer.host or "", 0)
             size = -offer.shape.resources.get("CPU", 0)
             return (taken if fewest_nodes else 0), has_failed, offer.priority, share, taken, size
@@ -248,6 +272,14 @@ class _Planner:
             Bin.expected(f"a new {offer.node_type} node", offer.expectation, excuses.JUST_ORDERED)
         )
         return self.bins[-1]
+
+
+def _note(placed: Placed, needs: dict[Need, int], need: Need, where: Bin, count: int) -> None:
+    placed.setdefault(need, []).append((where, count))
+    if left := needs[need] - count:
+        needs[need] = left
+    else:
+        del needs[need]
 
 
 def _is_worth_a_look(expectation: Expectation | None, need: Need) -> bool:

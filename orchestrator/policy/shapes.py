@@ -31,9 +31,16 @@ class Shapes:
     def __init__(self, view: View) -> None:
         self._view = view
         self._keys = {name: _key(each) for name, each in view.spec.node_types.items()}
+        self._expected: dict[tuple[str, str | None], Expectation] = {}
 
     def expect(self, node_type: str, host: str | None = None) -> Expectation:
         """Private hosts may all differ, so each is taken to be like the first only until it has run."""
+        which = node_type, host if self._view.spec.has_fixed_hosts else None
+        if which not in self._expected:
+            self._expected[which] = self._work_out(*which)
+        return self._expected[which]
+
+    def _work_out(self, node_type: str, host: str | None) -> Expectation:
         view, key = self._view, self._keys[node_type]
         declared = view.spec.node_types[node_type]
         per_host = view.spec.has_fixed_hosts

@@ -1,4 +1,4 @@
-"""Reaction times with real Ray and real sshd. Run with scripts/benchmark."""
+"""Reaction times with real Ray and real sshd."""
 
 import contextlib
 import statistics
@@ -96,7 +96,3 @@ def main():
         cluster.head.signal("KILL", squatter)
         cluster.workers[0].power_off()
         show("up with one of 3 hosts dead, to exit 3", [timed(lambda: cluster.up(expect=3))])
-
-
-if __name__ == "__main__":
-    main()

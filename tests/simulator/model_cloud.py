@@ -44,7 +44,7 @@ class ModelCloud:
         self.sold_out, self.throttled = set(), set()
         self.failing_until = 0
         self.calls = Counter()
-        self._tokens = {}
+        self._tokens, self._by_key, self._latest = {}, {}, {}
         self._ids = itertools.count(1)
 
     @property
@@ -52,7 +52,9 @@ class ModelCloud:
         return [each for each in self.instances if each.ended_at == NEVER]
 
     def find(self, machine):
-        return next(each for each in self.instances if (each.machine.id, each.machine.token) == _key(machine))
+        return self._by_key.get(_key(machine)) or next(
+            each for each in self.instances if _key(each.machine) == _key(machine)
+        )
 
     def serve(self, job, spec):
         now = self.world.now
@@ -93,7 +95,7 @@ class ModelCloud:
 
     def _create(self, name, request, spec):
         now, node_type = self.world.now, spec.node_types[request.node_type]
-        assert name not in {each.machine.id for each in self.running}, f"{name} is doubled"
+        assert name not in self._latest or self._latest[name].ended_at != NEVER, f"{name} is doubled"
         made_from = "" if spec.has_fixed_hosts else launch_digest(node_type)
         machine = Machine(name, request.node_type, f"ip-{name}", token=request.token, launch_digest=made_from)
         hardware = self.world.hardware.get(name) or self.world.hardware.get(request.node_type, {})
@@ -101,6 +103,7 @@ class ModelCloud:
         self.instances.append(
             Instance(machine, hardware | node_type.resources, now + self.boot_seconds, now + lag)
         )
+        self._by_key[_key(machine)] = self._latest[name] = self.instances[-1]
         return self.instances[-1]
 
 

@@ -51,7 +51,7 @@ class ModelRay:
         self.cluster_id, self.unreachable_until = None, 0
         self.raylets, self.work, self.floor = [], [], []
         self._ids = itertools.count(1)
-        self._recent_demand = deque()
+        self._recent_demand, self._by_id = deque(), {}
 
     def start_raylet(self, instance):
         now = self.world.now
@@ -61,12 +61,13 @@ class ModelRay:
         if self.cluster_id:
             instance.raylet = Raylet(f"{next(self._ids):04x}", instance, instance.resources, now, now)
             self.raylets.append(instance.raylet)
+            self._by_id[instance.raylet.id] = instance.raylet
         return self.cluster_id is not None
 
     def stop_gcs(self):
         for raylet in self.raylets:
             self.end(raylet)
-        self.cluster_id, self.raylets = None, []
+        self.cluster_id, self.raylets, self._by_id = None, [], {}
 
     def end(self, raylet, how="exited"):
         if raylet is None or raylet.condition in ("exited", "killed"):
@@ -115,7 +116,7 @@ class ModelRay:
         return RayState(now, self.cluster_id, "head:6379", Versions(self.version, "3.11.0"), nodes, demand)
 
     def probe(self, ray_id):
-        raylet = next((each for each in self.raylets if each.id == ray_id), None)
+        raylet = self._by_id.get(ray_id)
         if raylet and raylet.instance.machine.id in self.world.unprobed:
             return Answer.SILENT
         if raylet and (raylet.condition == "silent" or self.world.now < raylet.instance.cut_off_until):
@@ -123,7 +124,7 @@ class ModelRay:
         return Answer.SERVING if raylet and raylet.condition == "serving" else Answer.REFUSED
 
     def drain(self, job):
-        raylet = next((each for each in self.raylets if each.id == job.ray_id), None)
+        raylet = self._by_id.get(job.ray_id)
         if raylet and job.only_if_idle and raylet.held:
             return DrainReply(False, "it is no longer idle")
         if raylet:

@@ -98,7 +98,9 @@ class Coordinator:
 
 
 class World:
-    def __init__(self, seed=0, hardware=None, setup_seconds=10, cloud=None, **keys):
+    def __init__(self, seed=0, hardware=None, setup_seconds=10, cloud=None, batches=False, **keys):
+        """With `batches`, what arrives together is decided on together, as a busy coordinator does."""
+        self.batches = batches
         self.random, self.now, self.faults = random.Random(seed), 1000.0, Faults()
         self.hardware, self.setup_seconds = hardware or {}, setup_seconds
         self.broken, self.dead_hosts, self.failing_jobs, self.unprobed = set(), set(), set(), set()
@@ -193,7 +195,8 @@ class World:
         while self._events and self._events[0][0] <= end:
             self.now, _, action = heapq.heappop(self._events)
             action()
-            if self.inbox:
+            has_company = self.batches and self._events and self._events[0][0] <= self.now
+            if self.inbox and not has_company:
                 self._turn()
         self.now = end
         self.ray.tick()

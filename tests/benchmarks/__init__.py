@@ -1,0 +1,1 @@
+"""Timings, which no test asserts. Run with scripts/benchmark."""

@@ -1,0 +1,18 @@
+"""The command line of scripts/benchmark."""
+
+import click
+
+from tests.benchmarks import planner, reactions, simulator
+
+_ALL = {"planner": planner, "simulator": simulator, "reactions": reactions}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(_ALL)))
+def main(names):
+    """Run these benchmarks, or all. `reactions` needs the lab."""
+    for name in names or _ALL:
+        _ALL[name].main()
+
+
+main(prog_name="scripts/benchmark")
