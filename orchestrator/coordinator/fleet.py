@@ -18,9 +18,11 @@ from orchestrator.model.report import Notice
 from orchestrator.model.text import counted
 from orchestrator.model.view import Intent, View
 from orchestrator.policy import backoff, outcomes
+from orchestrator.policy.health import is_untroubled
 from orchestrator.policy.outcomes import LISTING_LAG_SECONDS
 
 _LIST_SECONDS = 5.0
+_CALM_LIST_SECONDS = 20.0  # Reached at 200 nodes, whose listing is costly to serve and to read.
 _MOST_LONE_ERRORS = 15  # About 5 minutes of them.
 _CALL_SECONDS = 300.0
 _SOLD_OUT_SECONDS = 300.0
@@ -40,6 +42,7 @@ class Fleet:
         self._experience, self._new_token = experience, new_token
         self._list_at: float | None = 0.0  # None while a listing is under way.
         self._listing_errors = 0
+        self._missing: set[str] = set()
         self._releasing: set[str] = set()
         self._answered: set[str] = set()
         self._released_at: dict[tuple[str, str], float] = {}
@@ -90,7 +93,7 @@ class Fleet:
     def send_due_calls(self, now: float) -> None:
         if self._answered:
             self._forget_settled_launches()
-        if self._list_at is not None and now >= self._list_at:
+        if self._list_at is not None and now >= self._list_at and not self._can_wait(now):
             self._list_at = None
             self._dispatcher.send(ListMachines(), _CALL_SECONDS, partial(self._on_listing, now))
         if self._view.listed_at is None:
@@ -112,6 +115,15 @@ class Fleet:
             self._dispatcher.send(
                 Release(machines, discard), _CALL_SECONDS, partial(self._on_release, machines)
             )
+
+    def _can_wait(self, now: float) -> bool:
+        """A large cluster is listed less often, until something happens that a listing could explain."""
+        view = self._view
+        pause = min(len(view.nodes) / 10, _CALM_LIST_SECONDS)
+        if view.listed_at is None or now - view.listed_at >= pause:
+            return False
+        is_unsettled = view.intents or view.listing_error or self._missing
+        return not is_unsettled and all(is_untroubled(view, node) for node in view.workers)
 
     def _on_listing(self, asked_at: float, result: object, now: float) -> None:
         view, reply = self._view, _as_reply(result)
@@ -137,7 +149,10 @@ class Fleet:
                 del view.intents[token]
                 self._journal.end_launch(token)
         listed = {m.id: m for m in reply.machines if (m.id, m.token) not in self._released_at}
+        missed_before, self._missing = self._missing, {node.id for node in view.workers} - listed.keys()
         for node in view.workers:
+            if node.id in self._missing and node.id not in missed_before:
+                continue  # One faulty listing costs no machine, however long ago the one before it was.
             decide = partial(
                 outcomes.after_listing, view, listed=listed.get(node.id), asked_at=asked_at, now=now
             )

@@ -1,8 +1,10 @@
 """Asks every raylet directly whether it serves. The GCS takes 12 s to notice a killed one."""
 
+import math
 import socket
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import grpc
@@ -13,17 +15,21 @@ from orchestrator.gcs.wire import MESSAGES
 from orchestrator.model.ray_state import Answer, Probe, ProbeTarget
 
 _TIMEOUT_SECONDS = 3.0
-_TICK_SECONDS = 0.05
+_TICK_SECONDS = 0.25
 _PROBES_A_SECOND = 50  # In a large cluster each node is asked less often, down to the slowest interval.
 _INTERVALS = (1.0, 4.0)
+_REPEAT_SECONDS = 60.0  # An answer that has not changed is no news, and is posted only this often.
+_MOST_AT_ONCE = 4096
 _SERVING = 1
 
 
 @dataclass
 class _Line:
+    target: ProbeTarget
     channel: grpc.Channel | None = None
-    call: "grpc.Future[bytes] | None" = None
-    asked_at: float = float("-inf")
+    call: Future[None] | None = None
+    asked_at: float = -math.inf
+    posted: Probe | None = None
 
 
 class Prober:
@@ -35,56 +41,91 @@ class Prober:
         clock: Callable[[], float],
         post: Callable[[Probe], None],
     ) -> None:
-        self.targets: tuple[ProbeTarget, ...] = ()
         self._client, self._clock, self._post = client, clock, post
+        self._targets: tuple[ProbeTarget, ...] = ()
+        self._has_new_targets = threading.Event()
         self._lines: dict[ProbeTarget, _Line] = {}
 
-    def run(self, stop: threading.Event) -> None:
-        while not stop.wait(_TICK_SECONDS):
-            targets, client, now = self.targets, self._client(), self._clock()
-            for target in self._lines.keys() - set(targets):
-                _hang_up(self._lines.pop(target))
-            interval = min(max(len(targets) / _PROBES_A_SECOND, _INTERVALS[0]), _INTERVALS[1])
-            for target in targets:
-                line = self._lines.setdefault(target, _Line())
-                if line.call and line.call.done():
-                    self._collect(target, line, line.call)
-                elif line.call is None and client and now - line.asked_at >= interval:
-                    self._ask(target, line, client.endpoint, now)
+    @property
+    def targets(self) -> tuple[ProbeTarget, ...]:
+        return self._targets
 
-    def _ask(self, target: ProbeTarget, line: _Line, endpoint: Endpoint, now: float) -> None:
-        line.channel = line.channel or endpoint.channel(join_address(target.ip, target.port))
-        request = MESSAGES["HealthRequest"](service=target.ray_id).SerializeToString()
-        check: grpc.UnaryUnaryMultiCallable[bytes, bytes] = line.channel.unary_unary(
+    @targets.setter
+    def targets(self, targets: tuple[ProbeTarget, ...]) -> None:
+        if targets != self._targets:
+            self._targets = targets
+            self._has_new_targets.set()
+
+    def run(self, stop: threading.Event) -> None:
+        # gRPC's own futures start a thread for every call. These are made only while all others wait.
+        with ThreadPoolExecutor(_MOST_AT_ONCE) as threads:
+            while not stop.is_set():
+                if self._has_new_targets.wait(_TICK_SECONDS):
+                    self._has_new_targets.clear()
+                    self._keep_lines_to(self._targets)
+                if client := self._client():
+                    self._ask_those_due(threads, client.endpoint)
+            self._keep_lines_to(())
+
+    def _keep_lines_to(self, targets: tuple[ProbeTarget, ...]) -> None:
+        old, self._lines = self._lines, {}
+        for target in targets:
+            self._lines[target] = old.pop(target) if target in old else _Line(target)
+        for line in old.values():
+            _hang_up(line)
+
+    def _ask_those_due(self, threads: ThreadPoolExecutor, endpoint: Endpoint) -> None:
+        now = self._clock()
+        interval = min(max(len(self._lines) / _PROBES_A_SECOND, _INTERVALS[0]), _INTERVALS[1])
+        for line in self._lines.values():
+            if now - line.asked_at >= interval and (line.call is None or line.call.done()):
+                if line.call:
+                    line.call.result()  # A fault of ours must not pass for a quiet raylet.
+                line.channel = line.channel or endpoint.channel(
+                    join_address(line.target.ip, line.target.port)
+                )
+                line.asked_at = now
+                line.call = threads.submit(self._ask, line, line.channel)
+
+    def _ask(self, line: _Line, channel: grpc.Channel) -> None:
+        target, at, last = line.target, line.asked_at, line.posted
+        answer = _check(channel, target)
+        if line.channel is not channel:
+            return  # It is no longer a target.
+        if answer is not Answer.SERVING:
+            _hang_up(line)
+        elif not _can_reach_moved_ports(target):
+            answer = Answer.WALLED_OFF
+        if last is None or last.answer is not answer or at - last.at > _REPEAT_SECONDS:
+            line.posted = Probe(at, target, answer)
+            self._post(line.posted)
+
+
+def _check(channel: grpc.Channel, target: ProbeTarget) -> Answer:
+    request = MESSAGES["HealthRequest"](service=target.ray_id).SerializeToString()
+    try:
+        check: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(
             "/grpc.health.v1.Health/Check"
         )
-        line.call, line.asked_at = check.future(request, timeout=_TIMEOUT_SECONDS), now
+        reply = check(request, timeout=_TIMEOUT_SECONDS)
+    except grpc.RpcError as error:
+        another_raylet = error.code() is grpc.StatusCode.NOT_FOUND
+        return Answer.REFUSED if is_refusal(error) or another_raylet else Answer.SILENT
+    except ValueError:  # The channel has just been closed.
+        return Answer.SILENT
+    return Answer.SERVING if MESSAGES["HealthReply"].FromString(reply).status == _SERVING else Answer.SILENT
 
-    def _collect(self, target: ProbeTarget, line: _Line, call: "grpc.Future[bytes]") -> None:
-        line.call = None
-        try:
-            serving = MESSAGES["HealthReply"].FromString(call.result()).status == _SERVING
-            answer = Answer.SERVING if serving else Answer.SILENT
-        except grpc.RpcError as error:
-            another_raylet = error.code() is grpc.StatusCode.NOT_FOUND
-            answer = Answer.REFUSED if is_refusal(error) or another_raylet else Answer.SILENT
-            _hang_up(line)
-        if answer is Answer.SERVING and target.moved_ports:
-            threading.Thread(target=self._knock, args=(target, line.asked_at), daemon=True).start()
-        else:
-            self._post(Probe(line.asked_at, target, answer))
 
-    def _knock(self, target: ProbeTarget, at: float) -> None:
-        try:
-            for port in target.moved_ports:
-                socket.create_connection((target.ip, port), 2 * _TIMEOUT_SECONDS).close()
-        except OSError:
-            self._post(Probe(at, target, Answer.WALLED_OFF))
-        else:
-            self._post(Probe(at, target, Answer.SERVING))
+def _can_reach_moved_ports(target: ProbeTarget) -> bool:
+    try:
+        for port in target.moved_ports:
+            socket.create_connection((target.ip, port), 2 * _TIMEOUT_SECONDS).close()
+    except OSError:
+        return False
+    return True
 
 
 def _hang_up(line: _Line) -> None:
-    if line.channel:
-        line.channel.close()
-    line.channel = line.call = None
+    channel, line.channel = line.channel, None
+    if channel:
+        channel.close()

@@ -7,10 +7,14 @@ from typing import Any
 from orchestrator.gcs.client import GcsClient, GcsError
 from orchestrator.gcs.codec import DEAD, read_demand, read_node
 from orchestrator.gcs.endpoint import Hints, locate
+from orchestrator.model.demand import Demand
 from orchestrator.model.inspection import Versions
 from orchestrator.model.ray_state import RayOutage, RayState
 
 POLL_SECONDS = 0.2
+_NODES_A_SECOND = 100  # Reading every node is what costs, so in a large cluster that is done less often.
+_LONGEST_PAUSE = 2.0
+_HASTE = 4
 
 
 class GcsWatcher:
@@ -21,10 +25,16 @@ class GcsWatcher:
         self._roll: object = None
         self._cluster_id, self._versions = "", Versions("")
         self._infos: list[Any] = []
+        self._outline: object = None
+        self._last: RayState | None = None
+        self.is_awaited = False  # Set while a node waits to be seen in Ray, or to leave it.
 
     def run(self, post: Callable[[RayState | RayOutage], None], stop: threading.Event) -> None:
+        """New demand and new nodes are posted at once."""
         while not stop.wait(POLL_SECONDS):
-            post(self.look())
+            last, seen = self._last, self.look()
+            if seen is not last:
+                post(seen)
 
     def look(self) -> RayState | RayOutage:
         at = self._clock()
@@ -36,6 +46,7 @@ class GcsWatcher:
                 self.client = GcsClient(endpoint)
             return self._read(self.client, at)
         except OSError as error:
+            self._last = None
             return RayOutage(at, f"its credentials cannot be read: {error}", is_down=False)
         except GcsError as error:
             client, self.client = self.client, None
@@ -45,6 +56,15 @@ class GcsWatcher:
 
     def _read(self, client: GcsClient, at: float) -> RayState:
         state = client.state()
+        stored = None if state.constraints else client.get(b"autoscaler_resource_request")
+        demand = read_demand(state, stored)
+        outline = client, state.session, len(state.nodes), demand
+        pause = min(len(state.nodes) / _NODES_A_SECOND, _LONGEST_PAUSE) / (_HASTE if self.is_awaited else 1)
+        if self._last is None or outline != self._outline or at - self._last.at >= pause:
+            self._last, self._outline = self._read_nodes(client, state, demand, at), outline
+        return self._last
+
+    def _read_nodes(self, client: GcsClient, state: Any, demand: Demand, at: float) -> RayState:
         states = {node.id: node for node in state.nodes}
         roll = (client, state.session, {node.id: node.status == DEAD for node in state.nodes})
         if roll != self._roll or not self._versions.python:  # The rest changes only with the nodes.
@@ -54,9 +74,7 @@ class GcsWatcher:
                 client.nodes(),
             )
             self._roll = roll
-        stored = None if state.constraints else client.get(b"autoscaler_resource_request")
         nodes = tuple(read_node(info, states[info.id], at) for info in self._infos if info.id in states)
-        demand = read_demand(state, stored)
         return RayState(
             at, self._cluster_id, client.endpoint.address, self._versions, nodes, demand, state.session
         )
