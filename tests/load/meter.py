@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import time
-from pathlib import Path
 
 ROLES = {
     "supervisor": r" internal supervise ",
@@ -29,7 +28,7 @@ class Meter:
         head = self._stage.head
         if head is None or head.booted_at is None:
             return
-        for folder in Path(f"/proc/{head._first.pid}/root/proc").glob("[0-9]*"):
+        for folder in head.proc.glob("[0-9]*"):
             with contextlib.suppress(OSError):
                 command = (folder / "cmdline").read_text().replace("\0", " ")
                 if role := next((r for r, mark in self._roles.items() if re.search(mark, command)), None):

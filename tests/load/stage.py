@@ -8,13 +8,15 @@ import subprocess
 import sys
 import threading
 import time
+import venv
+from importlib import metadata
 from pathlib import Path
 
 from tests.lab.cluster import Launcher
 from tests.lab.hosts import ENVIRONMENT, ONLY_RAY, PROJECT, ROOT_PATH, UID, VENV_BIN, Host, Lab
 from tests.load.scenario import FAULTS
 
-_STAND_IN = "/run/lab/stand-in"
+_STAND_IN = "/run/lab/stand-in/bin"
 
 
 class SlowHost(Host):
@@ -27,6 +29,10 @@ class SlowHost(Host):
         self.created_at = self.due_at = time.time()
         self.booted_at = None
         self.switch = threading.RLock()
+
+    @property
+    def proc(self):
+        return Path(f"/proc/{self._first.pid}/root/proc")
 
     def _begin(self, *arguments):
         with self.building:
@@ -47,12 +53,14 @@ class SlowHost(Host):
 class Stage(contextlib.AbstractContextManager):
     def __init__(self, scenario, lab=None):
         self.scenario, self.cloud, self.hosts = scenario, None, []
-        self._threads = []
+        self._threads, self._is_over = [], threading.Event()
         for package in ("orchestrator", "procs"):  # As pip would. Hosts see the project read-only.
             compileall.compile_dir(PROJECT / package, quiet=1)
         with contextlib.ExitStack() as stack:
             self.lab = lab or stack.enter_context(contextlib.closing(Lab()))
             stack.callback(lambda: [thread.join() for thread in self._threads])
+            stack.callback(self._is_over.set)
+            self.in_background(self._favour_head)
             if not scenario.real_raylets:
                 self._start_hub()
             if scenario.provider == "local":
@@ -88,6 +96,13 @@ class Stage(contextlib.AbstractContextManager):
         thread.start()
         self._threads.append(thread)
 
+    def _favour_head(self):
+        """A real head has cores of its own. Here 200 busy hosts would starve its Ray until that gives up."""
+        while not self._is_over.wait(0.25):
+            if self.head and self.head.booted_at:
+                for process in self.head.proc.glob("[0-9]*"):
+                    _favour(process)
+
     def _add_host(self, name, ip, **options):
         scenario = self.scenario
         if self.hosts:
@@ -120,16 +135,39 @@ class Stage(contextlib.AbstractContextManager):
         return cloud
 
     def _start_hub(self):
-        for folder in ("stand-in", "busy", "drained"):
+        for folder in ("busy", "drained"):
             (self.lab.disk / folder).mkdir()
-        program = self.lab.disk / "stand-in/ray"
-        program.write_text(f"#!{sys.executable}\n{Path(__file__).with_name('stand_in_ray.py').read_text()}")
-        program.chmod(0o755)
+        _install_stand_in(self.lab.disk / "stand-in")
         hub = subprocess.Popen(
             [*self.lab.enter, "env", "-C", PROJECT, sys.executable, "-m", "tests.load.hub"],
             stdout=subprocess.PIPE,
             text=True,
+            start_new_session=True,
             env=ENVIRONMENT | {"PATH": ROOT_PATH, "GRPC_VERBOSITY": "NONE"},
         )
         self.lab.started.append(hub)
         assert hub.stdout.readline() == "ready\n", "the stand-ins' hub did not start"
+        _favour(Path(f"/proc/{hub.pid}"))
+
+
+def _favour(process):
+    """Linux shares the CPU among sessions first. This raises the share of a session that the process is in."""
+    with contextlib.suppress(OSError):
+        is_in_the_lab = (process / "stat").read_text().rpartition(") ")[2].split()[3] != "0"
+        group = process / "autogroup"
+        if is_in_the_lab and not group.read_text().endswith("-15\n"):
+            group.write_text("-15")
+
+
+def _install_stand_in(folder):
+    """In a Python environment of its own, where it bears the version of the head's Ray."""
+    venv.create(folder, symlinks=True)
+    version = metadata.version("ray")
+    (site,) = folder.glob("lib/python*/site-packages")
+    for name in ("ray", f"ray-{version}.dist-info"):
+        (site / name).mkdir()
+    (site / "ray/__init__.py").touch()
+    (site / f"ray-{version}.dist-info/METADATA").write_text(f"Name: ray\nVersion: {version}\n")
+    source = Path(__file__).with_name("stand_in_ray.py").read_text()
+    (folder / "bin/ray").write_text(f"#!{_STAND_IN}/python\n{source}")
+    (folder / "bin/ray").chmod(0o755)
