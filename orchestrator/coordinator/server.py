@@ -15,6 +15,7 @@ from orchestrator.coordinator.dispatch import Job
 from orchestrator.coordinator.engine import Engine, Observation
 from orchestrator.coordinator.event_log import EventLog
 from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.pace import Pace
 from orchestrator.coordinator.status import describe
 from orchestrator.coordinator.usage import usage
 from orchestrator.gcs.client import GcsError
@@ -26,6 +27,7 @@ from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import Drain, OnNode
 from orchestrator.model.machines import node_marker
+from orchestrator.model.nodes import State
 from orchestrator.model.report import Notice
 from orchestrator.policy.health import probe_targets
 from orchestrator.policy.preview import preview
@@ -33,7 +35,7 @@ from orchestrator.policy.report import report
 from procs.messages import Done, Failed
 from procs.pool import Pool
 
-_TICK_SECONDS = 0.25
+_REPORT_SECONDS = 0.25
 _MOST_EVENTS = 2000
 
 
@@ -41,6 +43,7 @@ class Server:
     def __init__(self, files: HeadFiles) -> None:
         self._files = files
         self._inbox: queue.SimpleQueue[Observation | control.Request] = queue.SimpleQueue()
+        self._pace = Pace(self._inbox)
         self._epoch = time.time() - time.monotonic()
         self._deployment = Deployment.parse(files.deployment.read_bytes())
         journal = Journal(files.journal)
@@ -133,7 +136,7 @@ class Server:
 
     def _turn(self) -> None:
         requests = []
-        for item in self._take_all():
+        for item in self._pace.next_batch(is_at_rest=not self._watcher.is_awaited):
             if isinstance(item, control.Request):
                 requests.append(item)
             else:
@@ -144,17 +147,14 @@ class Server:
                 request.reply.set_result(self._answer(request.fields))
             except (ValueError, TypeError, OSError) as error:
                 request.reply.set_exception(error)
-        self._prober.targets = probe_targets(self._engine.view)
-        if self.now() - self._reported_at >= _TICK_SECONDS:
-            self._reporter.report = report(self._engine.view, self._engine.plan, self.now())
+        view = self._engine.view
+        self._prober.targets = probe_targets(view)
+        self._watcher.is_awaited = bool(view.intents) or any(
+            node.state is not State.READY or node.job for node in view.nodes.values()
+        )
+        if self.now() - self._reported_at >= _REPORT_SECONDS:
+            self._reporter.report = report(view, self._engine.plan, self.now())
             self._reported_at = self.now()
-
-    def _take_all(self) -> list[Observation | control.Request]:
-        try:
-            first = self._inbox.get(timeout=_TICK_SECONDS)
-        except queue.Empty:
-            return []
-        return [first, *(self._inbox.get() for _ in range(self._inbox.qsize()))]
 
     def _answer(self, fields: dict[str, Any]) -> dict[str, Any]:
         if fields.get("op") == "apply":
