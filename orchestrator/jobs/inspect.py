@@ -33,11 +33,10 @@ def inspect(session: Session) -> Inspection:
 
 
 def _inspect_with(caller: Caller) -> Inspection:
-    replies = caller.call("list_ray")
+    is_here = caller.shell.is_local and not caller.container
+    replies = caller.script("list_ray" if is_here else "list_ray; list_sockets")
     return Inspection(
-        sockets=sockets_here()
-        if caller.shell.is_local and not caller.container
-        else parse_sockets(caller.call("list_sockets")),
+        sockets=sockets_here() if is_here else parse_sockets(replies),
         ray_processes={int(reply[1]): cast(Owner, reply[2]) for reply in replies if reply[0] == "ray"},
         cpus=next(int(reply[1]) for reply in replies if reply[0] == "cpus"),
     )

@@ -16,7 +16,8 @@ from orchestrator.model.inspection import Record, StartRecord
 from orchestrator.model.jobs import Phase, Prepare, SharedHome
 from orchestrator.model.recipes import Step
 from orchestrator.model.text import digest, one_line
-from orchestrator.remote.calls import NoContainer, Reply, shell_text
+from orchestrator.remote.calls import NoContainer, Reply
+from orchestrator.remote.library import shell_text
 
 _REBUILDS = 2
 

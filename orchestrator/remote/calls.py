@@ -7,13 +7,12 @@ import shlex
 import socket
 import time
 from collections.abc import Callable, Generator, Iterator
-from functools import cache
-from importlib import resources
 from typing import IO
 
 from orchestrator.config.spec import Container
 from orchestrator.model.machines import Machine
 from orchestrator.model.text import digest, plain_text, slug
+from orchestrator.remote.library import needed_by
 from orchestrator.remote.shell import ConnectionLost, Shell, Stream
 
 Reply = list[str]
@@ -35,16 +34,6 @@ class NoContainer(CallFailed):
 
 def decode(field: str) -> bytes:
     return base64.b64decode(field)
-
-
-@cache
-def shell_text(*names: str) -> str:
-    lines = (
-        line.lstrip()
-        for name in names
-        for line in resources.files(__package__).joinpath(name).read_text().splitlines()
-    )
-    return "\n".join(line for line in lines if not line.startswith("#")) + "\n"
 
 
 def init_call(cluster: str, machine: Machine) -> str:
@@ -131,10 +120,8 @@ class Caller:
         if self.container:
             enter = shlex.join(["enter_container", self.container.engine, self.container.name, _READ_SCRIPT])
             calls.insert(0, f"{enter} || reply end 1")
-        library = shell_text("node.sh", "files.sh", "container.sh")
-        script = "".join(
-            f"{library}reply begin; {self._init} || {{ reply end 1; exit; }}\n{each}\0" for each in calls
-        )
+        scripts = (f"reply begin; {self._init} || {{ reply end 1; exit; }}\n{each}\0" for each in calls)
+        script = "".join(needed_by(each) + each for each in scripts)
         stream.settimeout(SILENCE_SECONDS)
         with contextlib.suppress(OSError, EOFError):  # Reading then tells what happened.
             stream.sendall(script.encode(errors="surrogateescape"))

@@ -1,4 +1,4 @@
-# What rayfleet does on a node. With files.sh and container.sh, this text is sent with every call and never stored there.
+# What rayfleet does on a node. Each call brings what it needs of this, files.sh and container.sh: none is stored there.
 # It needs bash, coreutils, grep, awk, tar and util-linux. Replies are lines that start with "@rf".
 # shellcheck shell=bash
 
@@ -9,7 +9,7 @@ reply() {
     printf '\n@rf\t%s\n' "$*"
 }
 
-encode() { base64 | tr -d '\n'; }
+encode() { base64 -w 0; }
 
 # init CLUSTER NODE INSTANCE: finds this cluster's directory. Locks and sockets must not be on a network disk.
 init() {
@@ -57,13 +57,13 @@ RAY_DAEMONS='/ray/(_private/(log_monitor|runtime_env/agent/main)|dashboard/agent
 
 # Prints "PID OWNER" for each Ray process of this user.
 ray_processes() {
-    local pid ours marked
+    local pid pids ours marked
+    pids=$(matching comm -xE 'raylet|gcs_server|plasma_store|ray::.*'
+        matching cmdline -zE "/ray/($RAY_SCRIPTS)\.py\$|^ray\.util\.client\.server\$|^ray::|^ray-dashboard-")
+    [[ $pids ]] || return 0
     ours=" $(with_variable "$marker" | tr '\n' ' ')"
     marked=" $(matching environ -z '^RAYFLEET_NODE=' | tr '\n' ' ')"
-    for pid in $({
-        matching comm -xE 'raylet|gcs_server|plasma_store|ray::.*'
-        matching cmdline -zE "/ray/($RAY_SCRIPTS)\.py\$|^ray\.util\.client\.server\$|^ray::|^ray-dashboard-"
-    } | sort -u); do
+    for pid in $(sort -u <<<"$pids"); do
         if [[ $ours == *" $pid "* ]]; then
             echo "$pid node"
         elif [[ $marked == *" $pid "* ]]; then
@@ -158,9 +158,11 @@ open_record() {
         else
             set -- "$1" # The start was on another instance.
         fi
-        rm -f "$node_dir/record" && stop_step && rm -rf "$node_dir"/{current,steps} &&
-            { [[ $3 ]] || rm -f "$node_dir/start"; } &&
-            make_dirs "$node_dir/steps" && write_line "$node_dir/record" "$(identity) $1" || return
+        if [[ -e $node_dir ]]; then
+            rm -f "$node_dir/record" && stop_step && rm -rf "$node_dir"/{current,steps} &&
+                { [[ $3 ]] || rm -f "$node_dir/start"; } || return
+        fi
+        make_dirs "$node_dir/steps" && write_line "$node_dir/record" "$(identity) $1" || return
     fi
     [[ ! -e $node_dir/container ]] || check_container || return
     for file in "$node_dir"/steps/*.status; do
@@ -248,7 +250,7 @@ step() {
             follow
         elif read_line "$step.status" && [[ $line == "0 "* || $line == *" $3" ]]; then
             follow
-            reply exit "${line%% *}" "$(tail -c 4000 "$step.out" | encode)"
+            reply exit "${line%% *}" "$([[ $line == "0 "* ]] || tail -c 4000 "$step.out" | encode)"
             return
         elif [[ $launched ]] || ! record_is "$1"; then
             reply died
@@ -263,10 +265,10 @@ step() {
 }
 
 launch() {
-    local run
+    local run old=("$step".*)
     read -r run </proc/sys/kernel/random/uuid
-    stop_step && write_line "$node_dir/current" "$1 $run" && rm -f "$step".* && : >"$step.out" &&
-        printf '%s' "$3" >"$step.env" && printf '%s' "$4" >"$step.command" || return
+    stop_step && write_line "$node_dir/current" "$1 $run" && { [[ ! -e ${old[0]} ]] || rm -f "$step".*; } &&
+        : >"$step.out" && printf '%s' "$3" >"$step.env" && printf '%s' "$4" >"$step.command" || return
     set -m # Without job control, a background job ignores SIGINT, and so would Ray.
     # Without SPT_NOENV, Ray's agents write their titles over their environment, and so over our markers.
     env SPT_NOENV=1 "$marker" "RAYFLEET_STEP=$step" "RAYFLEET_RUN=$run" \
@@ -279,8 +281,7 @@ launch() {
 # Sends new output, at most the last 64 KiB of it, with the step's age and silence in seconds.
 follow() {
     local size changed began now data=
-    read -r size changed began < <(stat -c '%s %Y' "$step.out" "$step.command" 2>/dev/null |
-        awk 'NR == 1 { out = $0 } NR == 2 { print out, $2 }')
+    read -r -d '' size changed _ began < <(exec stat -c '%s %Y' "$step.out" "$step.command" 2>/dev/null)
     [[ $began ]] || { reply alive; return; }
     ((offset <= size)) || offset=0
     ((size - offset <= 65536)) || offset=$((size - 65536))
@@ -338,8 +339,10 @@ ray_versions() {
     # shellcheck disable=SC2016
     in_login_shell 'ray=$(type -P ray) || exit; read -r first <"$ray"
         [[ $first =~ ^#!(/[^\ ]*python[0-9.]*)$ ]] && "${BASH_REMATCH[1]}" -c "
-import importlib.metadata as m, platform
-print(\"\n@rf\", \"versions\", m.version(\"ray\"), platform.python_version(), sep=\"\t\")" ||
+import os, platform, sys
+found = (name for folder in sys.path if os.path.isdir(folder) for name in os.listdir(folder))
+name = next(name for name in found if name.startswith(\"ray-\") and name.endswith(\".dist-info\"))
+print(\"\n@rf\", \"versions\", name[4:-10], platform.python_version(), sep=\"\t\")" ||
         "$ray" --version | awk "/version/ { print \"\n@rf\tversions\t\" \$NF }"'
     return 0
 }
