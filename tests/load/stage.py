@@ -151,7 +151,7 @@ class Stage(contextlib.AbstractContextManager):
 
 
 def _favour(process):
-    """Linux shares the CPU among sessions first. This raises the share of a session that the process is in."""
+    """Linux shares the CPU among sessions first. This raises the share of the process's session."""
     with contextlib.suppress(OSError):
         is_in_the_lab = (process / "stat").read_text().rpartition(") ")[2].split()[3] != "0"
         group = process / "autogroup"
