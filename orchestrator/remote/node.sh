@@ -61,9 +61,10 @@ ray_processes() {
     pids=$(matching comm -xE 'raylet|gcs_server|plasma_store|ray::.*'
         matching cmdline -zE "/ray/($RAY_SCRIPTS)\.py\$|^ray\.util\.client\.server\$|^ray::|^ray-dashboard-")
     [[ $pids ]] || return 0
+    pids=$(sort -u <<<"$pids")
     ours=" $(with_variable "$marker" | tr '\n' ' ')"
     marked=" $(matching environ -z '^RAYFLEET_NODE=' | tr '\n' ' ')"
-    for pid in $(sort -u <<<"$pids"); do
+    for pid in $pids; do
         if [[ $ours == *" $pid "* ]]; then
             echo "$pid node"
         elif [[ $marked == *" $pid "* ]]; then

@@ -202,7 +202,7 @@ def test_a_quota_that_leaves_the_head_alone_is_an_error_and_down_works_with_that
 def test_a_wrong_key_is_named_and_ctrl_c_says_what_remains_and_down_ends_an_up_elsewhere(cloud):
     user = launcher(cloud, cluster_file(cloud, provider={"cache_stopped_nodes": False}, **LIGHT))
     cloud.host_options = {"authorized": ""}
-    up = user.laptop.start("exec env --default-signal rayfleet up -y cluster.yaml")
+    up = user.laptop.start("exec rayfleet up -y cluster.yaml")
     read_until(up, "SSH refused the key")
     user.laptop.signal("INT", *user.laptop.processes("rayfleet up"))
     (head,) = cloud.running()

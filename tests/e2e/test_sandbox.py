@@ -36,7 +36,7 @@ def test_the_demo_scales_up_and_down_beside_another_ray_and_leaves_nothing(lab):
 
 def test_ctrl_c_in_the_demo_leaves_no_process(lab):
     laptop = lab.host("laptop")
-    demo = laptop.start(f"exec setsid -w env --default-signal {DEMO}")
+    demo = laptop.start(f"exec setsid -w {DEMO}")
     until(lambda: len(laptop.processes("ray start")) + len(laptop.processes("/raylet/raylet ")) > 2)
     leader = min(
         pid for pid, command in laptop.processes("scripts/demo").items() if command.startswith("bash")

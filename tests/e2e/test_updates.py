@@ -31,8 +31,8 @@ def cluster(shared_lab):
     cluster.laptop.write("code/version", "1\n")
     cluster.laptop.write("code/large", os.urandom(2**21).hex())
     cluster.laptop.sh(
-        "mkdir code/ignored; cd code/ignored; mkfifo pipe; touch $(seq 2000); chmod 0 .; "
-        "touch -d 2020-01-01 ../large"
+        "touch -d 2020-01-01 code/large; "
+        "mkdir code/ignored; cd code/ignored; mkfifo pipe; touch $(seq 2000); chmod 0 ."
     )
     cluster.hosts = [cluster.head, *cluster.workers]
     return cluster

@@ -1,5 +1,6 @@
 """The lab and its hosts. The test process stays outside, and steps in with nsenter."""
 
+import compileall
 import contextlib
 import ctypes
 import functools
@@ -115,6 +116,8 @@ def _checked(result):
 
 class Lab(Namespace):
     def __init__(self, also_kept=()):
+        for package in ("orchestrator", "procs"):  # As pip would. Hosts see the project read-only.
+            compileall.compile_dir(PROJECT / package, quiet=1)
         self.kept = sorted({*KEPT, *map(str, also_kept)} - {"/usr", "/usr/local"})
         self._begin([], "network.sh", self.kept, "ready")
         self.disk = Path(f"/proc/{self._first.pid}/root/run/lab")
@@ -252,10 +255,12 @@ class Host(Namespace):
 
     def command(self, script):
         variables = self.environment | {"HOME": HOME, "USER": USER, "PATH": f"{self.bin}:{SYSTEM_PATH}"}
-        become = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups", "env", "-i", "-C", HOME]
+        become = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
+        afresh = ["env", "--default-signal", "-i", "-C", HOME]  # A test run in the background ignores SIGINT.
         return [
             *self.enter,
             *become,
+            *afresh,
             *(f"{k}={v}" for k, v in variables.items()),
             "bash",
             "--norc",

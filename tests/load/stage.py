@@ -1,6 +1,5 @@
 """A lab for one run: a cloud whose machines take time to boot, or private hosts, and the stand-ins' hub."""
 
-import compileall
 import contextlib
 import os
 import random
@@ -54,8 +53,6 @@ class Stage(contextlib.AbstractContextManager):
     def __init__(self, scenario, lab=None):
         self.scenario, self.cloud, self.hosts = scenario, None, []
         self._threads, self._is_over = [], threading.Event()
-        for package in ("orchestrator", "procs"):  # As pip would. Hosts see the project read-only.
-            compileall.compile_dir(PROJECT / package, quiet=1)
         with contextlib.ExitStack() as stack:
             self.lab = lab or stack.enter_context(contextlib.closing(Lab()))
             stack.callback(lambda: [thread.join() for thread in self._threads])
