@@ -69,6 +69,7 @@ class Node:
     inspected_at: float = 0.0
     ports_busy_since: float | None = None
     notes: tuple[str, ...] = ()  # On the ports that were moved for the current start.
+    joining: str | None = None  # The cluster id of the GCS when its start began.
     started_at: float | None = None  # When the start commands ended, until the node is ready.
 
     probe: Probe | None = None

@@ -13,6 +13,7 @@ _TRIP = {
     "job": None,
     "inspection": None,
     "ports_busy_since": None,
+    "joining": None,
     "started_at": None,
     "activity": None,
     "home": None,

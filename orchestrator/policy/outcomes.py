@@ -64,7 +64,7 @@ def after_result(view: View, node: Node, result: object, now: float) -> Node:
         return _after_drain(node, result, now)
     match result:
         case Failure():
-            return _after_failure(node, job, result, now)
+            return _after_failure(view, node, job, result, now)
         case Record():
             return _after_prepare(node, result, now)
         case SharedHome(is_busy=is_busy):  # A step that outlived the last coordinator keeps its turn.
@@ -104,7 +104,7 @@ def _after_prepare(node: Node, record: Record, now: float) -> Node:
     return node.moved(State.STARTING, "its setup is done", now)
 
 
-def _after_failure(node: Node, job: object, failure: Failure, now: float) -> Node:
+def _after_failure(view: View, node: Node, job: object, failure: Failure, now: float) -> Node:
     if node.state is State.READY:
         # We only could not read its record. Ray runs there, and is not disturbed for that.
         attempts = node.attempts + 1
@@ -114,9 +114,15 @@ def _after_failure(node: Node, job: object, failure: Failure, now: float) -> Nod
     if isinstance(job, Prepare) and job.ahead_of_head and failure.cause is Cause.SETUP:
         reason = f"{failure}; to be tried again once the head is up"
         return replace(node, reason=reason, waits_for_head=True)
+    if failure.cause is Cause.START and not node.is_head and _has_lost_its_gcs(view, node):
+        return start_over(node, "the head's Ray went away during its start; joining again", now)
     if failure.cause is Cause.UNREACHABLE:
         node = replace(node, reached=False)
     return fail(node, failure, now)
+
+
+def _has_lost_its_gcs(view: View, node: Node) -> bool:
+    return view.ray is None or node.joining not in (None, view.ray.cluster_id)
 
 
 def after_up(view: View, node: Node, now: float) -> Node:
@@ -133,10 +139,7 @@ def after_up(view: View, node: Node, now: float) -> Node:
 
 
 def after_listing(view: View, node: Node, listed: Machine | None, asked_at: float, now: float) -> Node:
-    is_old_news = (
-        listed and listed.phase == "stopped" and node.listed_at is None
-    )  # It is being started again.
-    if listed and not is_old_news:
+    if listed and not _is_old_news(node, listed, asked_at):
         node = replace(node, machine=listed, listed_at=now)
     if node.state is State.RELEASING:
         return node
@@ -155,3 +158,9 @@ def after_listing(view: View, node: Node, listed: Machine | None, asked_at: floa
     if listed is None and asked_at > due and verdict is Health.DEAD:
         return release(node, "the provider no longer lists it", now, vacated=True)
     return node
+
+
+def _is_old_news(node: Node, listed: Machine, asked_at: float) -> bool:
+    """A stopped machine that we start again may still be listed as stopped. No spot machine is reused."""
+    is_fresh = node.listed_at is None and asked_at < node.created_at + LISTING_LAG_SECONDS
+    return is_fresh and listed.phase == "stopped" and not listed.is_spot

@@ -120,7 +120,8 @@ def _start(view: View, node: Node, recipe: StartRecipe, token: str, moves: Moves
     moved = replace(recipe, commands=ports.with_moves(recipe.commands, moves))
     versions = _head_versions(view, node)
     job = Start(setup_recipe(view.deployment, node.machine), moved, token, moves, node.notes, versions)
-    return replace(node, job=job, inspection=None, ports_busy_since=None)
+    joining = view.ray.cluster_id if view.ray else None
+    return replace(node, job=job, joining=joining, inspection=None, ports_busy_since=None)
 
 
 def _head_versions(view: View, node: Node) -> Versions | None:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from orchestrator.model import jobs
@@ -136,3 +138,30 @@ def test_up_does_not_wait_for_nodes_of_a_type_that_is_gone(world):
     world.crash()
     world.run(10)
     assert world.status()["rollout"] == "ready"
+
+
+@pytest.mark.parametrize("delay", range(5))
+def test_a_start_that_the_heads_restart_cuts_short_is_no_failure(delay):
+    world = started(**types(small=kind(min_workers=1, CPU=1)))
+    (instance,) = world.cloud.running
+    world.ray.end(instance.raylet, "killed")
+    world.run_until(lambda: instance.starts == 2)
+    world.run(delay)
+    world.ray.stop_gcs()
+    world.run(1)
+    world.up()
+    world.run_until(lambda: world.status()["rollout"] != "working")
+    assert world.status()["rollout"] == "ready"
+    assert f"{instance.machine.id} failed" not in world.story()
+
+
+@pytest.mark.parametrize(("is_spot", "most_seconds"), [(True, 40), (False, 160)])
+def test_a_machine_that_stops_before_any_listing_shows_it_running_is_replaced(is_spot, most_seconds):
+    world = started(cloud={"listing_lag": 3}, **types(small=kind(CPU=1)))
+    work = world.ray.submit([CPU], 1)
+    world.run_until(lambda: world.cloud.instances)
+    (first,) = world.cloud.instances
+    first.machine = replace(first.machine, phase="stopped", is_spot=is_spot, is_preempted=is_spot)
+    first.cut_off_until = FOREVER
+    assert run_all(world, work) < most_seconds
+    assert first not in world.cloud.running
