@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -8,6 +9,10 @@ from tests.lab.hosts import Lab, why_unavailable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+for number in (signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) is signal.SIG_IGN:  # As in a background job. Children would inherit that.
+        signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(items):

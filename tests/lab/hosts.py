@@ -255,12 +255,10 @@ class Host(Namespace):
 
     def command(self, script):
         variables = self.environment | {"HOME": HOME, "USER": USER, "PATH": f"{self.bin}:{SYSTEM_PATH}"}
-        become = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
-        afresh = ["env", "--default-signal", "-i", "-C", HOME]  # A test run in the background ignores SIGINT.
+        become = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups", "env", "-i", "-C", HOME]
         return [
             *self.enter,
             *become,
-            *afresh,
             *(f"{k}={v}" for k, v in variables.items()),
             "bash",
             "--norc",

@@ -7,6 +7,7 @@ from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.inspection import Inspection, ProcessUse, Record, Sample, StartRecord
 
 START_SECONDS = 3
+GIVE_UP_SECONDS = 20  # `ray start` keeps trying a GCS that is not there.
 
 
 def run_job(world, order, report):
@@ -76,8 +77,10 @@ def _start(world, instance, job, report):
     if not instance.start or instance.start.token != job.token:
         return Failure(Cause.SETUP, "its record no longer shows its setup as done")
     succeeded = instance.raylet is not None and instance.raylet.started_at >= instance.start_began
-    instance.start = replace(instance.start, state="done" if succeeded else "failed")
-    return instance.start if succeeded else Failure(Cause.START, "start command 1/1 exited with status 1")
+    instance.start = record = replace(instance.start, state="done" if succeeded else "failed")
+    if not succeeded:
+        yield GIVE_UP_SECONDS
+    return record if succeeded else Failure(Cause.START, "start command 1/1 exited with status 1")
 
 
 def _launch_raylet(world, instance, token):
