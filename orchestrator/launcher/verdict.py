@@ -44,4 +44,11 @@ def troubles(status: Status) -> list[str]:
     paused = (
         [f"nothing is launched or released: {status['paused']}"] if status["paused"] and head_is_up else []
     )
-    return folded_failures(status["nodes"]) + barred + sorted(stuck) + paused
+    return folded_failures(status["nodes"]) + barred + sorted(stuck) + paused + _in_the_way(status)
+
+
+def _in_the_way(status: Status) -> list[str]:
+    draining = [node["id"] for node in status["nodes"] if node["state"] == "draining"]
+    if status["rollout"] != "short" or not draining:
+        return []
+    return [f"{names(draining)}: still draining, which takes up room; `rayfleet why` names the work there"]

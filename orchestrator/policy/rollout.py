@@ -6,6 +6,8 @@ from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.view import View
 from orchestrator.policy.health import Health, health
 
+_DRAIN_SECONDS = 30.0  # An empty node goes sooner.
+
 
 class Rollout(enum.Enum):
     WORKING = "working"
@@ -26,8 +28,7 @@ def rollout(view: View) -> Rollout:
         return Rollout.READY
     launching = any(each.request.node_type in short and not each.errors for each in view.intents.values())
     settling = any(
-        (node.state is State.RELEASING and not node.release_errors)
-        or (node.machine.node_type in short and _is_undecided(view, node))
+        _makes_room_soon(view, node) or (node.machine.node_type in short and _is_undecided(view, node))
         for node in view.workers
     )
     return Rollout.WORKING if launching or settling else Rollout.SHORT
@@ -50,3 +51,9 @@ def _is_undecided(view: View, node: Node) -> bool:
     if node.failure or node.machine.node_type not in view.spec.node_types:
         return False
     return node.state in PIPELINE or (node.state is State.READY and not _is_current(view, node))
+
+
+def _makes_room_soon(view: View, node: Node) -> bool:
+    if node.state is State.DRAINING:
+        return view.ray_checked_at - node.since < _DRAIN_SECONDS
+    return node.state is State.RELEASING and not node.release_errors

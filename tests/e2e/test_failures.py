@@ -79,7 +79,7 @@ def test_each_access_problem_has_its_own_message(lab):
     wrong_key.write(".ssh/authorized_keys", new_key()[1])
     cluster.laptop.write(".ssh/known_hosts", f"@cert-authority * junk\n{impostor.ip} {new_key()[1]}\n")
     said = cluster.up(expect=3)
-    assert f"error: {wrong_key.ip}: SSH refused the key in `auth.ssh_private_key` for user tester" in said
+    assert f"error: {wrong_key.ip}: SSH refused the key that it was given for user tester" in said
     assert f"error: {impostor.ip}: its SSH host key has changed" in said
     assert not (impostor.home / ".rayfleet").exists()
 

@@ -1,3 +1,6 @@
+import pytest
+
+from orchestrator.launcher.verdict import troubles
 from orchestrator.model import jobs
 from tests.simulator.clusters import CPU, FOREVER, hosts, kind, run_all, started, types
 from tests.simulator.world import World
@@ -54,6 +57,26 @@ def test_a_host_taken_off_the_list_is_drained():
     world.up(**hosts(2))
     world.run_until(lambda: len(world.cloud.running) == 2)
     assert (work.done, [each.machine.id for each in world.cloud.running]) == (True, ["h1", "h2"])
+
+
+def test_a_host_that_takes_anothers_place_joins_while_that_one_finishes_its_work():
+    world = started(hardware={"local.cluster.node": CPU}, **hosts(1))
+    run_all(world, world.ray.submit([CPU], FOREVER))
+    world.up(provider=hosts(1)["provider"] | {"worker_ips": ["new"]})
+    world.run(1)
+    world.run_until(lambda: world.status()["rollout"] != "working")
+    assert (world.status()["rollout"], world.states()) == ("ready", {"draining": 1, "ready": 1})
+
+
+@pytest.mark.parametrize(("is_busy", "verdict"), [(False, "ready"), (True, "short")])
+def test_at_the_limit_up_waits_for_an_empty_node_to_make_room_and_names_a_busy_one(is_busy, verdict):
+    world = started(max_workers=1, **types(old=kind(1, 1, CPU=1)))
+    run_all(world, world.ray.submit([CPU], FOREVER, count=is_busy))
+    world.up(**types(new=kind(1, 1, CPU=1)))
+    world.run(1)
+    world.run_until(lambda: world.status()["rollout"] != "working")
+    assert world.status()["rollout"] == verdict
+    assert ["i-1: still draining" in each for each in troubles(world.status())] == [True] * is_busy
 
 
 def test_outdated_nodes_are_replaced_when_empty_the_new_one_first():

@@ -165,7 +165,9 @@ class World:
         return f"{self.random.getrandbits(64):016x}"
 
     def check_limits(self, spec):
-        counts = self.types()
+        listed = {host.id for host in spec.worker_hosts}
+        machines = (each.machine for each in self.cloud.running)
+        counts = Counter(m.node_type for m in machines if m.id in listed or not spec.has_fixed_hosts)
         assert counts.total() <= spec.max_workers, f"the cluster's limit is exceeded\n{self.story()}"
         for name, count in counts.items():
             assert count <= spec.node_types[name].max_workers, (
