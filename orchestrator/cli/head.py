@@ -52,12 +52,12 @@ def stop(file: str | None, cluster_name: str | None, keep_ray: bool) -> None:
     """Stop the coordinator, and a Ray that `start` started. No machine is released."""
     from orchestrator.cli.console import say
     from orchestrator.launcher import here
-    from orchestrator.launcher.loading import find_head
+    from orchestrator.launcher.loading import find_head, heads_here
 
     if here.is_under_coordinator():
         command = here.ray_command("stop")
         os.execv(command[0], command)
-    if file is None and not here.heads_here():
+    if file is None and not heads_here():
         say("No coordinator runs on this machine.")
     else:
         say(here.stop(find_head(file, cluster_name), keep_ray))

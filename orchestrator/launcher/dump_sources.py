@@ -7,8 +7,7 @@ from orchestrator.config.spec import ClusterSpec, Container
 from orchestrator.jobs.session import Session
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, connect, node_called
-from orchestrator.launcher.here import heads_here
-from orchestrator.launcher.loading import find_head, read
+from orchestrator.launcher.loading import find_head, heads_here, read
 from orchestrator.model.machines import Machine
 from orchestrator.providers.registry import create_provider
 

@@ -9,7 +9,6 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from orchestrator.config.bindings import bindings
 from orchestrator.config.command_checks import gcs_port_mismatch
@@ -23,7 +22,6 @@ from orchestrator.launcher.head import Head, Status
 from orchestrator.launcher.mounts import Mounts
 from orchestrator.launcher.takeover import stop_rays_autoscaler
 from orchestrator.launcher.watching import Audience
-from orchestrator.model.deployment import Deployment
 from orchestrator.model.machines import node_marker
 from orchestrator.model.ray_state import RayOutage
 from orchestrator.model.recipes import INERT_AUTOSCALER
@@ -127,15 +125,6 @@ def _start_ray(head: Head, flags: Sequence[str], audience: Audience) -> int | No
     if status:
         raise LaunchError(f"`ray start` exited with status {status}")
     return bindings(commands).gcs_port
-
-
-def heads_here() -> list[Head]:
-    """The clusters that have a coordinator's directory on this machine."""
-    bases = (Path.home() / ".rayfleet", Path(f"/var/tmp/rayfleet-{os.getuid()}"))
-    paths = (path for base in bases for path in sorted(base.glob("clusters/*/head/deployment.json")))
-    deployments = (Deployment.parse(path.read_bytes()) for path in paths if path.stat().st_uid == os.getuid())
-    heads = (Head.here(deployment.spec, deployment.head) for deployment in deployments)
-    return [head for head in heads if head.files.deployment.exists()]
 
 
 def block(head: Head, status: Status, stops_ray: bool, audience: Audience) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -10,7 +11,7 @@ from orchestrator.config.document import MAX_BYTES
 from orchestrator.config.reader import NO_OVERRIDES, Overrides, Reading, read_bytes, read_file
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head
-from orchestrator.launcher.here import heads_here
+from orchestrator.model.deployment import Deployment
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -44,6 +45,15 @@ def _fetch(url: str) -> bytes:
             return bytes(reply.read(MAX_BYTES + 1))
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise UsageError(f"{url} cannot be fetched: {error}") from error
+
+
+def heads_here() -> list[Head]:
+    """The clusters that have a coordinator's directory on this machine."""
+    bases = (Path.home() / ".rayfleet", Path(f"/var/tmp/rayfleet-{os.getuid()}"))
+    paths = (path for base in bases for path in sorted(base.glob("clusters/*/head/deployment.json")))
+    deployments = (Deployment.parse(path.read_bytes()) for path in paths if path.stat().st_uid == os.getuid())
+    heads = (Head.here(deployment.spec, deployment.head) for deployment in deployments)
+    return [head for head in heads if head.files.deployment.exists()]
 
 
 def find_head(source: Source | None, cluster_name: str | None = None) -> Head:
