@@ -47,7 +47,7 @@ class Server:
         self._epoch = time.time() - time.monotonic()
         self._deployment = Deployment.parse(files.deployment.read_bytes())
         journal = Journal(files.journal)
-        size = self._deployment.spec.settings.process_count
+        self._size = size = self._deployment.spec.settings.process_count
         self._pool = Pool(
             "orchestrator.jobs.handler:Handler", (str(files.root),), size=size, on_event=self._inbox.put
         )
@@ -181,6 +181,7 @@ class Server:
                 "pid": os.getpid(),
                 "version": __version__,
                 "processes": [asdict(each) | usage(each.pid) for each in self._pool.processes()],
+                "process_limit": self._size,
                 "metrics": self._metrics,
                 **usage(os.getpid()),
             },

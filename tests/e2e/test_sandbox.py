@@ -6,7 +6,7 @@ from tests.lab.cluster import Sandbox
 from tests.lab.hosts import PROJECT
 from tests.waiting import until
 
-DEMO = f"DEMO_USES_PATH=1 {shlex.quote(str(PROJECT))}/scripts/demo"
+DEMO = f"env DEMO_USES_PATH=1 {shlex.quote(str(PROJECT))}/scripts/demo"
 
 
 def test_the_demo_scales_up_and_down_beside_another_ray_and_leaves_nothing(lab):

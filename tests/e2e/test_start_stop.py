@@ -33,7 +33,7 @@ def test_start_makes_this_machine_the_head_and_stop_releases_nothing(cluster):
     head.sh(f"{START} --processes 3 {FLAGS}")
     assert hosts_in_ray(head) == ["head", "w1"]
     assert worker.read("copy") == cluster.lab.private_key
-    assert len(cluster.status()["coordinator"]["processes"]) == 3
+    assert cluster.status()["coordinator"]["process_limit"] == 3
     assert not head.processes("cluster.yaml")
     again = head.run(f"{START} {FLAGS}")
     assert (again.returncode, "port 6379 (GCS) is held by" in again.stderr, "--address" in again.stderr) == (
