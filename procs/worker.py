@@ -1,6 +1,7 @@
 """The inside of a worker process: a thread per job, since jobs mostly wait."""
 
 import faulthandler
+import gc
 import os
 import pickle
 import pkgutil
@@ -50,6 +51,7 @@ def serve(
 ) -> NoReturn:
     os.setpgid(0, 0)
     faulthandler.enable()
+    gc.set_threshold(20_000)  # Large imports make many objects and no garbage.
     only_read(jobs)
     only_write(reports)
     worker = _Worker(reports)

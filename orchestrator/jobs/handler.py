@@ -110,9 +110,8 @@ class Handler:
             provider = self._idle_providers.pop()[1] if self._idle_providers else None
         provider = provider or create_provider(deployment.spec, self._files, deployment.head)
         reply = call_provider(provider, job)
-        if (
-            reply.error is None or reply.error.refusal is not Refusal.FATAL
-        ):  # Else new credentials are looked for.
+        # After a fatal error it is dropped, so that the next one looks for new credentials.
+        if reply.error is None or reply.error.refusal is not Refusal.FATAL:
             with self._lock:
                 self._idle_providers.append((deployment.id, provider))
         # The SDK's own error types would make the coordinator import the SDK.

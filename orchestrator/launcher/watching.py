@@ -9,7 +9,8 @@ from orchestrator.launcher.head import Head, Status
 from orchestrator.model.deployment import Deployment
 
 COORDINATOR_PATIENCE = 60.0
-_POLL_SECONDS = 0.15
+_POLL_SECONDS = (0.15, 1.0)
+_NODES_A_SECOND = 100  # A status has every node in it, so a large cluster is asked less often.
 
 
 class Audience(Protocol):
@@ -55,11 +56,9 @@ def follow(head: Head, status: Status, deployment: Deployment, audience: Audienc
         if status["rollout"] != "working":
             return status
         after = status["events"][-1]["seq"] if status["events"] else after
-        time.sleep(_POLL_SECONDS)
+        time.sleep(min(max(len(status["nodes"]) / _NODES_A_SECOND, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
         reply = head.ask("status", after, COORDINATOR_PATIENCE)
-        if (
-            reply and reply["coordinator"]["pid"] != coordinator
-        ):  # A new one does not know that we are waiting.
+        if reply and reply["coordinator"]["pid"] != coordinator:  # A new one does not know that we wait.
             coordinator = reply["coordinator"]["pid"]
             reply = head.ask("apply", after, COORDINATOR_PATIENCE)
         if reply is None:

@@ -21,7 +21,9 @@ SILENCE_SECONDS = 60.0
 # The script comes on standard input. That suits any login shell, and keeps users' commands out of
 # command lines, where `ray stop` and other users would find them.
 _READ_SCRIPT = 'IFS= read -r -d "" script && eval "$script"'
-_BOOTSTRAP = f"bash --norc -c '{_READ_SCRIPT}' rayfleet-call"
+_ONE_CALL = f"bash --norc -c '{_READ_SCRIPT}' rayfleet-call"
+# A new SSH session costs more than most calls do, so those that send no data share one.
+_MANY_CALLS = """bash --norc -c 'while IFS= read -r -d "" script; do eval "$script"; done' rayfleet-call"""
 
 
 class CallFailed(Exception):
@@ -90,42 +92,41 @@ class Caller:
     def follow(
         self, *words: str, data: IO[bytes] | None = None, silence: float = SILENCE_SECONDS
     ) -> Generator[Reply, None, None]:
-        printed = ""
-        with contextlib.closing(self._open(f"{shlex.join(words)}; reply end $?")) as stream:
-            self._send(stream, data)
-            for line in _lines(stream, silence, self._on_wait):
-                if not line.startswith("@rf\t"):
-                    printed = f"{printed}\n{line}"[-2000:] if line else printed
-                elif (reply := line.split("\t")[1:])[0] == "begin":
-                    printed = ""  # What came before is the start-up files' chatter.
-                elif reply[0] == "no-container":
-                    raise NoContainer("its container is gone")
-                elif reply == ["end", "0"]:
-                    return
-                elif reply[0] == "end":
-                    raise CallFailed(
-                        plain_text(printed).strip() or f"{words[0]} exited with status {reply[1]}"
-                    )
-                elif reply[0] != "alive":
-                    yield reply
-        raise ConnectionLost(f"the connection closed early. {plain_text(printed).strip()}".strip(". "))
+        call, can_share = shlex.join(words), data is None and self.container is None
+        with contextlib.ExitStack() as stack:
+            if can_share:
+                stream = stack.enter_context(contextlib.closing(self._in_shared_session(call)))
+            else:
+                stream = stack.enter_context(contextlib.closing(self._open(f"{call}; reply end $?")))
+                self._send(stream, data)
+            status, printed = yield from _replies(_lines(stream, silence, self._on_wait))
+            if can_share and status == "0" and not self.shell.is_local:
+                stack.pop_all()
+                self.shell.idle_streams.append(stream)
+        if status != "0":
+            raise CallFailed(printed or f"{words[0]} exited with status {status}")
 
     def converse(self, *words: str) -> "Conversation":
         """Hand the stream over to a program that talks in lines."""
         return Conversation(self._open(f"exec {shlex.join(words)}"))
 
+    def _in_shared_session(self, call: str) -> Stream:
+        try:
+            stream = self.shell.idle_streams.pop()
+        except IndexError:
+            stream = self.shell.open(_MANY_CALLS)
+        return _given(stream, self._with_library(f"({call}) </dev/null; reply end $?"))
+
     def _open(self, call: str) -> Stream:
-        stream = self.shell.open(_BOOTSTRAP)
-        calls = [call]
+        script = self._with_library(call)
         if self.container:
             enter = shlex.join(["enter_container", self.container.engine, self.container.name, _READ_SCRIPT])
-            calls.insert(0, f"{enter} || reply end 1")
-        scripts = (f"reply begin; {self._init} || {{ reply end 1; exit; }}\n{each}\0" for each in calls)
-        script = "".join(needed_by(each) + each for each in scripts)
-        stream.settimeout(SILENCE_SECONDS)
-        with contextlib.suppress(OSError, EOFError):  # Reading then tells what happened.
-            stream.sendall(script.encode(errors="surrogateescape"))
-        return stream
+            script = self._with_library(f"{enter} || reply end 1") + script
+        return _given(self.shell.open(_ONE_CALL), script)
+
+    def _with_library(self, call: str) -> str:
+        script = f"reply begin; {self._init} || {{ reply end 1; exit; }}\n{call}\0"
+        return needed_by(script) + script
 
     def _send(self, stream: Stream, data: IO[bytes] | None) -> None:
         if data:
@@ -140,6 +141,30 @@ class Caller:
                 return
         with contextlib.suppress(OSError, EOFError):
             stream.shutdown(socket.SHUT_WR)
+
+
+def _given(stream: Stream, script: str) -> Stream:
+    stream.settimeout(SILENCE_SECONDS)
+    with contextlib.suppress(OSError, EOFError):  # Reading then tells what happened.
+        stream.sendall(script.encode(errors="surrogateescape"))
+    return stream
+
+
+def _replies(lines: Iterator[str]) -> Generator[Reply, None, tuple[str, str]]:
+    """Returns the call's exit status, and the end of what else it printed."""
+    printed = ""
+    for line in lines:
+        if not line.startswith("@rf\t"):
+            printed = f"{printed}\n{line}"[-2000:] if line else printed
+        elif (reply := line.split("\t")[1:])[0] == "begin":
+            printed = ""  # What came before is the start-up files' chatter.
+        elif reply[0] == "no-container":
+            raise NoContainer("its container is gone")
+        elif reply[0] == "end":
+            return reply[1], plain_text(printed).strip()
+        elif reply[0] != "alive":
+            yield reply
+    raise ConnectionLost(f"the connection closed early. {plain_text(printed).strip()}".strip(". "))
 
 
 def _lines(stream: Stream, silence: float, on_wait: Callable[[], None]) -> Iterator[str]:

@@ -22,6 +22,7 @@ class LocalShell:
     host_key: str | None = None
 
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        self.idle_streams: list[Stream] = []
         given = os.environ if environment is None else environment
         self._environment = {name: value for name, value in given.items() if name not in _NOT_INHERITED}
         self._home = self._environment.setdefault("HOME", os.path.expanduser("~"))

@@ -16,7 +16,8 @@ init() {
     marker="RAYFLEET_NODE=$1/$2" instance=$3 base=$HOME/.rayfleet
     key_tag=rayfleet:$1 homes=$HOME/.rayfleet/homes/$1
     instance+=${RAYFLEET_CONTAINER:+-$RAYFLEET_CONTAINER} # A container's home may be mounted from the host.
-    case ${RAYFLEET_CONTAINER:+container}$(stat -f -c %T "$HOME" 2>/dev/null) in
+    home_disk=${home_disk:-$(stat -f -c %T "$HOME" 2>/dev/null)}
+    case ${RAYFLEET_CONTAINER:+container}$home_disk in
         container* | nfs* | cifs | smb* | lustre | gpfs | ceph | afs | panfs | fhgfs | beegfs | v9fs | fuse* | '')
             base=/var/tmp/rayfleet-$UID
             mkdir -m 700 "$base" 2>/dev/null
@@ -42,7 +43,7 @@ write_line() { printf '%s\n' "$2" >"$1.$$" && mv -f "$1.$$" "$1"; }
 matching() {
     local file=$1 path
     shift
-    for path in $(printf '%s\0' /proc/[0-9]*/"$file" | xargs -0 grep -ls "$@"); do
+    for path in $(exec grep -ls "$@" /proc/[0-9]*/"$file"); do
         path=${path%/*}
         [[ -O $path && -e $path/exe ]] && echo "${path#/proc/}"
     done
@@ -244,9 +245,10 @@ stop_step() {
 # step DIGEST KEY ATTEMPT OFFSET ENVIRONMENT COMMAND: starts the step unless it runs or has run, and follows it.
 # The runner inherits the lock, so the lock is free exactly when no step runs.
 step() {
-    local step=$node_dir/steps/$2 offset=$4 wait=0 launched=
+    local step=$node_dir/steps/$2 offset=$4 wait=0 launched='' before
     exec 9>>"$node_dir/lock" || return
     while :; do
+        before=$offset
         if ! flock -w "$wait" 9; then
             follow
         elif read_line "$step.status" && [[ $line == "0 "* || $line == *" $3" ]]; then
@@ -261,7 +263,7 @@ step() {
             launched=1 offset=0
             exec 9>&- 9>>"$node_dir/lock"
         fi
-        wait=1
+        ((wait = wait && offset == before ? (wait < 3 ? wait * 2 : 5) : 1)) # Its end is seen at once anyway.
     done
 }
 

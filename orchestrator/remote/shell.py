@@ -29,6 +29,7 @@ class Stream(Protocol):
 class Shell(Protocol):
     is_local: bool
     host_key: str | None
+    idle_streams: list[Stream]  # Between two calls. They end with the connection.
 
     def open(self, command: str) -> Stream: ...
 

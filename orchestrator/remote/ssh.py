@@ -43,6 +43,7 @@ class SshShell:
     def __init__(self, login: Login, through: Stream | None = None) -> None:
         """`through` is a connection that another machine has made for us."""
         self._user = login.user or getpass.getuser()
+        self.idle_streams: list[Stream] = []
         self._proxy = None
         if login.proxy_command and through is None:
             self._proxy = Proxy(login.proxy_command, login.host, login.port, self._user, login.alias)

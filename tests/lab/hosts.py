@@ -212,7 +212,7 @@ class Host(Namespace):
         (self.disk / "ssh/ssh_host_ed25519_key").chmod(0o600)
         (self.disk / "ssh/ssh_host_ed25519_key.pub").write_text(f"{self.host_key}\n")
 
-    def boot(self):
+    def boot(self, is_plugged=True):
         self._begin(
             self.lab.enter,
             "host.sh",
@@ -226,10 +226,13 @@ class Host(Namespace):
         mac = "02:00:" + ":".join(f"{int(part):02x}" for part in self.ip.split("."))
         self.lab.as_root(
             f"ip link add {self._link} type veth peer name eth0 address {mac} netns {pid_in_lab} && "
-            f"ip link set {self._link} master lab up"
+            f"ip link set {self._link} master lab {'up' * is_plugged}"
         )
         print(file=self._process.stdin, flush=True)
         self._expect("ready")
+
+    def set_link(self, state):
+        self.lab.as_root(f"ip link set {self._link} {state} || true")
 
     def reboot_with_cron(self):
         (self.disk / "runs-cron").touch()

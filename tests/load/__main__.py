@@ -43,6 +43,7 @@ def _amount(name, words):
 @click.option("--fault", "faults", type=click.Choice(list(FAULTS)), multiple=True, help="Of the cloud's API.")
 @click.option("--real-raylets", is_flag=True, help="No stand-ins. A handful of nodes is comfortable.")
 @click.option("--bare-head", is_flag=True, help="The head has no rayfleet, so `up` installs it.")
+@click.option("--empty-account", is_flag=True, help="The first-run set-up of the account is timed too.")
 @click.option("--rest", type=_AMOUNT, default=0, help="Seconds to measure the head for once all are ready.")
 @click.option("--task", is_flag=True, help="Time a task from zero nodes, on real Ray, instead.")
 @click.option("--chaos", is_flag=True, help="Soak under faults instead, and judge what is left.")

@@ -111,7 +111,7 @@ class Chaos:
 
     def _cut(self, host, seconds):
         for state, pause in (("down", seconds), ("up", 0)):
-            self.stage.lab.as_root(f"ip link set {host._link} {state} || true")
+            host.set_link(state)
             time.sleep(pause)
 
     def _throttle(self, seconds):

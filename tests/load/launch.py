@@ -19,9 +19,10 @@ print(json.dumps([time.time() - began]))
 
 
 def launch(stage, minimum=None, idle_minutes=60, rest=0):
-    scenario, meter, began = stage.scenario, Meter(stage), time.time()
+    scenario, meter = stage.scenario, Meter(stage)
     minimum = scenario.nodes if minimum is None else minimum
-    up = stage.begin_up(UP_COMMANDS[scenario.launcher], minimum, idle_minutes)
+    stage.describe(minimum, idle_minutes)
+    began, up = time.time(), stage.begin_up(UP_COMMANDS[scenario.launcher])
     joined, returned_at = set(), None
     while (returned_at is None or len(joined) < minimum) and time.time() - began < scenario.limit:
         time.sleep(0.5)

@@ -41,6 +41,7 @@ class Scenario:
     faults: tuple = ()
     real_raylets: bool = False
     bare_head: bool = False
+    empty_account: bool = False
     limit: float = 900
 
     @property

@@ -16,6 +16,12 @@ from tests.lab.hosts import ENVIRONMENT, ONLY_RAY, PROJECT, ROOT_PATH, UID, VENV
 from tests.load.scenario import FAULTS
 
 _STAND_IN = "/run/lab/stand-in/bin"
+# Both launchers use the same names, so this spares Ray's the sleeps of its first run too.
+_SET_UP_ACCOUNT = """
+from orchestrator.launcher.loading import read
+from orchestrator.providers.registry import create_provider
+create_provider(read("cluster.yaml").spec).resolve()
+"""
 
 
 class SlowHost(Host):
@@ -25,7 +31,7 @@ class SlowHost(Host):
 
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
-        self.created_at = self.due_at = time.time()
+        self.created_at = time.time()
         self.booted_at = None
         self.switch = threading.RLock()
 
@@ -33,15 +39,13 @@ class SlowHost(Host):
     def proc(self):
         return Path(f"/proc/{self._first.pid}/root/proc")
 
-    def _begin(self, *arguments):
-        with self.building:
-            super()._begin(*arguments)
-        time.sleep(max(self.due_at - time.time(), 0))
-
     def boot_in(self, seconds):
-        self.due_at = time.time() + seconds
+        due_at = time.time() + seconds
         with self.switch:
-            self.boot()
+            with self.building:
+                self.boot(is_plugged=False)
+            time.sleep(max(due_at - time.time(), 0))
+            self.set_link("up")
         self.booted_at = self.booted_at or time.time()
 
     def power_off(self):
@@ -84,8 +88,13 @@ class Stage(contextlib.AbstractContextManager):
     def workers(self):
         return self.hosts[1:]
 
-    def begin_up(self, command, minimum, idle_minutes=60):
+    def describe(self, minimum, idle_minutes):
         self.user.write(self.scenario.cluster_file(self, minimum, idle_minutes))
+        if self.cloud and not self.scenario.empty_account:
+            self.user.laptop.sh(f"python -c '{_SET_UP_ACCOUNT}'")
+            self.cloud.calls.clear()
+
+    def begin_up(self, command):
         return self.user.laptop.start(f"exec {command} > up.log 2>&1")
 
     def in_background(self, action, *arguments):

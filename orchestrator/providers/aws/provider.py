@@ -101,9 +101,7 @@ class AwsProvider(Cloud):
         try:
             instances = self._api.once("ec2", "run_instances", **config)["Instances"]
         except AwsError as error:
-            if error.code.startswith(
-                "Idempotent"
-            ):  # The first call did launch, and a listing finds what is left.
+            if error.code.startswith("Idempotent"):  # The first call did launch; a listing has the rest.
                 return [machine for machine in self.machines() if machine.token == request.token]
             if request.is_head and _may_be_too_new(error, request.attempt):
                 raise ProviderError(Refusal.RETRY, error.message) from error
