@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from orchestrator.coordinator.journal import Journal
 from orchestrator.model.demand import Shape
 from orchestrator.model.nodes import Node, State
-from orchestrator.model.recipes import has_other_hardware, start_recipe
+from orchestrator.model.recipes import has_other_hardware, start_digest
 from orchestrator.model.report import Notice
 from orchestrator.model.text import duration
 from orchestrator.model.view import Bar, View
@@ -56,7 +56,7 @@ class Experience:
         view, machine = self._view, node.machine
         raylet, start = live_raylet(view, node), node.record.start if node.record else None
         is_typical = machine.node_type in view.spec.node_types and not has_other_hardware(view.spec, machine)
-        if raylet and start and is_typical and start.digest == start_recipe(view.deployment, machine).digest:
+        if raylet and start and is_typical and start.digest == start_digest(view.deployment, machine):
             for key, shape in Shapes(self._view).lessons(node, raylet).items():
                 self._view.shapes[key] = shape
                 self._journal.learn("shape", key, asdict(shape))

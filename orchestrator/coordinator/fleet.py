@@ -22,7 +22,8 @@ from orchestrator.policy.health import is_untroubled
 from orchestrator.policy.outcomes import LISTING_LAG_SECONDS
 
 _LIST_SECONDS = 5.0
-_CALM_LIST_SECONDS = 20.0  # Reached at 200 nodes, whose listing is costly to serve and to read.
+_CALM_LIST_SECONDS = 50.0  # Reached at 200 nodes, whose listing is costly to serve and to read.
+_SPOT_LIST_SECONDS = 15.0  # Only a listing shows a notice.
 _MOST_LONE_ERRORS = 15  # About 5 minutes of them.
 _CALL_SECONDS = 300.0
 _SOLD_OUT_SECONDS = 300.0
@@ -119,7 +120,8 @@ class Fleet:
     def _can_wait(self, now: float) -> bool:
         """A large cluster is listed less often, until something happens that a listing could explain."""
         view = self._view
-        pause = min(len(view.nodes) / 10, _CALM_LIST_SECONDS)
+        has_spot = any(node.machine.is_spot for node in view.nodes.values())
+        pause = min(len(view.nodes) / 4, _SPOT_LIST_SECONDS if has_spot else _CALM_LIST_SECONDS)
         if view.listed_at is None or now - view.listed_at >= pause:
             return False
         is_unsettled = view.intents or view.listing_error or self._missing

@@ -18,7 +18,7 @@ _TIMEOUT_SECONDS = 3.0
 _TICK_SECONDS = 0.25
 _PROBES_A_SECOND = 50  # In a large cluster each node is asked less often, down to the slowest interval.
 _INTERVALS = (1.0, 4.0)
-_REPEAT_SECONDS = 60.0  # An answer that has not changed is no news, and is posted only this often.
+_REPEAT_SECONDS = 120.0  # An answer that has not changed is no news, and is posted only this often.
 _MOST_AT_ONCE = 4096
 _SERVING = 1
 
@@ -96,7 +96,8 @@ class Prober:
             _hang_up(line)
         elif not _can_reach_moved_ports(target):
             answer = Answer.WALLED_OFF
-        if last is None or last.answer is not answer or at - last.at > _REPEAT_SECONDS:
+        # All repeats fall together, since each one by itself would cost a pass over every node.
+        if last is None or last.answer is not answer or at // _REPEAT_SECONDS > last.at // _REPEAT_SECONDS:
             line.posted = Probe(at, target, answer)
             self._post(line.posted)
 

@@ -94,18 +94,27 @@ def setup_recipe(deployment: Deployment, machine: Machine) -> SetupRecipe:
     )
 
 
-def start_recipe(deployment: Deployment, machine: Machine) -> StartRecipe:
+def start_digest(deployment: Deployment, machine: Machine) -> str:
+    commands = commands_of(deployment.spec, machine).start
+    resources = deployment.spec.node_types[machine.node_type].resources
+    return digest(commands, _identity(deployment, machine), resources, deployment.start_epoch)
+
+
+def _identity(deployment: Deployment, machine: Machine) -> dict[str, str]:
     spec = deployment.spec
-    node_type = spec.node_types[machine.node_type]
     environment = {"RAY_CLOUD_INSTANCE_ID": machine.id, "RAY_NODE_TYPE_NAME": machine.node_type}
-    if node_type.labels:
-        environment["RAY_OVERRIDE_LABELS"] = json.dumps(dict(node_type.labels), sort_keys=True)
+    if labels := spec.node_types[machine.node_type].labels:
+        environment["RAY_OVERRIDE_LABELS"] = json.dumps(dict(labels), sort_keys=True)
     if spec.auth_mode:
         environment["RAY_AUTH_MODE"] = spec.auth_mode
     if not machine.is_head:
         environment["RAY_HEAD_IP"] = deployment.head.ip
-    commands = commands_of(spec, machine).start
-    identity = digest(commands, environment, node_type.resources, deployment.start_epoch)
+    return environment
+
+
+def start_recipe(deployment: Deployment, machine: Machine) -> StartRecipe:
+    spec, environment = deployment.spec, _identity(deployment, machine)
+    node_type = spec.node_types[machine.node_type]
     # What follows is ours, not the user's: a change to it is no reason to restart a running Ray.
     resources = node_type.all_resources
     if has_other_hardware(spec, machine):  # The type no longer describes it, so Ray looks for itself.
@@ -122,7 +131,7 @@ def start_recipe(deployment: Deployment, machine: Machine) -> StartRecipe:
         environment["RAY_USAGE_STATS_ENABLED"] = "0"
     if machine.is_head:
         environment |= INERT_AUTOSCALER
-    return StartRecipe(identity, commands, environment)
+    return StartRecipe(start_digest(deployment, machine), commands_of(spec, machine).start, environment)
 
 
 # Ray's tools then read our reports, and its own autoscaler ticks once and sleeps.

@@ -7,7 +7,7 @@ from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.inspection import Record
 from orchestrator.model.jobs import Measure, Prepare, SharedHome, Vacate
 from orchestrator.model.nodes import PIPELINE, Node, State
-from orchestrator.model.recipes import commands_of, setup_recipe, start_recipe
+from orchestrator.model.recipes import commands_of, setup_recipe, start_digest
 from orchestrator.model.text import digest
 from orchestrator.model.view import View
 from orchestrator.policy import backoff
@@ -53,7 +53,7 @@ def _prepare(view: View, node: Node, now: float) -> Node:
     else:
         ray_version = view.ray.versions.ray if view.ray and not ahead_of_head else None
     recipe = setup_recipe(view.deployment, node.machine)
-    vouched = start_recipe(view.deployment, node.machine).digest if _is_taken_over(view, node) else None
+    vouched = start_digest(view.deployment, node.machine) if _is_taken_over(view, node) else None
     has_turn = node.is_head or node.home is not None
     job = Prepare(recipe, digest(node.id, now), ray_version, node.adopted, ahead_of_head, vouched, has_turn)
     return replace(node, job=job)

@@ -9,7 +9,7 @@ from orchestrator.model.inspection import Moves, Record, StartRecord, Versions
 from orchestrator.model.jobs import Diagnose, Inspect, Start, StopRay
 from orchestrator.model.nodes import Node
 from orchestrator.model.ray_state import Answer
-from orchestrator.model.recipes import StartRecipe, setup_recipe, start_recipe
+from orchestrator.model.recipes import StartRecipe, setup_recipe, start_digest, start_recipe
 from orchestrator.model.text import digest
 from orchestrator.model.view import View
 from orchestrator.policy import ports
@@ -29,10 +29,10 @@ def port_rules(spec: ClusterSpec, patient: bool = True) -> ports.Rules:
 def standing_start(view: View, node: Node, record: Record) -> StartRecord | None:
     """The start in the record, if it is as wanted. An outdated node is replaced, and not restarted."""
     start = record.start
-    is_kept = view.deployment.keeps_ray or (not node.is_head and is_outdated(view, node))
-    if start and start.state == "done" and is_kept:
+    if start is None or start.digest == start_digest(view.deployment, node.machine):
         return start
-    return start if start and start.digest == start_recipe(view.deployment, node.machine).digest else None
+    is_kept = view.deployment.keeps_ray or (not node.is_head and is_outdated(view, node))
+    return start if start.state == "done" and is_kept else None
 
 
 def steer_start(view: View, node: Node, record: Record, now: float) -> Node:

@@ -43,6 +43,7 @@ write_line() { printf '%s\n' "$2" >"$1.$$" && mv -f "$1.$$" "$1"; }
 matching() {
     local file=$1 path
     shift
+    # shellcheck disable=SC2013
     for path in $(exec grep -ls "$@" /proc/[0-9]*/"$file"); do
         path=${path%/*}
         [[ -O $path && -e $path/exe ]] && echo "${path#/proc/}"

@@ -62,6 +62,8 @@ class Stage(contextlib.AbstractContextManager):
             stack.callback(lambda: [thread.join() for thread in self._threads])
             stack.callback(self._is_over.set)
             self.in_background(self._favour_head)
+            if os.getsid(0) == os.getpid():  # Or busy hosts would stretch the API's latency and the boots.
+                _favour(Path("/proc/self"))
             if not scenario.real_raylets:
                 self._start_hub()
             if scenario.provider == "local":
