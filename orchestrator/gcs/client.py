@@ -35,7 +35,7 @@ class GcsClient:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._channel = endpoint.channel()
-        self._sends_token = endpoint.token is not None
+        self.sends_token = False  # Until the GCS asks for it, so that this tells whether it does.
 
     def close(self) -> None:
         self._channel.close()
@@ -107,14 +107,14 @@ class GcsClient:
         return reply
 
     def _send(self, path: str, request: bytes) -> bytes:
-        with_token = self._sends_token
+        with_token = self.sends_token
         try:
             return self._send_once(path, request, with_token)
         except grpc.RpcError as error:
             if error.code() is not grpc.StatusCode.UNAUTHENTICATED or self.endpoint.token is None:
                 raise
         reply = self._send_once(path, request, not with_token)  # With auth off, Ray refuses a token.
-        self._sends_token = not with_token
+        self.sends_token = not with_token
         return reply
 
     def _send_once(self, path: str, request: bytes, with_token: bool) -> bytes:

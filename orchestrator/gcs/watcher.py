@@ -75,6 +75,5 @@ class GcsWatcher:
             )
             self._roll = roll
         nodes = tuple(read_node(info, states[info.id], at) for info in self._infos if info.id in states)
-        return RayState(
-            at, self._cluster_id, client.endpoint.address, self._versions, nodes, demand, state.session
-        )
+        about = self._cluster_id, client.endpoint.address, self._versions
+        return RayState(at, *about, nodes, demand, state.session, client.sends_token)

@@ -16,10 +16,15 @@ _MISMATCH = re.compile(r"This process on .* was started with:\s+Ray: (\S+)\s+Pyt
 _PORT = re.compile(r"specified port is (\d+)|bind (?:to|on) address[^\n]*?[:,] ?(\d{2,5})\b", re.I)
 
 
-def check_versions(session: Session, commands: tuple[str, ...], head: Versions | None) -> None:
-    """Where the start commands pick their own environment, Ray's complaint is read afterwards instead."""
+def known_versions(session: Session, commands: tuple[str, ...]) -> Versions | None:
+    """None where the start commands pick their own environment."""
     start = only_ray_start(commands)
-    if head and start and start.uses_login_ray and (mismatch := _mismatch(_login_versions(session), head)):
+    return _login_versions(session) if start and start.uses_login_ray else None
+
+
+def check_versions(session: Session, commands: tuple[str, ...], head: Versions | None) -> None:
+    """Where they are not known beforehand, Ray's complaint is read afterwards instead."""
+    if head and (mismatch := _mismatch(known_versions(session, commands), head)):
         raise NodeError(Failure(Cause.VERSION, mismatch))
 
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, replace
 
 from orchestrator.config.defaults import STUB_CONFIG
-from orchestrator.jobs.diagnose import check_versions, explain
+from orchestrator.jobs.diagnose import check_versions, explain, known_versions
 from orchestrator.jobs.session import Session
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
 from orchestrator.model.containers import runs_on_host
@@ -14,6 +14,8 @@ from orchestrator.model.inspection import StartRecord
 from orchestrator.model.jobs import Phase, Start
 from orchestrator.model.recipes import Step, steps
 from orchestrator.model.text import counted, one_line
+
+_FIRST_WITH_TOKEN = (2, 61)  # By default.
 
 
 def start(host: Session, job: Start, files: HeadFiles, log: NodeLog) -> StartRecord:
@@ -40,7 +42,7 @@ def _run(host: Session, job: Start, files: HeadFiles, log: NodeLog) -> None:
     session, is_head = host.inside, host.machine.is_head
     for note in job.notes:
         log.heading(note)
-    if token := files.auth_token():
+    if (token := files.auth_token()) and _uses_token(session, job):
         session.retrying(lambda caller: caller.put("~/.ray/auth_token", token.encode()))
     if is_head and session.spec.provider.type != "sandbox":
         session.call("stop_ray_autoscaler")
@@ -57,6 +59,16 @@ def _run(host: Session, job: Start, files: HeadFiles, log: NodeLog) -> None:
     _check_gpus(host, session)
     check_versions(session, job.recipe.commands, job.head_versions)
     run(steps(f"run-{job.token}", "start", job.recipe.commands), Cause.START)
+
+
+def _uses_token(session: Session, job: Start) -> bool:
+    """In Ray 2.60 the mere file turns authentication on for some commands, and not for others."""
+    if job.recipe.environment.get("RAY_AUTH_MODE") == "token" or session.spec.provider.type == "sandbox":
+        return True
+    if not session.machine.is_head:
+        return job.head_versions is None  # Else the GCS has been seen to need none.
+    own = known_versions(session, job.recipe.commands)
+    return own is None or not own.is_before(_FIRST_WITH_TOKEN)
 
 
 def _check_gpus(host: Session, inside: Session) -> None:

@@ -50,6 +50,7 @@ class RayState:
     nodes: tuple[RayNode, ...]
     demand: Demand = field(default_factory=Demand)
     session: str = ""
+    needs_token: bool = False
 
     def node_on(self, machine: Machine) -> RayNode | None:
         """The newest live raylet of a machine, or else its last one."""

@@ -118,6 +118,8 @@ def _claim_ports(view: View, node: Node, recipe: StartRecipe, now: float) -> Nod
 
 def _start(view: View, node: Node, recipe: StartRecipe, token: str, moves: Moves) -> Node:
     moved = replace(recipe, commands=ports.with_moves(recipe.commands, moves))
+    if view.ray and not node.is_head and view.ray.needs_token:  # Not every release finds that out by itself.
+        moved = replace(moved, environment={**moved.environment, "RAY_AUTH_MODE": "token"})
     versions = _head_versions(view, node)
     job = Start(setup_recipe(view.deployment, node.machine), moved, token, moves, node.notes, versions)
     joining = view.ray.cluster_id if view.ray else None

@@ -47,7 +47,7 @@ def folder(request, tmp_path_factory):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_rayfleet_runs_a_sandbox_and_launches_heads_with_and_without_an_index(folder, source):
     python = folder / "venv/bin/python"
-    url = next(folder.glob("*.whl")).as_uri() if source == "wheel" else f"git+{(folder / 'clone').as_uri()}"
+    url = next(folder.glob("*.whl")).as_uri() if source == "wheel" else f"git+file://localhost{folder}/clone"
     run(python, "-m", "pip", "uninstall", "--quiet", "--yes", "rayfleet")
     run(python, "-m", "pip", "install", "--quiet", f"rayfleet[sandbox] @ {url}")
     pins = run(python, "-c", PINS, cwd="/").split()
@@ -67,4 +67,5 @@ def test_an_installed_rayfleet_runs_a_sandbox_and_launches_heads_with_and_withou
                     "rayfleet exec box.yaml 'ray status'; rayfleet down -y box.yaml"
                 )
             assert [line for line in cluster.up().splitlines() if "installing" in line][-1].endswith(how)
+            assert "1.0 CPU" in cluster.rayfleet("exec", "ray status").stdout
             cluster.down()
