@@ -9,7 +9,7 @@ from orchestrator.model.nodes import Node, State
 from orchestrator.model.recipes import has_other_hardware, start_digest
 from orchestrator.model.report import Notice
 from orchestrator.model.text import duration
-from orchestrator.model.view import Bar, View
+from orchestrator.model.view import Bar, Farewell, View
 from orchestrator.policy import bars
 from orchestrator.policy.health import live_raylet
 from orchestrator.policy.shapes import Shapes
@@ -20,6 +20,7 @@ class Experience:
         self._view, self._journal, self._announce = view, journal, announce
         view.shapes.update({key: Shape(**fields) for key, fields in journal.lessons("shape").items()})
         view.bars.update({name: Bar(**fields) for name, fields in journal.lessons("bar").items()})
+        view.farewells.update({key: Farewell(**each) for key, each in journal.lessons("farewell").items()})
         view.failed_hosts.update(journal.lessons("failed-host"))
 
     def refused(self, node_type: str, reason: str, now: float, at_least: float = 0) -> None:
@@ -32,6 +33,7 @@ class Experience:
 
     def note_move(self, old: Node | None, node: Node, now: float) -> None:
         view, node_type = self._view, node.machine.node_type
+        self._note_farewell(node)
         if node.is_head or old is None:
             return
         if node.state is State.READY and (old.state is not State.READY or node.record is not old.record):
@@ -51,6 +53,15 @@ class Experience:
                     ),
                     now,
                 )
+
+    def _note_farewell(self, node: Node) -> None:
+        farewells = self._view.farewells
+        if node.state is State.RELEASING and node.id not in farewells:
+            farewells[node.id] = Farewell(node.machine.token, node.reason, node.is_replaced)
+            self._journal.learn("farewell", node.id, asdict(farewells[node.id]))
+        elif node.state is not State.RELEASING and node.id in farewells:
+            del farewells[node.id]
+            self._journal.learn("farewell", node.id, None)
 
     def _learn_shape(self, node: Node) -> None:
         view, machine = self._view, node.machine

@@ -26,6 +26,7 @@ _CALM_LIST_SECONDS = 50.0  # Reached at 200 nodes, whose listing is costly to se
 _SPOT_LIST_SECONDS = 15.0  # Only a listing shows a notice.
 _MOST_LONE_ERRORS = 15  # About 5 minutes of them.
 _CALL_SECONDS = 300.0
+_MOST_RELEASE_CALLS = 2  # At a time. While a cloud is slow, the rest gather into one batch.
 _SOLD_OUT_SECONDS = 300.0
 
 
@@ -45,6 +46,7 @@ class Fleet:
         self._listing_errors = 0
         self._missing: set[str] = set()
         self._releasing: set[str] = set()
+        self._release_calls = 0
         self._answered: set[str] = set()
         self._released_at: dict[tuple[str, str], float] = {}
         view.intents.update({request.token: Intent(request, at) for request, at in journal.launches()})
@@ -107,12 +109,17 @@ class Fleet:
                     _CALL_SECONDS,
                     partial(self._on_launch, intent),
                 )
+        if self._release_calls < _MOST_RELEASE_CALLS:
+            self._send_releases(now)
+
+    def _send_releases(self, now: float) -> None:
         leaving = [
             n for n in self._view.workers if n.vacated and n.id not in self._releasing and now >= n.retry_at
         ]
         for discard in {node.is_replaced for node in leaving}:
             machines = tuple(node.machine for node in leaving if node.is_replaced is discard)
             self._releasing.update(machine.id for machine in machines)
+            self._release_calls += 1
             self._dispatcher.send(
                 Release(machines, discard), _CALL_SECONDS, partial(self._on_release, machines)
             )
@@ -217,6 +224,7 @@ class Fleet:
 
     def _on_release(self, machines: tuple[Machine, ...], result: object, now: float) -> None:
         error = _as_reply(result).error
+        self._release_calls -= 1
         for machine in machines:
             self._releasing.discard(machine.id)
             node = self._view.nodes[machine.id]

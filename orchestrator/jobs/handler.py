@@ -30,6 +30,7 @@ from procs.worker import JobContext
 
 _IDLE_LINE_SECONDS = 20.0  # An open connection costs a thread that wakes ten times a second.
 _VACATE_PATIENCE = 5.0
+_MOST_IDLE_PROVIDERS = 3
 
 
 class Handler:
@@ -114,6 +115,7 @@ class Handler:
         if reply.error is None or reply.error.refusal is not Refusal.FATAL:
             with self._lock:
                 self._idle_providers.append((deployment.id, provider))
+                del self._idle_providers[:-_MOST_IDLE_PROVIDERS]
         # The SDK's own error types would make the coordinator import the SDK.
         return replace(reply, error=reply.error and ProviderError(reply.error.refusal, reply.error.message))
 

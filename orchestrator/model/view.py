@@ -41,6 +41,15 @@ class Bar:
     is_setup: bool = False  # Its nodes fail, so once the time is up only one is tried.
 
 
+@dataclass(frozen=True)
+class Farewell:
+    """A release that has begun. A new coordinator finishes it, as the cloud may be acting on it already."""
+
+    token: str
+    reason: str
+    is_replaced: bool
+
+
 @dataclass
 class View:
     deployment: Deployment
@@ -56,6 +65,7 @@ class View:
     head_had_failed: bool = False  # When that `up` came.
     bars: dict[str, Bar] = field(default_factory=dict)
     sold_out: dict[tuple[str, str], float] = field(default_factory=dict)  # When, by node type and place.
+    farewells: dict[str, Farewell] = field(default_factory=dict)
     failed_hosts: dict[str, float] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)  # Learnt from real nodes.
     joined_at: dict[str, float] = field(default_factory=dict)  # By raylet.

@@ -35,13 +35,16 @@ def arrival(view: View, machine: Machine, now: float, launched: bool) -> Node:
     node = Node(
         machine, State.REQUESTED, "", since=intent.since if intent else now, created_at=now, is_new=launched
     )
-    is_half_made = not (
-        machine.token or machine.is_vouched or machine.is_head
-    )  # Ray's launcher had not finished.
+    # Ray's launcher had not finished it.
+    is_half_made = not (machine.token or machine.is_vouched or machine.is_head)
     if not (launched or is_half_made) and view.ray and live_raylet(view, node):
         reason = "found alive in Ray"
         return node.moved(State.READY, reason, now, adopted=True, cluster_id=view.ray.cluster_id)
-    return node.moved(State.BOOTING, "waiting for it to answer", now)
+    node = node.moved(State.BOOTING, "waiting for it to answer", now)
+    farewell = view.farewells.get(machine.id)
+    if farewell and farewell.token == machine.token and view.ray and not launched:
+        return replace(release(node, farewell.reason, now), is_replaced=farewell.is_replaced)
+    return node
 
 
 def after_progress(node: Node, progress: JobProgress, now: float) -> Node:

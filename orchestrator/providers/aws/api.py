@@ -6,6 +6,8 @@ from typing import Any
 
 import boto3
 import botocore.config
+import botocore.loaders
+import botocore.session
 from botocore import exceptions
 
 from orchestrator.config.schema import Provider
@@ -25,6 +27,7 @@ _CREDENTIALS = {
     "InvalidClientTokenId",
 }
 _PASSING = (exceptions.ConnectionError, exceptions.HTTPClientError)
+_MODELS = botocore.loaders.create_loader()  # Read-only descriptions of the API, which take 30 MB.
 
 
 class AwsError(ProviderError):
@@ -55,7 +58,7 @@ class Api:
 
     def _client(self, service: str) -> Any:
         if service not in self._clients:
-            self._session = self._session or boto3.session.Session(region_name=self._provider.region)
+            self._session = self._session or _new_session(self._provider.region)
             config = botocore.config.Config(
                 connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 1}
             )
@@ -65,6 +68,13 @@ class Api:
                 raise ProviderError(Refusal.FATAL, f"check `provider.aws_credentials`: {error}") from error
             self._clients[service] = client
         return self._clients[service]
+
+
+def _new_session(region: str | None) -> Any:
+    core = botocore.session.get_session()
+    session = boto3.session.Session(botocore_session=core, region_name=region)
+    core.register_component("data_loader", _MODELS)
+    return session
 
 
 @contextlib.contextmanager
