@@ -55,11 +55,13 @@ class Experience:
                 )
 
     def _note_farewell(self, node: Node) -> None:
-        farewells = self._view.farewells
-        if node.state is State.RELEASING and node.id not in farewells:
-            farewells[node.id] = Farewell(node.machine.token, node.reason, node.is_replaced)
-            self._journal.learn("farewell", node.id, asdict(farewells[node.id]))
-        elif node.state is not State.RELEASING and node.id in farewells:
+        farewells, is_draining = self._view.farewells, node.state is State.DRAINING
+        if is_draining or node.state is State.RELEASING:
+            new = Farewell(node.machine.token, node.reason, node.is_replaced, is_draining, node.only_if_idle)
+            if new != farewells.get(node.id):
+                farewells[node.id] = new
+                self._journal.learn("farewell", node.id, asdict(new))
+        elif node.id in farewells:
             del farewells[node.id]
             self._journal.learn("farewell", node.id, None)
 

@@ -43,11 +43,13 @@ class Bar:
 
 @dataclass(frozen=True)
 class Farewell:
-    """A release that has begun. A new coordinator finishes it, as the cloud may be acting on it already."""
+    """A drain or release that has begun. A new coordinator finishes it, and does not repair that node."""
 
     token: str
     reason: str
     is_replaced: bool
+    is_draining: bool
+    only_if_idle: bool
 
 
 @dataclass

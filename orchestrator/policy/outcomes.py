@@ -42,9 +42,11 @@ def arrival(view: View, machine: Machine, now: float, launched: bool) -> Node:
         return node.moved(State.READY, reason, now, adopted=True, cluster_id=view.ray.cluster_id)
     node = node.moved(State.BOOTING, "waiting for it to answer", now)
     farewell = view.farewells.get(machine.id)
-    if farewell and farewell.token == machine.token and view.ray and not launched:
-        return replace(release(node, farewell.reason, now), is_replaced=farewell.is_replaced)
-    return node
+    if launched or view.ray is None or farewell is None or farewell.token != machine.token:
+        return node
+    if farewell.is_draining:
+        return node.moved(State.DRAINING, farewell.reason, now, only_if_idle=farewell.only_if_idle)
+    return replace(release(node, farewell.reason, now), is_replaced=farewell.is_replaced)
 
 
 def after_progress(node: Node, progress: JobProgress, now: float) -> Node:

@@ -167,13 +167,14 @@ def test_a_machine_that_stops_before_any_listing_shows_it_running_is_replaced(is
     assert first not in world.cloud.running
 
 
-def test_a_new_coordinator_finishes_a_release_and_does_not_start_that_node_again():
+@pytest.mark.parametrize("state", ["draining", "releasing"])
+def test_a_new_coordinator_finishes_a_release_and_does_not_start_that_node_again(state):
     world = started(**types(small=kind(CPU=1)))
     run_all(world, world.ray.submit([CPU], 5))
     (instance,) = world.cloud.running
     world.run_until(lambda: world.states()["draining"])
     world.cloud.failing_until = FOREVER
-    world.run_until(lambda: world.states()["releasing"])
+    world.run_until(lambda: world.states()[state] and instance.raylet.condition != "serving")
     world.crash()
     world.cloud.failing_until = 0
     world.run_until(lambda: not world.cloud.running)

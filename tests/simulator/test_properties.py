@@ -87,7 +87,7 @@ def _release_without_draining(view, node, now):
     return moves.release(node, node.reason, now)
 
 
-def _trust_a_failed_setup(node, job, failure, now):
+def _trust_a_failed_setup(view, node, job, failure, now):
     return (
         outcomes._after_prepare(node, Record(prepared=True), now)
         if "setup" in failure.summary
