@@ -24,6 +24,13 @@ def live_raylet(view: View, node: Node) -> RayNode | None:
     return raylet if raylet and raylet.alive else None
 
 
+def was_started_by_ray(view: View, node: Node) -> bool:
+    """Ray's launcher starts a raylet only after setup, but may tag the node as unfinished again later."""
+    machine, raylet = node.machine, live_raylet(view, node)
+    is_its_raylet = view.deployment.takes_over and raylet is not None and raylet.instance_id == machine.id
+    return machine.is_vouched or (is_its_raylet and not machine.token)
+
+
 def answer(view: View, node: Node) -> Answer | None:
     """An answer from before a port was moved says nothing of whether that port can be reached."""
     return _answer_of(live_raylet(view, node), node)

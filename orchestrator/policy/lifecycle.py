@@ -11,7 +11,15 @@ from orchestrator.model.recipes import commands_of, setup_recipe, start_digest
 from orchestrator.model.text import digest
 from orchestrator.model.view import View
 from orchestrator.policy import backoff
-from orchestrator.policy.health import Health, cause_of_death, gcs_is_lost, head_is_up, health, live_raylet
+from orchestrator.policy.health import (
+    Health,
+    cause_of_death,
+    gcs_is_lost,
+    head_is_up,
+    health,
+    live_raylet,
+    was_started_by_ray,
+)
 from orchestrator.policy.moves import HEALTHY, become_ready, fail, start_over
 from orchestrator.policy.starting import head_is_down, standing_start, steer_start
 
@@ -74,7 +82,7 @@ def _is_its_turn(view: View, node: Node, home: SharedHome) -> bool:
 def _is_taken_over(view: View, node: Node) -> bool:
     """Ray's launcher set it up, and the Ray that it started there still runs."""
     raylet, deployment = live_raylet(view, node), view.deployment
-    by_ray = node.machine.is_vouched or view.spec.has_fixed_hosts
+    by_ray = was_started_by_ray(view, node) or view.spec.has_fixed_hosts
     is_running = raylet is not None and health(view, node) is not Health.DEAD
     return deployment.takes_over and by_ray and is_running and not node.restarts and not node.has_had_record
 

@@ -21,7 +21,7 @@ from orchestrator.model.nodes import LEAVING, Node, State
 from orchestrator.model.recipes import setup_recipe
 from orchestrator.model.view import View
 from orchestrator.policy import backoff, quiet
-from orchestrator.policy.health import Health, health, live_raylet
+from orchestrator.policy.health import Health, health, live_raylet, was_started_by_ray
 from orchestrator.policy.moves import fail, release, start_over
 
 LISTING_LAG_SECONDS = 120.0  # How long a cloud's listing may lack a new machine, or still show an old one.
@@ -36,7 +36,7 @@ def arrival(view: View, machine: Machine, now: float, launched: bool) -> Node:
         machine, State.REQUESTED, "", since=intent.since if intent else now, created_at=now, is_new=launched
     )
     # Ray's launcher had not finished it.
-    is_half_made = not (machine.token or machine.is_vouched or machine.is_head)
+    is_half_made = not (machine.token or machine.is_head or was_started_by_ray(view, node))
     if not (launched or is_half_made) and view.ray and live_raylet(view, node):
         reason = "found alive in Ray"
         return node.moved(State.READY, reason, now, adopted=True, cluster_id=view.ray.cluster_id)

@@ -128,7 +128,8 @@ def test_a_cluster_of_stock_rays_is_taken_over_unharmed_and_can_be_given_back(cl
     }
     user = launcher(cloud, config)
     cloud.host_options = {"chatty": False}  # Ray's launcher uses rsync, which a chatty shell breaks.
-    user.laptop.sh("ray up -y cluster.yaml")
+    # On GCP, Ray's newer autoscaler starts a node a second time a minute later, beside its first raylet.
+    user.laptop.sh("RAY_UP_enable_autoscaler_v2=0 " * (cloud.kind == "gcp") + "ray up -y cluster.yaml")
     until(lambda: [vm.tags["ray-node-status"] for vm in cloud.running()] == ["up-to-date"] * 2, seconds=180)
     hosts = list(cloud.hosts.values())
     token = hosts[0].read(".ray/auth_token")
@@ -137,7 +138,7 @@ def test_a_cluster_of_stock_rays_is_taken_over_unharmed_and_can_be_given_back(cl
     user.laptop.sh("rm .ray/auth_token")
 
     assert "stopped Ray's autoscaler" in user.up()
-    assert user.python(KEEPER) == [count + 1, pid]
+    assert user.python(KEEPER) == [count + 1, pid], user.log()
     assert len(set(user.python(FILL.format(count=1)))) == 1
     user.up()
     assert [(host.raylet(), host.read("setups")) for host in hosts] == as_ray_left_them
