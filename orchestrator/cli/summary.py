@@ -72,7 +72,7 @@ def summarize(status: Status, target: str) -> int:
         missing = ", ".join(f"{count} of type {name}" for name, count in status["missing"].items())
         say(f"\n{status['cluster']} is up with the head and {ready}, but lacks {missing}.", "bold yellow")
     say(f"  run a script   rayfleet exec {target} 'python my_script.py'")
-    say(f'  connect        ray.init(address="auto") on the head; the GCS is at {status["ray"]["address"]}')
+    say(f"  connect        ray.init() on the head; the GCS is at {status['ray']['address']}")
     say(f"  open a shell   rayfleet attach {target}")
     say(f"  look           rayfleet status {target}")
     say(f"  remove         rayfleet down {target}")

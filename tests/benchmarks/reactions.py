@@ -49,7 +49,9 @@ def raylet_after_kill(cluster):
     raylet, began = worker.raylet(), time.time()
     worker.signal("KILL", raylet)
     until(lambda: worker.raylet() not in (None, raylet))
-    return first_event(cluster, began, "ready: ") - began
+    runs_at = time.time()
+    ready_at = first_event(cluster, began, "ready: ")
+    return first_event(cluster, began, "start command 1") - began, runs_at - began, ready_at - began
 
 
 def coordinator_after_kill(cluster):
@@ -87,7 +89,9 @@ def main():
         cluster.up()
         show("demand in the GCS to launch", [launch_after_demand(cluster) for _ in range(RUNS)])
         cluster.edit(min_workers=1)
-        show("raylet killed to ready again", [raylet_after_kill(cluster) for _ in range(RUNS)])
+        marks = zip(*(raylet_after_kill(cluster) for _ in range(RUNS)), strict=True)
+        for what, seconds in zip(("its start commands", "a new raylet", "ready"), marks, strict=True):
+            show(f"raylet killed to {what}", seconds)
         show("coordinator killed to watching again", [coordinator_after_kill(cluster) for _ in range(RUNS)])
     with contextlib.closing(Lab()) as lab:
         cluster = with_rays_own_commands(lab, 3, min_workers=48, max_workers=48)
