@@ -71,6 +71,7 @@ def copy(session, direction, source, target):
 @pytest.mark.parametrize("direction", ["up", "down"])
 @pytest.mark.parametrize("target", ["new", "new/", "old", "old/"])
 @pytest.mark.parametrize("name", ["", "/", "/a.py", "/link", "/link/", "/sub", "/empty"])
+@pytest.mark.thorough
 def test_the_result_is_rsyncs(session, source, tmp_path, direction, name, target):
     for side in ("ours", "theirs"):
         (tmp_path / side / "old").mkdir(parents=True)

@@ -20,6 +20,7 @@ def raylets(instances):
 
 
 @pytest.mark.parametrize("outage", ["provider", "gcs"])
+@pytest.mark.thorough
 def test_one_node_vanishes_in_its_update_and_a_long_outage_touches_no_other(world, outage):
     victim, *others = world.cloud.running
     before = raylets(others)
@@ -41,6 +42,7 @@ def test_one_node_vanishes_in_its_update_and_a_long_outage_touches_no_other(worl
     assert (world.states(), len(world.cloud.running)) == ({"ready": 18}, 18)
 
 
+@pytest.mark.thorough
 def test_when_most_nodes_stop_answering_together_our_own_view_is_suspected(world):
     instances = world.cloud.running
     for each in instances[:12]:
@@ -107,6 +109,7 @@ def test_a_head_whose_record_cannot_be_read_fails_up_and_stops_no_repair(world):
     assert run_all(world, world.ray.work) < 60
 
 
+@pytest.mark.thorough
 def test_machines_that_stay_out_of_reach_are_replaced_in_the_end():
     world = started(**types(small=kind(min_workers=4, CPU=1)))
     hung = world.cloud.running[:3]

@@ -38,6 +38,7 @@ def test_with_ray_2_7_nothing_is_removed_as_idle():
     assert "Ray 2.7" in held_by(world)
 
 
+@pytest.mark.thorough
 def test_surplus_nodes_go_only_when_empty_and_within_the_budget():
     world = started(**SMALL)
     work = world.ray.submit([CPU], 300, count=20)

@@ -141,6 +141,7 @@ def test_a_type_whose_setup_fails_gives_way_to_the_next():
     assert [each.machine.node_type for each in world.cloud.instances] == ["small", "large"]
 
 
+@pytest.mark.thorough
 def test_a_setup_that_always_fails_stops_launches_but_for_a_rare_probe_until_the_next_up():
     world = started(**types(small=kind(CPU=1)))
     world.broken.add("small")
