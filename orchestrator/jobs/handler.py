@@ -94,7 +94,10 @@ class Handler:
             case jobs.Measure():
                 return measure(session)
             case jobs.Vacate():
-                return vacate(session, deployment.head.ip, log)
+                try:
+                    return vacate(session, deployment.head.ip, log)
+                finally:
+                    session.line.hang_up()  # Its shell would stay on a host that is no longer ours.
             case jobs.Drain():
                 raise TypeError("a drain is a call to the GCS, which the coordinator makes")
 
