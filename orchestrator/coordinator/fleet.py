@@ -1,7 +1,6 @@
 """Keeps the view's machines in step with the provider: listings, launches and releases."""
 
 import sqlite3
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -65,7 +64,7 @@ class Fleet:
     def withdraw_excess(self, now: float) -> None:
         """Launches that the limits have no room for any more."""
         view = self._view
-        counts = Counter(node.machine.node_type for node in view.workers)
+        counts = view.counts_toward_limits()
         for intent in view.intents.values():
             node_type = view.spec.node_types.get(intent.request.node_type)
             counts[intent.request.node_type] += intent.outstanding

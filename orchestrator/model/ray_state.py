@@ -59,13 +59,20 @@ class RayState:
         found = (self._newest.get(("instance", machine.id)), self._newest.get(("ip", machine.ip)))
         return max(filter(None, found), key=_recency, default=None)
 
+    def has_live_twin(self, raylet: RayNode) -> bool:
+        """Ray's own autoscaler may start a second raylet on a machine, beside the first."""
+        return any(n.alive and n is not raylet and _place(n) == _place(raylet) for n in self.nodes)
+
     @cached_property
     def _newest(self) -> dict[tuple[str, str], RayNode]:
-        # A start command that clears the environment, as sudo does, leaves only the address to go by.
-        return {
-            ("head", "") if n.is_head else ("instance", n.instance_id) if n.instance_id else ("ip", n.ip): n
-            for n in sorted(self.nodes, key=_recency)
-        }
+        return {_place(node): node for node in sorted(self.nodes, key=_recency)}
+
+
+def _place(node: RayNode) -> tuple[str, str]:
+    if node.is_head:
+        return "head", ""
+    # A start command that clears the environment, as sudo does, leaves only the address to go by.
+    return ("instance", node.instance_id) if node.instance_id else ("ip", node.ip)
 
 
 def _recency(node: RayNode) -> tuple[bool, int]:

@@ -1,5 +1,6 @@
 """All that the coordinator knows. Only its loop writes this; policy reads it."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from orchestrator.config.spec import ClusterSpec
@@ -84,6 +85,12 @@ class View:
     @property
     def workers(self) -> list[Node]:
         return [node for node in self.nodes.values() if not node.machine.is_head]
+
+    def counts_toward_limits(self) -> Counter[str]:
+        """By node type. A machine that is being taken away, or is off the list, holds up no successor."""
+        spec = self.spec
+        delisted = self.nodes.keys() - {h.id for h in spec.worker_hosts} if spec.has_fixed_hosts else set()
+        return Counter(n.machine.node_type for n in self.workers if not (n.is_doomed or n.id in delisted))
 
     def order(self, node: Node, job: NodeJob) -> OnNode:
         pinned = (node.host_key,) if node.host_key else ()

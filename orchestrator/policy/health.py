@@ -48,7 +48,8 @@ def health(view: View, node: Node) -> Health:
         return Health.UNKNOWN
     raylet = live_raylet(view, node)
     heard = _answer_of(raylet, node)
-    if heard is Answer.REFUSED or raylet is None:
+    # A repair would end the twin's work too. Once the GCS has caught up, the twin is the one that is asked.
+    if raylet is None or (heard is Answer.REFUSED and not view.ray.has_live_twin(raylet)):
         return Health.DEAD
     return Health.HEALTHY if heard is Answer.SERVING else Health.UNSURE
 

@@ -124,9 +124,7 @@ class Stock:
     @classmethod
     def of(cls, view: View, shapes: Shapes, now: float) -> "Stock":
         spec = view.spec
-        # A host that is off the list costs nothing while it drains, so its successor need not wait.
-        delisted = view.nodes.keys() - {h.id for h in spec.worker_hosts} if spec.has_fixed_hosts else set()
-        counts = Counter(n.machine.node_type for n in view.workers if not (n.is_doomed or n.id in delisted))
+        counts = view.counts_toward_limits()
         in_use = set(view.nodes)
         for intent in view.intents.values():
             counts[intent.request.node_type] += intent.outstanding

@@ -64,6 +64,17 @@ def test_a_new_coordinator_adopts_everything_and_touches_nothing(world, lose_jou
     assert (raylets(world.cloud.running), world.states(), world.head.starts) == (before, {"ready": 16}, 1)
 
 
+def test_the_death_of_a_second_raylet_on_a_machine_leaves_the_first_alone(world):
+    instance = world.cloud.running[0]
+    first = instance.raylet
+    world.ray.start_raylet(instance)
+    world.run(10)
+    second, instance.raylet = instance.raylet, first
+    world.ray.end(second, "killed")
+    world.run(60)
+    assert (first.condition, instance.starts, world.states()) == ("serving", 1, {"ready": 16})
+
+
 def test_the_heads_ray_is_started_again_only_by_up_or_after_a_reboot(world):
     instances = world.cloud.running
     world.ray.stop_gcs()
