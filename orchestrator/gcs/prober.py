@@ -16,8 +16,8 @@ from orchestrator.model.ray_state import Answer, Probe, ProbeTarget
 
 _TIMEOUT_SECONDS = 3.0
 _TICK_SECONDS = 0.25
-_PROBES_A_SECOND = 50  # In a large cluster each node is asked less often, down to the slowest interval.
-_INTERVALS = (1.0, 4.0)
+_PROBES_A_SECOND = 40  # In a large cluster each node is asked less often, down to the slowest interval.
+_INTERVALS = (1.0, 5.0)
 _REPEAT_SECONDS = 120.0  # An answer that has not changed is no news, and is posted only this often.
 _MOST_AT_ONCE = 4096
 _SERVING = 1

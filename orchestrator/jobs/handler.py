@@ -38,7 +38,7 @@ class Handler:
         self._files = HeadFiles(Path(head_directory))
         self._lock = threading.Lock()
         self._idle_providers: list[tuple[str, Provider]] = []
-        self._idle_lines: dict[tuple[str, Machine], tuple[Line, float]] = {}
+        self._idle_lines: dict[tuple[object, ...], tuple[Line, float]] = {}
         threading.Thread(target=self._hang_up_idle_lines, daemon=True).start()
 
     def __call__(
@@ -124,7 +124,7 @@ class Handler:
 
     @contextlib.contextmanager
     def _line(self, deployment: Deployment, machine: Machine) -> Iterator[Line]:
-        key = deployment.id, machine
+        key = deployment.id, machine.id, machine.token, machine.ip  # A listing changes other fields.
         with self._lock:
             line, _ = self._idle_lines.pop(key, (None, 0))
         line = line or Line(partial(open_shell, deployment.spec, machine, head_files=self._files))

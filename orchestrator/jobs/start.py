@@ -43,7 +43,7 @@ def _run(host: Session, job: Start, files: HeadFiles, log: NodeLog) -> None:
     for note in job.notes:
         log.heading(note)
     if (token := files.auth_token()) and _uses_token(session, job):
-        session.retrying(lambda caller: caller.put("~/.ray/auth_token", token.encode()))
+        session.call("keep_token", token)
     if is_head and session.spec.provider.type != "sandbox":
         session.call("stop_ray_autoscaler")
         session.retrying(lambda caller: caller.put(STUB_CONFIG, _stub_config(session)))

@@ -31,7 +31,7 @@ init() {
     node_dir=$cluster_dir/nodes/$2
 }
 
-make_dirs() { (umask 077 && mkdir -p "$@"); }
+make_dirs() { (umask 077 && exec mkdir -p "$@"); }
 
 where() { reply where "$cluster_dir" "$HOME"; }
 
@@ -223,6 +223,13 @@ begin_start() {
 
 note_start() { write_line "$node_dir/start" "$(boot) $1"; }
 
+# keep_token TOKEN: only the shell itself handles it, so it shows in no command line.
+keep_token() {
+    local file=$HOME/.ray/auth_token
+    umask 077
+    mkdir -p "${file%/*}" && printf '%s' "$1" >"$file.$$" && mv -f "$file.$$" "$file"
+}
+
 # ---- Steps ----
 
 # Output before the redirection is the start-up files' own, and is kept apart from the command's.
@@ -235,7 +242,7 @@ if [[ ! -e $RAYFLEET_STEP.began ]]; then
     status=1
     { cat "$RAYFLEET_STEP.login"; echo "The login shell ended in its start-up files."; } >>"$RAYFLEET_STEP.out"
 fi
-echo "$status $2" >"$RAYFLEET_STEP.partial" && mv -f "$RAYFLEET_STEP.partial" "$RAYFLEET_STEP.status"'
+echo "$status $2" >"$RAYFLEET_STEP.status"'
 
 # Ends the step that is running, or what remains of one that died. Daemons of finished steps stay.
 stop_step() {
@@ -253,7 +260,7 @@ step() {
         if ! flock -w "$wait" 9; then
             follow
         elif read_line "$step.status" && [[ $line == "0 "* || $line == *" $3" ]]; then
-            follow
+            [[ ! -s $step.out ]] || follow
             reply exit "${line%% *}" "$([[ $line == "0 "* ]] || tail -c 4000 "$step.out" | encode)"
             return
         elif [[ $launched ]] || ! record_is "$1"; then
@@ -271,11 +278,11 @@ step() {
 launch() {
     local run old=("$step".*)
     read -r run </proc/sys/kernel/random/uuid
-    stop_step && write_line "$node_dir/current" "$1 $run" && { [[ ! -e ${old[0]} ]] || rm -f "$step".*; } &&
+    stop_step && echo "$1 $run" >"$node_dir/current" && { [[ ! -e ${old[0]} ]] || rm -f "$step".*; } &&
         : >"$step.out" && printf '%s' "$3" >"$step.env" && printf '%s' "$4" >"$step.command" || return
     set -m # Without job control, a background job ignores SIGINT, and so would Ray.
     # Without SPT_NOENV, Ray's agents write their titles over their environment, and so over our markers.
-    env SPT_NOENV=1 "$marker" "RAYFLEET_STEP=$step" "RAYFLEET_RUN=$run" \
+    SPT_NOENV=1 RAYFLEET_NODE=${marker#*=} RAYFLEET_STEP=$step RAYFLEET_RUN=$run \
         setsid bash --norc -c "$RUNNER" rayfleet-step "$LOGIN" "$2" </dev/null >/dev/null 2>&1 &
     disown
     set +m
@@ -314,8 +321,8 @@ list_ray() {
 # Replies "socket PORT(hex) STATE UID INODE", "holder INODE PID", "user UID NAME", "owner PID UID"
 # and "command PID TEXT".
 list_sockets() {
-    cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | awk '$10 ~ /^[1-9]/ {
-        sub(/.*:/, "", $2); print "@rf\tsocket\t" $2 "\t" $4 "\t" $8 "\t" $10 }'
+    awk '$10 ~ /^[1-9]/ { sub(/.*:/, "", $2); print "@rf\tsocket\t" $2 "\t" $4 "\t" $8 "\t" $10 }' \
+        /proc/net/tcp /proc/net/tcp6 2>/dev/null
     find /proc/[0-9]*/fd -maxdepth 1 -lname 'socket:*' -printf '%l %h\n' 2>/dev/null |
         awk '{ gsub(/[^0-9 ]/, ""); print "@rf\tholder\t" $1 "\t" $2 }'
     awk -F: '{ print "@rf\tuser\t" $3 "\t" $1 }' /etc/passwd
@@ -343,10 +350,10 @@ ray_versions() {
     # shellcheck disable=SC2016
     in_login_shell 'ray=$(type -P ray) || exit; read -r first <"$ray"
         [[ $first =~ ^#!(/[^\ ]*python[0-9.]*)$ ]] && "${BASH_REMATCH[1]}" -c "
-import os, platform, sys
+import os, sys
 found = (name for folder in sys.path if os.path.isdir(folder) for name in os.listdir(folder))
 name = next(name for name in found if name.startswith(\"ray-\") and name.endswith(\".dist-info\"))
-print(\"\n@rf\", \"versions\", name[4:-10], platform.python_version(), sep=\"\t\")" ||
+print(\"\n@rf\", \"versions\", name[4:-10], sys.version.split()[0], sep=\"\t\")" ||
         "$ray" --version | awk "/version/ { print \"\n@rf\tversions\t\" \$NF }"'
     return 0
 }

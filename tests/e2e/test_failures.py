@@ -56,7 +56,7 @@ def test_another_ray_or_python_version_is_named(lab):
     cluster = Cluster(lab, workers=3)
     other_ray, other_python, other_patch = cluster.workers
     other_ray.write("bin/ray", "#!/bin/sh\necho 'ray, version 2.9.3'\n", 0o755)
-    pretend = "import platform, sys\nplatform.python_version = lambda: '{0}.{1}.{2}'\n"
+    pretend = "import sys\nsys.version = '{0}.{1}.{2} ' + sys.version.partition(' ')[2]\n"
     # Real Ray makes the comparison here, and only its view of its own interpreter is changed.
     patch = "import ray._private.utils as u, ray\nu.compute_version_info = lambda: (ray.__version__, '{}')\n"
     other_python.write("site/sitecustomize.py", pretend.format(3, 9, 18))

@@ -9,6 +9,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from orchestrator.jobs.handler import Handler
 from orchestrator.jobs.inspect import parse_sockets, sockets_here
 from orchestrator.jobs.prepare import Preparation
 from orchestrator.jobs.session import Line, Session
@@ -19,7 +20,7 @@ from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import NodeError
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.inspection import Record
-from orchestrator.model.jobs import Prepare, Start
+from orchestrator.model.jobs import Inspect, OnNode, Prepare, Start
 from orchestrator.model.machines import Machine
 from orchestrator.model.recipes import setup_recipe, start_recipe
 from orchestrator.remote.calls import CallFailed
@@ -222,3 +223,17 @@ def test_psutil_and_the_shell_agree_on_who_listens(node):
     here, there = ([each for each in sockets if each.port == port] for sockets in both)
     assert here == there
     assert [(each.pid, each.listening) for each in here] == [(os.getpid(), True)]
+
+
+def test_a_node_keeps_its_connection_when_a_listing_tells_more_about_it(tmp_path, monkeypatch):
+    node, opened = Node(tmp_path), []
+
+    def open_shell(spec, machine, host_keys, head_files):
+        opened.append(machine.token)
+        return node.session().line.connect(host_keys)
+
+    monkeypatch.setattr("orchestrator.jobs.handler.open_shell", open_shell)
+    handler = Handler(str(tmp_path))
+    for news in ({}, {"public_ip": "10.1.0.2", "created_at": 5.0}, {"token": "launched again"}):
+        handler((node.deployment, OnNode(replace(node.machine, **news), (), Inspect())), JobContext())
+    assert opened == ["", "launched again"]
