@@ -175,6 +175,8 @@ class Head:
 
     def silence(self) -> LaunchError:
         """The error for a coordinator that does not answer, with the end of its log."""
+        if self.read(self.files.deployment) is None:
+            return LaunchError(f"{self.spec.name} is not running; `rayfleet up` starts it")
         log = plain_text((self.read(self.files.coordinator_log, 15) or b"").decode(errors="replace"))
         tail = "".join(f"\n  | {line}" for line in log.splitlines())
         return LaunchError(f"no coordinator answers on {self.machine.id}; `rayfleet up` starts it{tail}")

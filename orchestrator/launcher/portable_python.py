@@ -18,7 +18,7 @@ _ALSO = """stdc++.so.6 gcc_s.so.1 m.so.6 dl.so.2 rt.so.1 pthread.so.0 util.so.1 
 nss_files.so.2 nss_dns.so.2"""
 _PROGRAM = """#!/bin/sh
 here=${{0%/*}}
-exec "$here/../shared/{loader}" --library-path "$here/../shared" "$here/python.real" "$@"
+exec "$here/../linked/{loader}" --library-path "$here/../linked" "$here/python.real" "$@"
 """
 _CUSTOMIZE = """import os, sys
 sys.executable = os.path.join(sys.prefix, "bin", "python")
@@ -33,13 +33,13 @@ def copy_python(folder: Path) -> None:
     )
     shutil.copytree(sysconfig.get_path("stdlib"), library, ignore=unneeded, ignore_dangling_symlinks=True)
     (library / "sitecustomize.py").write_text(_CUSTOMIZE)
-    for name in ("bin", "shared", "libraries"):
+    for name in ("bin", "linked", "libraries"):
         (folder / name).mkdir()
     program = os.path.realpath(sys.executable)
     shutil.copy(program, folder / "bin" / "python.real")
     needed = _linked_by([program, *map(str, Path(sysconfig.get_path("stdlib"), "lib-dynload").glob("*.so"))])
     for name, path in (_loaded([f"lib{name}" for name in _ALSO.split()]) | needed).items():
-        shutil.copy(path, folder / "shared" / name)
+        shutil.copy(path, folder / "linked" / name)
     loader = next(name for name in needed if name.startswith("ld"))
     (folder / "bin" / "python").write_text(_PROGRAM.format(loader=loader))
     (folder / "bin" / "python").chmod(0o755)

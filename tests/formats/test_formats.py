@@ -63,6 +63,7 @@ def test_the_journal_opens_whole(tmp_path):
         ("token", ("10.0.0.2",), 100)
     ]
     assert [(event.node, event.state) for event in journal.events(None, 9)] == [("10.0.0.2", "booting")]
+    assert [(each.token, each.is_draining) for each in view.farewells.values()] == [("old", True)]
     assert journal.host_key("10.0.0.2") == "ssh-ed25519 AAAA"
     assert (view.bars["big"].reason, view.shapes["key"].resources, view.failed_hosts) == (
         "no capacity",

@@ -9,6 +9,7 @@ INSERT INTO "intents" VALUES('token','{"token": "token", "node_type": "local.clu
 CREATE TABLE lessons (kind text, key text, value text not null, primary key (kind, key));
 INSERT INTO "lessons" VALUES('bar','big','{"reason": "no capacity", "since": 1.0, "until": 2.0, "strikes": 1, "is_setup": false}');
 INSERT INTO "lessons" VALUES('shape','key','{"resources": {"CPU": 2.0}, "labels": {"a": "b"}}');
+INSERT INTO "lessons" VALUES('farewell','10.0.0.4','{"token": "old", "reason": "idle for 5 min", "is_replaced": false, "is_draining": true, "only_if_idle": true}');
 INSERT INTO "lessons" VALUES('failed-host','10.0.0.3','5.0');
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('events',1);
