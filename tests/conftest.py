@@ -15,8 +15,11 @@ for number in (signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, lambda *_: None)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if "shared_lab" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
         if {"lab", "shared_lab"} & set(item.fixturenames):
             item.add_marker(pytest.mark.lab)
 

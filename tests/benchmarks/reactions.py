@@ -28,7 +28,7 @@ def first_event(cluster, since, words):
     """By the journal's own time, so that how often we ask does not count."""
 
     def find():
-        events = cluster.status()["events"]
+        events = cluster.peek()["events"]
         return next(
             (e["at"] for e in events if e["at"] > since and words in f"{e['state']}: {e['text']}"), None
         )

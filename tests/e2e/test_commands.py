@@ -7,6 +7,7 @@ import tarfile
 import pytest
 
 from tests.lab.cluster import HEAD_START, Cluster, printed_json, read_until
+from tests.lab.hosts import WITH_EXTRAS
 from tests.waiting import until
 
 AWKWARD = "a b'c\"$(touch pwned)`touch pwned`é"
@@ -19,6 +20,7 @@ def cluster(shared_lab):
     cluster = Cluster(
         shared_lab,
         1,
+        {"programs": WITH_EXTRAS},
         cluster_name=AWKWARD,
         head_node_type=AWKWARD,
         available_node_types={AWKWARD: {"min_workers": 1, "max_workers": 1, "resources": {AWKWARD: 1}}},

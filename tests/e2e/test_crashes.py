@@ -3,6 +3,7 @@
 import pytest
 
 from tests.lab.cluster import Cluster
+from tests.lab.hosts import WITH_EXTRAS
 from tests.waiting import until
 
 TASK = """
@@ -25,7 +26,7 @@ def test_the_coordinator_is_killed_while_a_node_is_in_setup(lab, journal):
         cluster.head.sh("rm .rayfleet/clusters/lab/head/journal.db*")
     cluster.head.signal("KILL", old["pid"])
 
-    until(lambda: cluster.status()["coordinator"]["pid"] != old["pid"])
+    until(lambda: cluster.peek()["coordinator"]["pid"] != old["pid"])
     until(lambda: cluster.node(first).get("state") == "setting-up")
     assert not {each["pid"] for each in old["processes"]} & set(cluster.head.processes())
     first.write("go", "")
@@ -55,6 +56,7 @@ def test_a_released_host_is_used_again_and_its_release_commands_run_each_time(la
     cluster = Cluster(
         lab,
         1,
+        {"programs": WITH_EXTRAS},  # Its agents are busy, and must not hold the host.
         min_workers=0,
         idle_timeout_minutes=0.05,
         setup_commands=["echo setup >> setups"],

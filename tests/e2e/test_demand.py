@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.lab.cluster import Sandbox, read_until
+from tests.lab.hosts import WITH_EXTRAS
 from tests.waiting import until
 
 NODE_TYPES = {
@@ -98,11 +99,13 @@ LIBRARIES = {
 }
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-def test_rays_libraries_scale_from_zero(box, library):
-    launched = launches_for(box, f"{LIBRARIES[library]}\nrequest_resources(num_cpus=0)")
-    assert launched
-    assert set(launched) <= {"small", "large"}
+def test_rays_libraries_scale_from_zero(lab):
+    box = Sandbox(lab, NODE_TYPES, {"programs": WITH_EXTRAS})
+    box.up()
+    for library, program in LIBRARIES.items():
+        launched = launches_for(box, f"{program}\nrequest_resources(num_cpus=0)")
+        assert launched, library
+        assert set(launched) <= {"small", "large"}, library
 
 
 def test_why_and_rays_own_tools_tell_the_same_story(box):
@@ -114,7 +117,7 @@ def test_why_and_rays_own_tools_tell_the_same_story(box):
         "waiting = [task.remote(), task.options(num_gpus=1).remote(), task.options(num_gpus=4).remote()]\n"
     )
     driver = box.begin_python(f"{PRELUDE}{program}time.sleep(300)")
-    until(lambda: len(box.status()["demand"]) >= 2 and box.workers_now())
+    until(lambda: len(box.peek()["demand"]) >= 2 and box.workers_now())
     why = box.rayfleet("why").stdout
     assert "(setting-up)" in why
     assert (

@@ -123,7 +123,7 @@ def test_the_coordinator_comes_back_after_its_supervisor_is_killed(cluster):
     old = cluster.status()["coordinator"]["pid"]
     cluster.head.signal("KILL", supervisor)
     until(lambda: set(cluster.head.processes("internal coordinate")) - {old})
-    until(lambda: cluster.status()["rollout"] == "ready")
+    until(lambda: cluster.peek()["rollout"] == "ready")
     assert len(cluster.head.processes("internal supervise")) == 1
     assert raylets(cluster) == before
 
@@ -160,5 +160,5 @@ def test_down_from_a_launcher_with_no_state_leaves_nothing(cluster):
         until(lambda host=host: not host.processes("sshd"))
         assert host.processes() == {}
         assert host.sh("ls .rayfleet/clusters") == ""
-    assert "no coordinator answers" in stranger.rayfleet("status", expect=1).stderr
+    assert "lab is not running" in stranger.rayfleet("status", expect=1).stderr
     stranger.down()

@@ -1,12 +1,15 @@
 """A cluster in the lab, driven through the real command line from a launching machine."""
 
+import contextlib
 import json
 import re
 import shlex
+import socket
 from collections import Counter
 
 import yaml
 
+from orchestrator.coordinator.relay import short_path
 from tests.lab.hosts import HOME, USER
 from tests.waiting import until
 
@@ -77,8 +80,22 @@ class Launcher:
     def status(self):
         return json.loads(self.rayfleet("status", "--json").stdout)
 
+    def peek(self):
+        """The status, straight from the control socket: polling with the command line would take a core."""
+        homes = [
+            *self.lab.disk.glob("disks/*/home"),
+            *self.laptop.root.glob("tmp/rayfleet-*/*/head"),  # A sandbox's.
+        ]
+        for path in (path for home in homes for path in home.glob(".rayfleet/clusters/*/head/control.sock")):
+            with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as connection:
+                with short_path(path) as name:
+                    connection.connect(name)
+                connection.sendall(b'{"op": "status"}\n')
+                return json.loads(connection.makefile().readline())
+        return self.status()
+
     def workers_now(self):
-        return [node for node in self.status()["nodes"] if not node["head"]]
+        return [node for node in self.peek()["nodes"] if not node["head"]]
 
     def launched(self):
         """How many nodes of each type this cluster has asked for so far."""
@@ -91,7 +108,7 @@ class Launcher:
         return self.rayfleet("logs", "--lines=100000").stdout
 
     def node(self, host):
-        return next((node for node in self.status()["nodes"] if node["ip"] == host.ip), {})
+        return next((node for node in self.peek()["nodes"] if node["ip"] == host.ip), {})
 
     def until_ready(self, host, other_than=None, seconds=90):
         def ready():

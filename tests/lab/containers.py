@@ -7,12 +7,12 @@ import tarfile
 
 import pytest
 
-from tests.lab.hosts import KEPT, ONLY_RAY, ROOT_PATH, UID
+from tests.lab.hosts import KEPT, ONLY_RAY, PLAIN, ROOT_PATH, UID
 from tests.waiting import until
 
 SOCKET = "/tmp/engine/api.sock"
 # Images hold only a user and a name. The programs come from this machine, read-only.
-RUN_OPTIONS = [f"-v {path}:{path}:ro" for path in ("/usr", "/etc/alternatives", ONLY_RAY, *KEPT)]
+RUN_OPTIONS = [f"-v {path}:{path}:ro" for path in ("/usr", "/etc/alternatives", ONLY_RAY, PLAIN, *KEPT)]
 _SETTINGS = """
 [containers]
 cgroups = "disabled"

@@ -6,7 +6,6 @@ import ctypes
 import functools
 import itertools
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -18,10 +17,13 @@ import psutil
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
+from tests.lab.environments import link_environment
+
 PROJECT = Path(__file__).parents[2]
 USER, UID = "tester", 4242
 HOME = f"/home/{USER}"
-VENV_BIN = os.path.dirname(sys.executable)
+PLAIN = "/run/lab/plain"  # As after `pip install ray rayfleet`. Such a Ray starts in a third of the time.
+WITH_EXTRAS = os.path.dirname(sys.executable)  # Programs whose Ray has the dashboard, Data, Serve and Tune.
 ONLY_RAY = "/run/lab/only-ray"  # A folder of programs for a host that has Ray and no rayfleet.
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 ROOT_PATH = f"{SYSTEM_PATH}:/usr/sbin:/sbin"
@@ -95,6 +97,10 @@ class Namespace:
         self._process.communicate()
 
     @property
+    def root(self):
+        return Path(f"/proc/{self._first.pid}/root")
+
+    @property
     def enter(self):
         return ["nsenter", f"--target={self._first.pid}", "--net", "--mount", "--pid", "--uts"]
 
@@ -120,7 +126,7 @@ class Lab(Namespace):
             compileall.compile_dir(PROJECT / package, quiet=1)
         self.kept = sorted({*KEPT, *map(str, also_kept)} - {"/usr", "/usr/local"})
         self._begin([], "network.sh", self.kept, "ready")
-        self.disk = Path(f"/proc/{self._first.pid}/root/run/lab")
+        self.disk = self.root / "run/lab"
         self.private_key, self.public_key = new_key()
         self.hosts = {}
         self.started = []
@@ -132,11 +138,12 @@ class Lab(Namespace):
         (self.disk / "group").write_text(Path("/etc/group").read_text() + f"{USER}:x:{UID}:\n")
         (self.disk / "resolv.conf").write_text("nameserver 127.0.0.1\n")
         (self.disk / "hosts").write_text("127.0.0.1 localhost\n")
+        link_environment(self.disk / "plain", PLAIN, "pip", "ray", "rayfleet")
         only_ray = self.disk / "only-ray"
         only_ray.mkdir()
-        (only_ray / "ray").symlink_to(f"{VENV_BIN}/ray")
+        (only_ray / "ray").symlink_to(f"{PLAIN}/bin/ray")
         for name in ("python", "python3"):
-            (only_ray / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+            (only_ray / name).write_text(f'#!/bin/sh\nexec {PLAIN}/bin/python "$@"\n')
             (only_ray / name).chmod(0o755)
 
     def host(self, name, *, ip=None, booted=True, **options):
@@ -176,7 +183,7 @@ class Host(Namespace):
         lab,
         name,
         ip,
-        programs=VENV_BIN,
+        programs=f"{PLAIN}/bin",
         ssh_port=22,
         environment=None,
         authorized=None,

@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 
 from tests.lab.cluster import Launcher
-from tests.lab.hosts import ENVIRONMENT, ONLY_RAY, PROJECT, ROOT_PATH, UID, VENV_BIN, Host, Lab
+from tests.lab.hosts import ENVIRONMENT, ONLY_RAY, PROJECT, ROOT_PATH, UID, WITH_EXTRAS, Host, Lab
 from tests.load.scenario import FAULTS
 
 _STAND_IN = "/run/lab/stand-in/bin"
@@ -37,7 +37,7 @@ class SlowHost(Host):
 
     @property
     def proc(self):
-        return Path(f"/proc/{self._first.pid}/root/proc")
+        return self.root / "proc"
 
     def boot_in(self, seconds):
         due_at = time.time() + seconds
@@ -72,7 +72,8 @@ class Stage(contextlib.AbstractContextManager):
             else:
                 self.cloud = stack.enter_context(contextlib.closing(self._emulator()))
             environment = self.cloud.environment() if self.cloud else {}
-            self.user = Launcher(self.lab, "laptop", {"environment": environment, "chatty": False})
+            options = {"environment": environment, "chatty": False, "programs": WITH_EXTRAS}
+            self.user = Launcher(self.lab, "laptop", options)
             self.user.laptop.write("mounted/data", "")
             data = self.user.laptop.home / "mounted/data"
             data.write_bytes(random.Random(0).randbytes(int(scenario.mount_mb * 2**20)))
@@ -114,9 +115,9 @@ class Stage(contextlib.AbstractContextManager):
     def _add_host(self, name, ip, **options):
         scenario = self.scenario
         if self.hosts:
-            programs = VENV_BIN if scenario.real_raylets else _STAND_IN
+            programs = WITH_EXTRAS if scenario.real_raylets else _STAND_IN
         else:
-            programs = ONLY_RAY if scenario.bare_head else VENV_BIN
+            programs = ONLY_RAY if scenario.bare_head else WITH_EXTRAS
         self.lab.name_address(ip, name)
         # Ray's launcher uses rsync, which a chatty shell breaks.
         host = self.lab.hosts[name] = SlowHost(self.lab, name, ip, programs, chatty=False, **options)
