@@ -36,7 +36,8 @@ WAIT = "echo $BASHPID >> began; until [ -e go ]; do sleep 0.05; done; echo >> en
 class Node:
     def __init__(self, home):
         self.home = home
-        self.machine = Machine(AWKWARD, "local.cluster.node", "10.0.0.2")
+        # A node's processes are found by its id, so tests that run side by side need one each.
+        self.machine = Machine(f"{AWKWARD}{os.getpid()}", "local.cluster.node", "10.0.0.2")
         self.describe()
 
     def describe(self, **keys):
