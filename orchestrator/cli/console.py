@@ -1,5 +1,6 @@
 """Where the commands print. Nothing is ever read as markup, so a node's output stays text."""
 
+import textwrap
 from collections.abc import Iterable
 
 from rich.color import ColorSystem
@@ -12,6 +13,8 @@ from orchestrator.model.text import plain_text
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
+_VERBATIM = ("  $ ", "  | ")  # A command, and its output.
+_CORRECTION = ("    ",)  # A line for the cluster file.
 _LABELS = {
     Severity.ERROR: ("error", "bold red"),
     Severity.BLOCKER: ("warning (`up` refuses this)", "bold yellow"),
@@ -25,13 +28,30 @@ def choose_color(wanted: bool) -> None:
         console._color_system = ColorSystem.STANDARD if wanted else None  # rich has no setter for it.
 
 
-def say(text: str, style: str = "") -> None:
-    out.print(Text(plain_text(text), style), soft_wrap=True)
+def say(text: str, style: str = "", wrap: bool = True) -> None:
+    text = plain_text(text)
+    out.print(Text(_wrapped(text, out) if wrap else text, style), soft_wrap=True)
 
 
 def complain(text: str, severity: Severity = Severity.ERROR) -> None:
     label, style = _LABELS[severity]
-    err.print(Text.assemble((f"{label}: ", style), plain_text(text)), soft_wrap=True)
+    lines = Text(_wrapped(f"{label}: {plain_text(text)}", err, also_kept=_CORRECTION))
+    lines.stylize(style, 0, len(label) + 1)
+    err.print(lines, soft_wrap=True)
+
+
+def _wrapped(text: str, console: Console, also_kept: tuple[str, ...] = ()) -> str:
+    """Between words, and only on a terminal. What people copy or search for stays on one line."""
+
+    def wrap(line: str) -> str:
+        if len(line) <= console.width or line.startswith(_VERBATIM + also_kept):
+            return line
+        indent = " " * (len(line) - len(line.lstrip()) + 2)
+        return textwrap.fill(
+            line, console.width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        )
+
+    return "\n".join(map(wrap, text.split("\n"))) if console.is_terminal else text
 
 
 def print_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:

@@ -71,9 +71,12 @@ def summarize(status: Status, target: str) -> int:
     else:
         missing = ", ".join(f"{count} of type {name}" for name, count in status["missing"].items())
         say(f"\n{status['cluster']} is up with the head and {ready}, but lacks {missing}.", "bold yellow")
-    say(f"  run a script   rayfleet exec {target} 'python my_script.py'")
-    say(f"  connect        ray.init() on the head; the GCS is at {status['ray']['address']}")
-    say(f"  open a shell   rayfleet attach {target}")
-    say(f"  look           rayfleet status {target}")
-    say(f"  remove         rayfleet down {target}")
+    for aim, how in {
+        "run a script": f"rayfleet exec {target} 'python my_script.py'",
+        "connect": f"ray.init() on the head; the GCS is at {status['ray']['address']}",
+        "open a shell": f"rayfleet attach {target}",
+        "look": f"rayfleet status {target}",
+        "remove": f"rayfleet down {target}",
+    }.items():
+        say(f"  {aim:15}{how}", wrap=False)
     return 0 if verdict == "ready" else SHORT_OF_WORKERS

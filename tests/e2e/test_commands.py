@@ -287,3 +287,30 @@ def test_the_python_api_runs_a_clusters_whole_life_and_exec_can_end_one(lab):
     assert (cluster.workers[0].read("sent"), cluster.laptop.read("starts")) == (lab.private_key, "start\n")
     assert cluster.rayfleet("exec", "--start", "--stop", "echo done; exit 3", expect=3).stdout == "done\n"
     assert (cluster.head.raylet(), cluster.workers[0].raylet()) == (None, None)
+
+
+def test_every_command_takes_another_cluster_name(lab):
+    cluster = Cluster(lab, 0)
+    cluster.laptop.write("job.py", "print('ran')")
+
+    def named(verb, *arguments):
+        return cluster.rayfleet(verb, "-n", "other", *arguments).stdout
+
+    assert "other is ready" in named("up")
+    assert "lab is not running" in cluster.rayfleet("status", expect=1).stderr
+    for verb in ("validate", "plan", "status"):
+        assert json.loads(named(verb, "--json"))["cluster"] == "other"
+    assert "it is the head" in named("why")
+    assert "ready: alive" in named("logs")
+    read_until(cluster.laptop.start("exec timeout 20 rayfleet monitor -n other cluster.yaml"), "ready: alive")
+    assert (named("get-head-ip"), named("get-worker-ips")) == (f"{cluster.head.ip}\n", "")
+    assert named("submit", "job.py") == "ran\n"
+    named("rsync-up", "job.py", "sent.py")
+    named("rsync-down", "sent.py", "back.py")
+    assert cluster.laptop.read("back.py") == "print('ran')"
+    assert "clusters/other/" in named("exec", "command -v rayfleet; echo $PATH")
+    assert "Wrote other_" in named("cluster-dump", "--no-pip")
+    named("stop")
+    assert not cluster.head.processes("internal coordinate")
+    named("down", "-y")
+    assert cluster.head.raylet() is None

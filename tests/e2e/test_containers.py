@@ -74,9 +74,10 @@ def test_commands_run_where_they_are_meant_to(cluster):
     cluster.rayfleet("rsync-up", "job.py", f"{AWKWARD}/sent.py")
     cluster.rayfleet("rsync-down", f"{AWKWARD}/", "back")
     assert cluster.laptop.read("back/sent.py") == cluster.laptop.read("job.py")
-    cluster.rayfleet("cluster-dump", "-o", "dump.tgz", "--no-pip")
-    with tarfile.open(cluster.laptop.home / "dump.tgz") as dump:
-        assert f"{cluster.workers[0].ip}/logs/raylet.out" in dump.getnames()
+    for source in ("cluster.yaml", f"-h {cluster.workers[0].ip} -U tester -K key -d ray_container"):
+        cluster.laptop.sh(f"rm -f dump.tgz; rayfleet cluster-dump {source} -o dump.tgz --no-pip")
+        with tarfile.open(cluster.laptop.home / "dump.tgz") as dump:
+            assert f"{cluster.workers[0].ip}/logs/raylet.out" in dump.getnames()
     shell = cluster.laptop.on_terminal("rayfleet attach cluster.yaml")
     shell.expect(r"\$ ")
     shell.sendline("echo $(whoami)@$(cat /etc/image); exit")

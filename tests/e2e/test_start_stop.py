@@ -46,6 +46,14 @@ def test_start_makes_this_machine_the_head_and_stop_releases_nothing(cluster):
     assert worker.raylet()
 
 
+def test_stop_can_leave_ray_running(cluster):
+    cluster.head.sh(f"{START} {FLAGS}")
+    raylet = cluster.head.raylet()
+    cluster.head.sh("rayfleet stop --keep-ray")
+    assert raylet
+    assert (cluster.head.raylet(), cluster.head.processes("rayfleet internal")) == (raylet, {})
+
+
 def test_with_block_it_stays_until_a_signal_and_leaves_nothing(cluster):
     blocking = cluster.head.start(f"exec {START} --block {FLAGS}")
     read_until(blocking, f"{cluster.workers[0].ip}: ready")

@@ -172,7 +172,7 @@ def test_start_commands_run_only_after_the_record_shows_all_setup(node):
     node.prepare("again")
     started = node.start()
     assert node.start() == started == node.prepare().start
-    assert node.lines("id") == [AWKWARD]
+    assert node.lines("id") == [node.machine.id]
 
 
 def test_a_record_of_another_instance_proves_nothing(node):
