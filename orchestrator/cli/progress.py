@@ -16,7 +16,7 @@ from orchestrator.cli.tables import node_table, tally
 from orchestrator.config.diagnostics import Severity
 from orchestrator.launcher.errors import UsageError
 from orchestrator.launcher.head import Status
-from orchestrator.launcher.verdict import names
+from orchestrator.model.text import names
 
 _INTERRUPTED = 130
 _URGENCY = {"failed": 0, "ready": 2}
@@ -77,6 +77,6 @@ class Progress:
         if len(nodes) > room:
             shown = sorted(nodes, key=lambda node: (not node["head"], _URGENCY.get(node["state"], 1)))[:room]
         live.start()
-        live.update(
-            Group(node_table(shown, status["time"], live=True), Text(tally(nodes), "dim")), refresh=True
-        )
+        hidden = f" ({len(nodes) - len(shown)} not shown)" if len(shown) < len(nodes) else ""
+        total = Text(tally(nodes) + hidden, "dim")
+        live.update(Group(node_table(shown, status["time"], live=True), total), refresh=True)

@@ -21,7 +21,7 @@ def init(provider: str, file: str) -> None:
             written.write(text)
     except FileExistsError:
         raise click.UsageError(f"{file} exists already; name another file") from None
-    first = "" if provider == "sandbox" else "Fill in the lines marked EDIT. "
+    first = "" if provider == "sandbox" else "Fill in the lines marked EDIT.\n"
     click.echo(f"Wrote {file}. {first}`rayfleet up {file}` starts the cluster.")
 
 

@@ -28,10 +28,16 @@ def print_status(status: Status, clear: bool = False) -> None:
     say("")
     if not out.is_terminal:
         out.width = 1000  # A script should find each node on one line.
-    table = node_table(status["nodes"], status["time"])
+    nodes = status["nodes"]
+    scrolls = out.is_terminal and len(nodes) > out.height - 10
+    if scrolls:  # What matters must be on the last screen.
+        nodes = sorted(nodes, key=lambda node: node["state"] != "ready")
+    table = node_table(nodes, status["time"])
     with out.capture() as captured:
         out.print(table)
     out.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+    if scrolls:
+        say(tally(nodes), "bold")
     if status["demand"]:
         say("\nPending:")
         print_demand(status)

@@ -18,8 +18,7 @@ from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, node_called
 from orchestrator.launcher.loading import find_head, read
 from orchestrator.launcher.update import Update
-from orchestrator.launcher.verdict import names
-from orchestrator.model.text import plain_text
+from orchestrator.model.text import names, plain_text
 
 _USUAL_DASHBOARD_PORT = "8265"
 
@@ -104,6 +103,9 @@ def hold_dashboard(head: Head, port: int, remote_port: int | None) -> None:
     if deployment is None:
         raise LaunchError(f"{head.spec.name} is not running; `rayfleet up` starts it")
     start = only_ray_start(deployment.spec.head_commands.start)
+    if not remote_port and start and start.turns_dashboard_off:
+        remedy = "set `provider.dashboard: true`" if head.spec.provider.type == "sandbox" else "remove it"
+        raise LaunchError(f"the head has --include-dashboard=false; {remedy}, and run `up`")
     remote_port = remote_port or int((start and start.literal("--dashboard-port")) or _USUAL_DASHBOARD_PORT)
     with (
         running.forwarded(head.session, [(port, remote_port)], _warn),

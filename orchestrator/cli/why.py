@@ -3,6 +3,7 @@
 from orchestrator.cli.console import say
 from orchestrator.launcher.head import NodeRow, Status
 from orchestrator.launcher.verdict import folded_failures, label
+from orchestrator.model.text import names
 
 _MOST_ACTORS = 5
 
@@ -25,7 +26,6 @@ def print_why(status: Status, only: NodeRow | None) -> None:
         say(f"  {label(node)}: {node['state']}", "bold")
         say(f"    {node['held_by'] or node['reason']}")
         if actors := node.get("actors"):
-            more = f" and {len(actors) - _MOST_ACTORS} more" if len(actors) > _MOST_ACTORS else ""
-            say(f"    actors: {', '.join(actors[:_MOST_ACTORS])}{more}")
+            say(f"    actors: {names(actors, _MOST_ACTORS)}")
     for block in folded_failures(nodes):
         say(f"\n{block}")

@@ -51,7 +51,7 @@ def bindings(commands: tuple[str, ...]) -> Bindings:
     if start is None:
         return Bindings()
     known = dict(_HEAD_PORTS | _NODE_PORTS if "--head" in start.flags else _NODE_PORTS)
-    if (start.literal("--include-dashboard") or "").lower() in ("false", "0", "no", "f", "n", "off"):
+    if start.turns_dashboard_off:
         known.pop("--dashboard-port", None)
     fixed = tuple(
         FixedPort(flag, role, number, flag in start.flags)

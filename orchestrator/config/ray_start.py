@@ -36,6 +36,10 @@ class RayStart:
         return flag.value.literal if flag and flag.value else None
 
     @property
+    def turns_dashboard_off(self) -> bool:
+        return (self.literal("--include-dashboard") or "").lower() in ("false", "0", "no", "f", "n", "off")
+
+    @property
     def has_hidden_flags(self) -> bool:
         return "" in self.flags
 

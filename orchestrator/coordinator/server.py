@@ -186,6 +186,9 @@ class Server:
                 **usage(os.getpid()),
             },
             "events": list(map(asdict, events)),
+            "last_event": max(
+                (each.seq for each in events or self._engine.journal.events(None, 1)), default=0
+            ),
         }
 
     def _hints(self) -> Hints:

@@ -88,7 +88,7 @@ def deploy(
     head.write(files.deployment, deployment.model_dump_json().encode())
     before = head.ask("status") if earlier else None
     head.start_coordinator()
-    last_seen = before["events"][-1]["seq"] if before and before["events"] else None
+    last_seen = before["last_event"] if before else None
     status = head.ask("apply", last_seen, COORDINATOR_PATIENCE)
     if status is None:
         raise head.silence()

@@ -15,7 +15,7 @@ from orchestrator.launcher.trust import Trust
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Machine
-from orchestrator.model.text import plain_text
+from orchestrator.model.text import names, plain_text
 from orchestrator.providers.cloud import Cloud, with_key
 from orchestrator.providers.registry import create_provider, open_shell
 from orchestrator.remote.calls import Caller, Conversation
@@ -47,7 +47,7 @@ def node_called(name: str, status: Status) -> NodeRow:
         public = node["machine"] and node["machine"]["public_ip"]
         if name in (node["id"], node["ip"], public) or (name == "head" and node["head"]):
             return node
-    raise UsageError(f"there is no node {name!r}; the nodes are {', '.join(node['id'] for node in nodes)}")
+    raise UsageError(f"there is no node {name!r}; the nodes are {names([node['id'] for node in nodes])}")
 
 
 def connect(

@@ -130,13 +130,11 @@ def _start_ray(head: Head, flags: Sequence[str], audience: Audience) -> int | No
 def block(head: Head, status: Status, stops_ray: bool, audience: Audience) -> None:
     """Shows events until a signal comes, or the coordinator is stopped from elsewhere."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    after = None
     try:
         while not head.files.stopped.exists() and head.files.deployment.exists():
             audience.show(status)
-            after = status["events"][-1]["seq"] if status["events"] else after
             time.sleep(0.5)
-            status = head.ask("status", after) or status | {"events": []}
+            status = head.ask("status", status["last_event"]) or status | {"events": []}
     except KeyboardInterrupt:
         audience.say(stop(head, keep_ray=not stops_ray))
 

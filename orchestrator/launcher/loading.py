@@ -64,7 +64,9 @@ def find_head(source: Source | None, cluster_name: str | None = None) -> Head:
         return here[0]
     spec = read(SANDBOX if source is None else source, Overrides(cluster_name)).spec
     head = Head.find(spec)
+    if head is None and source is None:
+        raise UsageError("this machine is no cluster's head and runs no sandbox; give the cluster file")
     if head is None:
-        file = "FILE" if isinstance(source, Mapping) else source or SANDBOX
+        file = "FILE" if isinstance(source, Mapping) else source
         raise LaunchError(f"{spec.name} is not running; `rayfleet up {file}` starts it")
     return head

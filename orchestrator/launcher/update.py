@@ -10,11 +10,10 @@ from orchestrator.launcher.deploy import new_deployment
 from orchestrator.launcher.errors import UsageError
 from orchestrator.launcher.head import Head
 from orchestrator.launcher.mounts import Mounts
-from orchestrator.launcher.verdict import names
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.machines import Machine
 from orchestrator.model.recipes import has_other_hardware, launch_digest
-from orchestrator.model.text import counted
+from orchestrator.model.text import counted, names
 from orchestrator.policy.preview import Change, creations, recipe_change
 from orchestrator.providers.registry import create_provider
 

@@ -6,17 +6,11 @@ from collections.abc import Sequence
 from orchestrator.launcher.errors import failure_text
 from orchestrator.launcher.head import NodeRow, Status
 from orchestrator.model.failures import Cause, Failure
-
-_MOST_NAMES = 10
+from orchestrator.model.text import names
 
 
 def label(node: NodeRow) -> str:
     return f"{node['id']} (head)" if node["head"] and node["id"] != "head" else str(node["id"])
-
-
-def names(ids: Sequence[str]) -> str:
-    more = f" and {len(ids) - _MOST_NAMES} more" if len(ids) > _MOST_NAMES else ""
-    return ", ".join(ids[:_MOST_NAMES]) + more
 
 
 def folded_failures(nodes: Sequence[NodeRow]) -> list[str]:

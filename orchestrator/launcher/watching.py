@@ -42,7 +42,7 @@ class LogAudience:
 
 
 def follow(head: Head, status: Status, deployment: Deployment, audience: Audience) -> Status:
-    coordinator, after = status["coordinator"]["pid"], None
+    coordinator = status["coordinator"]["pid"]
     while True:
         if status["deployment"] != deployment.id:
             other = head.deployment()
@@ -55,7 +55,7 @@ def follow(head: Head, status: Status, deployment: Deployment, audience: Audienc
         audience.show(status)
         if status["rollout"] != "working":
             return status
-        after = status["events"][-1]["seq"] if status["events"] else after
+        after = status["last_event"]
         time.sleep(min(max(len(status["nodes"]) / _NODES_A_SECOND, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
         reply = head.ask("status", after, COORDINATOR_PATIENCE)
         if reply and reply["coordinator"]["pid"] != coordinator:  # A new one does not know that we wait.

@@ -26,7 +26,7 @@ class Ec2(Emulator):
     kind = "aws"
     zones = ("us-west-2a", "us-west-2b")
     create_call = bulk_call = "RunInstances"
-    list_call, delete_call = "DescribeInstances", "TerminateInstances"
+    list_call = "DescribeInstances"
     machine_types = ("m5.large", "m5.xlarge")
 
     def __init__(self, lab, **options):

@@ -36,7 +36,7 @@ class Gce(Emulator):
     kind = "gcp"
     zones = ("us-west1-a", "us-west1-b")
     create_call, bulk_call = "instances.insert", "instances.bulkInsert"
-    list_call, delete_call = "instances.aggregatedList", "instances.delete"
+    list_call = "instances.aggregatedList"
     machine_types = tuple(_CPUS)
 
     def __init__(self, lab, **options):

@@ -298,12 +298,14 @@ def test_every_command_takes_another_cluster_name(lab):
 
     assert "other is ready" in named("up")
     assert "lab is not running" in cluster.rayfleet("status", expect=1).stderr
+    assert "give the cluster file" in cluster.laptop.run("rayfleet status").stderr
     for verb in ("validate", "plan", "status"):
         assert json.loads(named(verb, "--json"))["cluster"] == "other"
     assert "it is the head" in named("why")
     assert "ready: alive" in named("logs")
     read_until(cluster.laptop.start("exec timeout 20 rayfleet monitor -n other cluster.yaml"), "ready: alive")
     assert (named("get-head-ip"), named("get-worker-ips")) == (f"{cluster.head.ip}\n", "")
+    assert "--include-dashboard=false" in cluster.rayfleet("dashboard", "-n", "other", expect=1).stderr
     assert named("submit", "job.py") == "ran\n"
     named("rsync-up", "job.py", "sent.py")
     named("rsync-down", "sent.py", "back.py")

@@ -89,7 +89,9 @@ def test_a_second_up_repeats_nothing(cluster):
     cluster.laptop.sh("touch -d tomorrow app/data.txt; echo more >> app/noise.log")
     cluster.head.sh("echo output > app/job-output; echo newer > made-on-head")
     cluster.edit(idle_timeout_minutes=30)
-    assert "nothing restarts" in cluster.up()
+    said = cluster.up()
+    assert "nothing restarts" in said
+    assert "start command 1" not in said  # Nor does it tell the first `up`'s news again.
     after = (
         raylets(cluster),
         [host.read("steps") for host in cluster.workers],
