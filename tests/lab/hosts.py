@@ -102,6 +102,7 @@ class Namespace:
 
     @property
     def enter(self):
+        assert self._first.is_running(), "it has ended, and its PID may be a process outside the lab by now"
         return ["nsenter", f"--target={self._first.pid}", "--net", "--mount", "--pid", "--uts"]
 
     def as_root(self, script, **options):

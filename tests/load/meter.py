@@ -26,7 +26,7 @@ class Meter:
     def processes(self):
         """The role and the /proc folder of each."""
         head = self._stage.head
-        if head is None or head.booted_at is None:
+        if head is None or head.booted_at is None or not head.is_on:
             return
         for folder in head.proc.glob("[0-9]*"):
             with contextlib.suppress(OSError):

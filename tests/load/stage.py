@@ -108,7 +108,7 @@ class Stage(contextlib.AbstractContextManager):
     def _favour_head(self):
         """A real head has cores of its own. Here 200 busy hosts would starve its Ray until that gives up."""
         while not self._is_over.wait(0.25):
-            if self.head and self.head.booted_at:
+            if self.head and self.head.booted_at and self.head.is_on:
                 for process in self.head.proc.glob("[0-9]*"):
                     _favour(process)
 
