@@ -17,7 +17,7 @@ from orchestrator.model.jobs import Phase, Prepare, SharedHome
 from orchestrator.model.recipes import Step
 from orchestrator.model.text import digest, one_line
 from orchestrator.remote.calls import NoContainer, Reply
-from orchestrator.remote.library import shell_text
+from orchestrator.remote.library import needed_by, shell_text
 
 _REBUILDS = 2
 
@@ -142,7 +142,7 @@ class Preparation:
             return running[1]
         if not running:
             self.session.call("stop_ray", "node")  # From before the cluster had a container.
-        self._run(self.session, steps, host, shell_text("engine.sh"))
+        self._run(self.session, steps, host, needed_by("engine_access") + shell_text("engine.sh"))
         for _, container in self.session.call("check_container"):
             return container
         raise NoContainer("its container ended as soon as it was started")

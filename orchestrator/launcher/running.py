@@ -177,10 +177,8 @@ def _shell_command(head: Head, session: Session, run: Run) -> str:
     if on_host or container is None:
         return command
     ((_, file, engine, inside),) = session.call("way_in", container.engine, container.name)
-    return _encoded(
-        f"[ ! -f {shlex.quote(file)} ] || source {shlex.quote(file)}; [ -t 0 ] && tty=t\n"
-        f'exec {shlex.quote(engine)} exec "-i$tty" -e "TERM=$TERM" {inside} {command}'
-    )
+    enter = f'[ -t 0 ] && tty=t\nexec {shlex.quote(engine)} exec "-i$tty" -e "TERM=$TERM" {inside} {command}'
+    return _encoded(f"source {shlex.quote(file)}; {enter}") if file else _in_login_shell(enter)
 
 
 def _needs(program: str | None) -> str:

@@ -1,11 +1,23 @@
 # A node's container, seen from its host. The file `container` says which it is and how to reach its engine.
 # shellcheck shell=bash disable=SC2154
 
+# Prints, as lines to source, the variables that lead to the engine. Only a login shell may have them.
+engine_access() {
+    local variable
+    for variable in "${!DOCKER_@}" "${!CONTAINER_@}" "${!CONTAINERS_@}" "${!XDG_@}" PATH; do
+        printf 'export %s=%q\n' "$variable" "${!variable}"
+    done
+}
+
 # find_container [ENGINE NAME]: sets `engine` and `container`. The name serves only for one that Ray's launcher made.
 find_container() {
     engine=$1 container=$2
-    # shellcheck disable=SC1091
-    [[ ! -f $node_dir/container ]] || source "$node_dir/container"
+    if [[ -f $node_dir/container ]]; then
+        # shellcheck disable=SC1091
+        source "$node_dir/container"
+    elif [[ $container ]]; then
+        eval "$(in_login_shell "$(declare -f engine_access); engine_access" | grep '^export ')"
+    fi
 }
 
 # Prints the container's id if it runs. Fails only if the engine of a container of ours does not answer.
@@ -35,7 +47,8 @@ adopt_container() {
     local id
     find_container "$1" "$2"
     id=$(running_container) && [[ $id ]] || return 0
-    make_dirs "$node_dir" && write_line "$node_dir/container" "$(printf 'engine=%q container=%q' "$engine" "$id")"
+    make_dirs "$node_dir" &&
+        write_line "$node_dir/container" "$(engine_access; printf 'engine=%q container=%q' "$engine" "$id")"
 }
 
 # enter_container ENGINE NAME BOOTSTRAP: the rest of standard input is a call to make inside.
@@ -50,12 +63,13 @@ enter_container() {
     return 1
 }
 
-# way_in ENGINE NAME: replies with the file to source, the engine and the container, for a command with a terminal.
+# way_in ENGINE NAME: replies with the file to source if there is one, the engine and the container.
 way_in() {
-    local id
+    local id file=$node_dir/container
+    [[ -f $file ]] || file=
     find_container "$1" "$2"
     id=$(running_container) || return
-    if [[ $id ]]; then reply way "$node_dir/container" "$engine" "$id"; else reply no-container; fi
+    if [[ $id ]]; then reply way "$file" "$engine" "$id"; else reply no-container; fi
 }
 
 remove_container() {

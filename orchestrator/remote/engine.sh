@@ -18,7 +18,7 @@ discard_container() {
 # ensure_container ENGINE NAME IMAGE [--detect-shm-size] [--detect-gpus] [--bind SOURCE TARGET]... -- OPTIONS...
 # A running container is kept only if its image, its options and the very files behind its mounts are the same.
 ensure_container() {
-    local name=$2 image=$3 file=${RAYFLEET_STEP%/steps/*}/container engine home wanted owner old id variable
+    local name=$2 image=$3 file=${RAYFLEET_STEP%/steps/*}/container engine home wanted owner old id
     local detect='' inodes='' binds=() detected=()
     engine=$(type -P "$1") || { echo "$1 is not installed; install it in \`initialization_commands\`"; return 127; }
     has_image "$engine" "$image" || "$engine" pull "$image" || return
@@ -51,9 +51,7 @@ ensure_container() {
             --label "rayfleet.node=$RAYFLEET_NODE" --label "rayfleet.wanted=$wanted" "${binds[@]}" \
             -e LC_ALL=C.UTF-8 -e LANG=C.UTF-8 "$@" "${detected[@]}" --net=host "$image" bash) || return
     fi
-    for variable in "${!DOCKER_@}" "${!CONTAINER_@}" "${!CONTAINERS_@}" "${!XDG_@}" PATH; do
-        printf 'export %s=%q\n' "$variable" "${!variable}"
-    done >"$file.partial" &&
+    engine_access >"$file.partial" &&
         printf 'engine=%q container=%q\n' "$engine" "${id##*$'\n'}" >>"$file.partial" && mv -f "$file.partial" "$file"
 }
 

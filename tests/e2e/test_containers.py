@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.cluster import Cluster, printed_json
+from tests.lab.cluster import HEAD_START, Cluster, printed_json
 from tests.lab.containers import RUN_OPTIONS, docker_section, engine, inside, install_engine, publish_image
 from tests.lab.hosts import ENVIRONMENT
 from tests.waiting import until
@@ -75,9 +75,11 @@ def test_commands_run_where_they_are_meant_to(cluster):
     cluster.rayfleet("rsync-down", f"{AWKWARD}/", "back")
     assert cluster.laptop.read("back/sent.py") == cluster.laptop.read("job.py")
     for source in ("cluster.yaml", f"-h {cluster.workers[0].ip} -U tester -K key -d ray_container"):
-        cluster.laptop.sh(f"rm -f dump.tgz; rayfleet cluster-dump {source} -o dump.tgz --no-pip")
+        warned = cluster.laptop.sh(
+            f"rm -f dump.tgz; rayfleet cluster-dump {source} -o dump.tgz --no-pip 2>&1"
+        )
         with tarfile.open(cluster.laptop.home / "dump.tgz") as dump:
-            assert f"{cluster.workers[0].ip}/logs/raylet.out" in dump.getnames()
+            assert f"{cluster.workers[0].ip}/logs/raylet.out" in dump.getnames(), warned
     shell = cluster.laptop.on_terminal("rayfleet attach cluster.yaml")
     shell.expect(r"\$ ")
     shell.sendline("echo $(whoami)@$(cat /etc/image); exit")
@@ -150,6 +152,22 @@ def test_podman_on_a_head_whose_only_python_is_in_the_container_and_whose_key_is
     assert cluster.status()["coordinator"]["pid"] == coordinator
     cluster.down()
     assert [engine(host, "ps --all --quiet") for host in cluster.hosts] == ["", ""]
+
+
+def test_a_container_that_rays_launcher_made_is_entered_taken_over_and_removed(lab):
+    start = f"{HEAD_START} --autoscaling-config=~/ray_bootstrap_config.yaml"
+    # Ray asks for runtimes as only Docker lists them, and mounts a token that the image's user may not read.
+    section = docker_section(disable_automatic_runtime_detection=True, run_options=[*RUN_OPTIONS, "--user=0"])
+    commands = {"setup_commands": [], "head_setup_commands": [], "head_start_ray_commands": [start]}
+    cluster = with_containers(lab, 0, host_options={"chatty": False}, docker=section, **commands)
+    cluster.laptop.sh("ray up -y cluster.yaml")
+    as_ray_left_it = containers(cluster), inside(cluster.head, "pgrep -x raylet")
+    assert cluster.rayfleet("exec", "whoami; cat", text_in="piped").stdout == "root\npiped"
+    assert "stopped Ray's autoscaler" in cluster.up()
+    assert (containers(cluster), inside(cluster.head, "pgrep -x raylet")) == as_ray_left_it
+    assert cluster.hosts_that_run_tasks() == ["head"]
+    cluster.down()
+    assert engine(cluster.head, "ps --all --quiet") == ""
 
 
 def test_a_missing_image_and_gpus_that_the_container_lacks_are_named(lab):
