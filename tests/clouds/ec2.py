@@ -1,12 +1,16 @@
 """moto, behind a wrapper that mends what it gets wrong about launches."""
 
+import json
 import os
 import re
+from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlencode
 from xml.etree import ElementTree
 
 from moto.ec2.models import ec2_backends
-from moto.iam.models import iam_backends
+from moto.ec2.models.core import TaggedEC2Resource
+from moto.ec2.models.tags import TagBackend
+from moto.iam import models as iam
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.test import Client
 
@@ -15,6 +19,23 @@ from tests.clouds.emulator import ADDRESS, Emulator, Vm, public_twin
 ACCOUNT, REGION, PORT = "123456789012", "us-west-2", 5000
 _APP = DomainDispatcherApplication(create_backend_app)
 _XML = {"Content-Type": "text/xml"}
+
+
+def _own_tags(resource):
+    own = {resource.id: resource.ec2_backend.tags.get(resource.id, {})}
+    return TagBackend.describe_tags(SimpleNamespace(tags=own))
+
+
+# moto searches every tag of the account for each instance that it lists, so a large listing would time out.
+TaggedEC2Resource.get_tags = _own_tags
+# It would also take seconds to load all of AWS's policies into each new account.
+iam.aws_managed_policies_data = json.dumps(
+    {
+        name: policy
+        for name, policy in json.loads(iam.aws_managed_policies_data).items()
+        if name.startswith(("AmazonEC2", "AmazonS3"))
+    }
+)
 
 
 def _error(status, code, message):
@@ -32,7 +53,7 @@ class Ec2(Emulator):
     def __init__(self, lab, **options):
         os.environ["MOTO_IAM_LOAD_MANAGED_POLICIES"] = "true"
         ec2_backends.reset()
-        iam_backends.reset()
+        iam.iam_backends.reset()
         self.backend = ec2_backends[ACCOUNT][REGION]
         self.expired = False
         self.noticed = set()

@@ -135,10 +135,16 @@ def test_many_followers_share_one_run(node):
     assert (len(node.lines("began")), len(node.lines("ended"))) == (1, 1)
 
 
+def commands_of_children():
+    """Some may end while they are listed."""
+    everyone = (each.info for each in psutil.process_iter(["ppid", "cmdline"]))
+    return [" ".join(each["cmdline"] or ()) for each in everyone if each["ppid"] == os.getpid()]
+
+
 def test_a_step_that_died_without_a_status_runs_again_but_never_beside_itself(node):
     first = node.describe(setup_commands=[WAIT]).abandon_prepare()
     os.kill(os.getsid(first), signal.SIGKILL)
-    until(lambda: not any("rayfleet-call" in " ".join(p.cmdline()) for p in psutil.Process().children()))
+    until(lambda: not any("rayfleet-call" in command for command in commands_of_children()))
     assert node.abandon_prepare() != first
     assert not is_running(first)
 
