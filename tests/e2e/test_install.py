@@ -4,6 +4,7 @@ It uses each of python3.10 and python3.13 that is on the PATH, and installs the 
 """
 
 import contextlib
+import os
 import shutil
 import subprocess
 import sys
@@ -23,11 +24,11 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module", params=["python3.10", "python3.13"])
 def folder(request, tmp_path_factory):
-    if not shutil.which(request.param):
+    if not (program := shutil.which(request.param)):
         pytest.skip(f"there is no {request.param}")
     folder = tmp_path_factory.mktemp("install")
     folder.chmod(0o755)
-    run(request.param, "-m", "venv", folder / "venv")
+    run(os.path.realpath(program), "-m", "venv", folder / "venv")  # Hosts may not see a link's folder.
     run("git", "clone", "--quiet", PROJECT, folder / "clone")
     run(
         sys.executable,
