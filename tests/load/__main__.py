@@ -44,6 +44,9 @@ def _amount(name, words):
 @click.option("--real-raylets", is_flag=True, help="No stand-ins. A handful of nodes is comfortable.")
 @click.option("--bare-head", is_flag=True, help="The head has no rayfleet, so `up` installs it.")
 @click.option("--empty-account", is_flag=True, help="The first-run set-up of the account is timed too.")
+@click.option(
+    "--favour-head", is_flag=True, help="CPU priority for the head and the cloud. Starves all else."
+)
 @click.option("--rest", type=_AMOUNT, default=0, help="Seconds to measure the head for once all are ready.")
 @click.option("--task", is_flag=True, help="Time a task from zero nodes, on real Ray, instead.")
 @click.option("--chaos", is_flag=True, help="Soak under faults instead, and judge what is left.")

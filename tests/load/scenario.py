@@ -42,6 +42,7 @@ class Scenario:
     real_raylets: bool = False
     bare_head: bool = False
     empty_account: bool = False
+    favour_head: bool = False
     limit: float = 900
 
     @property

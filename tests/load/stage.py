@@ -61,9 +61,12 @@ class Stage(contextlib.AbstractContextManager):
             self.lab = lab or stack.enter_context(contextlib.closing(Lab()))
             stack.callback(lambda: [thread.join() for thread in self._threads])
             stack.callback(self._is_over.set)
-            self.in_background(self._favour_head)
-            if os.getsid(0) == os.getpid():  # Or busy hosts would stretch the API's latency and the boots.
-                _favour(Path("/proc/self"))
+            if scenario.favour_head:
+                self.in_background(self._favour_head)
+                if (
+                    os.getsid(0) == os.getpid()
+                ):  # Or busy hosts would stretch the API's latency and the boots.
+                    _favour(Path("/proc/self"))
             if not scenario.real_raylets:
                 self._start_hub()
             if scenario.provider == "local":
@@ -156,11 +159,12 @@ class Stage(contextlib.AbstractContextManager):
         )
         self.lab.started.append(hub)
         assert hub.stdout.readline() == "ready\n", "the stand-ins' hub did not start"
-        _favour(Path(f"/proc/{hub.pid}"))
+        if self.scenario.favour_head:
+            _favour(Path(f"/proc/{hub.pid}"))
 
 
 def _favour(process):
-    """Linux shares the CPU among sessions first. This raises the share of the process's session."""
+    """Linux shares the CPU among sessions first. This raises one's share, at the whole machine's cost."""
     with contextlib.suppress(OSError):
         is_in_the_lab = (process / "stat").read_text().rpartition(") ")[2].split()[3] != "0"
         group = process / "autogroup"

@@ -7,6 +7,7 @@ from rich.table import Table
 def _cells(result):
     scenario, rest, chaos = result["scenario"], result["at_rest"], result.get("chaos")
     yield "worker raylets", "real" if scenario["real_raylets"] else "stand-ins"
+    yield "CPU priority", "the head and the cloud" if scenario["favour_head"] else None
     yield "worker processes", scenario["processes"]
     yield "worker nodes joined", f"{result['joined']}{'' if result['is_complete'] else ', cut short'}"
     yield "instances, setups, starts", f"{result['instances']}, {result['setups']}, {result['starts']}"
