@@ -2,6 +2,7 @@
 
 import faulthandler
 import gc
+import itertools
 import os
 import pickle
 import pkgutil
@@ -13,8 +14,11 @@ from collections.abc import Callable
 from multiprocessing.queues import SimpleQueue
 from typing import Any, NoReturn
 
+from procs.memory import tune_memory
 from procs.messages import Cancel, Heartbeat, Report, Run
 from procs.queues import only_read, only_write
+
+_JOBS_BETWEEN_COLLECTIONS = 100  # Python counts objects, so a few large cycles would wait for hours.
 
 
 class Cancelled(BaseException):
@@ -51,7 +55,7 @@ def serve(
 ) -> NoReturn:
     os.setpgid(0, 0)
     faulthandler.enable()
-    gc.set_threshold(20_000)  # Large imports make many objects and no garbage.
+    tune_memory()
     only_read(jobs)
     only_write(reports)
     worker = _Worker(reports)
@@ -69,6 +73,7 @@ class _Worker:
     def __init__(self, reports: "SimpleQueue[Report | Heartbeat]") -> None:
         self._reports = reports
         self._running: dict[int, JobContext] = {}
+        self._finished = itertools.count(1)
 
     def beat(self, every: float) -> None:
         while True:
@@ -93,6 +98,8 @@ class _Worker:
             report = Report(message.attempt, "raised", pickle.dumps(traceback.format_exc()))
         del self._running[message.attempt]
         self._send(report)
+        if next(self._finished) % _JOBS_BETWEEN_COLLECTIONS == 0:
+            gc.collect()
 
     def _send(self, message: Report | Heartbeat) -> None:
         try:

@@ -11,6 +11,7 @@ import threading
 from typing import IO, NoReturn
 
 from orchestrator.model.head_files import HeadFiles
+from procs.memory import tune_memory
 from procs.supervisor import GIVE_UP, Pulse, Supervisor
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ def supervise(files: HeadFiles) -> int:
 
 
 def coordinate(files: HeadFiles) -> int:
+    tune_memory()
     pulse = Pulse()
     lock = _lock(files, "coordinator", wait=True)
     if lock is None or files.stopped.exists():

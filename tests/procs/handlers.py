@@ -7,6 +7,7 @@ import struct
 import subprocess
 import threading
 import time
+import weakref
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 
@@ -25,6 +26,20 @@ def pid(context):
 
 def size(context, data):
     return len(data)
+
+
+class _Cycle:
+    pass
+
+
+_cycles = weakref.WeakSet()
+
+
+def leave_a_cycle(context):
+    cycle = _Cycle()
+    cycle.itself = cycle
+    _cycles.add(cycle)
+    return len(_cycles)
 
 
 def wait_for(context, path):

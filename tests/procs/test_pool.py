@@ -57,6 +57,11 @@ def test_one_process_carries_many_waiting_jobs(owner, tmp_path):
     assert len(pids) == 1
 
 
+def test_the_garbage_of_past_jobs_does_not_pile_up(owner):
+    one = owner(1)
+    assert max(one.run("leave_a_cycle") for _ in range(1000)) < 200
+
+
 def test_a_process_starts_only_when_a_key_needs_it(owner):
     four = owner(4)
     first = {four.begin(str(n), "ignore_cancel") for n in range(3)} | {four.run("pid", key="a")}
