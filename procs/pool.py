@@ -18,6 +18,7 @@ from procs.messages import Cancel, Done, Event, Failed, ProcessInfo, ProcessLost
 
 _TICK_SECONDS = 0.2
 _STABLE_SECONDS = 10.0
+_CRASH_LOOP = 4  # Quick deaths in a row.
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class Pool:
 
     def _slot_for(self, key: str | None) -> _Slot:
         if key is None:  # Kept together, so that only one process loads what they need.
-            return min(self._slots, key=lambda slot: slot.child is None)
+            return min(self._slots, key=lambda slot: slot.quick_deaths >= _CRASH_LOOP)
         slot = next((slot for slot in self._slots if key in slot.keys), None)
         slot = slot or min(self._slots, key=lambda slot: (len(slot.keys), not slot.is_needed))
         slot.keys.add(key)

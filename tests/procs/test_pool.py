@@ -62,6 +62,18 @@ def test_the_garbage_of_past_jobs_does_not_pile_up(owner):
     assert max(one.run("leave_a_cycle") for _ in range(1000)) < 200
 
 
+def test_jobs_without_a_key_wait_for_a_replaced_process_but_leave_one_that_keeps_dying(owner):
+    two = owner(2)
+    first, other = two.run("pid", key="a"), two.run("pid", key="b")
+    assert two.run("pid") == first
+    os.kill(first, signal.SIGKILL)
+    two.next(ProcessLost)
+    assert two.run("pid") == two.run("pid", key="a")
+    two.pool.submit("poison", ("die",), key="a")
+    two.next(Failed, "poison")
+    assert two.run("pid") == other
+
+
 def test_a_process_starts_only_when_a_key_needs_it(owner):
     four = owner(4)
     first = {four.begin(str(n), "ignore_cancel") for n in range(3)} | {four.run("pid", key="a")}
