@@ -1,9 +1,12 @@
 """A soak: demand rises and falls under seeded faults. Afterwards the lab's own records are the judge."""
 
 import contextlib
+import math
 import random
+import re
 import time
 from collections import Counter
+from datetime import datetime
 
 from tests.load import timeline
 from tests.load.launch import launch
@@ -12,7 +15,8 @@ from tests.waiting import until
 
 _FAULT_SECONDS, _DEMAND_SECONDS = 4, 40
 _MOST_HARM = 3  # To one node. After five restarts it would rightly be replaced.
-_MEMORY_SLACK, _DESCRIPTOR_SLACK = 1.2, 10
+_NOTICE_SECONDS = 3  # Until a probe has shown that a raylet is gone.
+_MEMORY_SLACK, _DESCRIPTOR_SLACK = 1.1, 10
 _ASK = "import ray, ray.autoscaler.sdk as sdk; ray.init(); sdk.request_resources(num_cpus={})"
 
 
@@ -22,7 +26,7 @@ class Chaos:
         self.random, self.meter = random.Random(seed), Meter(stage)
         self.done, self.harm = Counter(), Counter()
         self.destroyed, self.occupied = set(), set()
-        self.most_instances = 0
+        self.most_instances, self.blows = 0, []
         self.cloud.hooks[self.cloud.create_call].append(self._count_instances)
         self.cloud.hooks[self.cloud.bulk_call].append(self._count_instances)
 
@@ -42,10 +46,14 @@ class Chaos:
             self.meter.sample()
             time.sleep(self.random.uniform(0, 2 * _FAULT_SECONDS))
         after = self._settle()
-        findings = [*self._judge_nodes(), *self._judge_processes(before, after)]
+        log = self.stage.user.log()
+        drained = {mark.name for mark in (self.stage.lab.disk / "drained").iterdir()}
+        lost_drains = struck_while_draining(self.blows, log) - drained
+        findings = [*self._judge_nodes(drained | lost_drains), *self._judge_processes(before, after, log)]
         self.stage.user.down()
         findings += [f"{vm.id} outlived `down`" for vm in self.cloud.instances()]
         facts = {"faults": dict(self.done), "before": before, "after": after, "samples": self.meter.samples}
+        facts |= {"blows": self.blows, "died_while_draining": sorted(lost_drains)}
         return result | {"chaos": facts | {"launched": len(self.stage.workers), "findings": findings}}
 
     def kill_coordinator(self):
@@ -87,7 +95,9 @@ class Chaos:
         self.occupied.add(host.name)
 
         def alone():
+            began = time.time()
             act(host, *arguments)
+            self.blows.append({"host": host.name, "what": act.__name__[1:], "from": began, "to": time.time()})
             self.occupied.remove(host.name)
 
         self.stage.in_background(alone)
@@ -147,10 +157,9 @@ class Chaos:
         until(is_full, f"all {self.size} nodes to be ready", self.stage.scenario.limit)
         return self.meter.at_rest(5)
 
-    def _judge_nodes(self):
+    def _judge_nodes(self, drained):
         running = {vm.id for vm in self.cloud.running()}
         known = {node["id"] for node in self.stage.user.status()["nodes"]}
-        drained = {mark.name for mark in (self.stage.lab.disk / "drained").iterdir()}
         yield from (f"{name} is leaked" for name in running - known)
         yield from (f"{name} is in `status`, and does not run" for name in known - running)
         if self.most_instances > self.size + 1:
@@ -165,11 +174,24 @@ class Chaos:
                 if (runs := timeline.count(host, step)) > 1 + harm:
                     yield f"{host.name} ran its {step} {runs} times, after {harm} faults"
 
-    def _judge_processes(self, before, after):
+    def _judge_processes(self, before, after, log):
         if after["memory_mb"] > before["memory_mb"] * _MEMORY_SLACK:
             yield f"memory grew from {before['memory_mb']:.0f} to {after['memory_mb']:.0f} MB"
         if after["descriptors"] > before["descriptors"] + _DESCRIPTOR_SLACK:
             yield f"descriptors grew from {before['descriptors']} to {after['descriptors']}"
-        for line in self.stage.user.log().splitlines():
+        for line in log.splitlines():
             if any(sign in line for sign in ("Traceback", "crashed", "internal error")):
                 yield f"the coordinator logged: {line}"
+
+
+def struck_while_draining(blows, log):
+    """Idle nodes whose raylet we ended or cut off at the very time of its drain, so it could not agree."""
+    moments = {}
+    for stamp, name, state in re.findall(r"^(\S+ \S+) (\S+): (draining|releasing): idle for", log, re.M):
+        moments[name, state] = datetime.strptime(stamp, "%Y-%m-%d %H:%M:%S,%f").timestamp()
+    return {
+        blow["host"]
+        for blow in blows
+        if blow["from"] < moments.get((blow["host"], "releasing"), 0)
+        and blow["to"] + _NOTICE_SECONDS > moments.get((blow["host"], "draining"), math.inf)
+    }

@@ -28,6 +28,7 @@ def _cells(result):
     if chaos:
         yield from ((f"chaos: {name.replace('_', ' ')}", count) for name, count in chaos["faults"].items())
         yield "chaos: nodes launched", chaos["launched"]
+        yield "chaos: died while draining", len(chaos["died_while_draining"])
         for key in ("memory_mb", "descriptors"):
             yield f"chaos: {key}", f"{chaos['before'][key]:.0f} to {chaos['after'][key]:.0f}"
         yield "chaos: findings", "\n".join(chaos["findings"]) or "none"

@@ -1,10 +1,12 @@
 """A small launch through the load test's own parts. It asserts counts, and no time."""
 
+from datetime import datetime
 from xml.etree import ElementTree
 
 import pytest
 
 from tests.load import charts, table
+from tests.load.chaos import struck_while_draining
 from tests.load.launch import launch
 from tests.load.scenario import Scenario
 from tests.load.stage import Stage
@@ -31,3 +33,23 @@ def test_a_dozen_nodes_take_one_launch_and_one_setup_each(lab, capsys, kind, cre
     table.show([result])
     assert "stand-ins" in capsys.readouterr().out
     assert len(ElementTree.fromstring(charts.timeline([result]))) > 5 * NODES
+
+
+@pytest.mark.parametrize(
+    ("second", "reason", "excused"),
+    [
+        (31, "idle for 9 s", {"i-1"}),
+        (10, "idle for 9 s", set()),
+        (40, "idle for 9 s", set()),
+        (31, "replaced", set()),
+    ],
+)
+def test_chaos_excuses_a_missing_drain_only_if_it_struck_during_it(second, reason, excused):
+    log = (
+        f"2030-01-01 00:00:30,000 i-1: draining: {reason}\n2030-01-01 00:00:35,000 i-1: releasing: {reason}\n"
+    )
+    at = datetime(2030, 1, 1, second=second).timestamp()
+    assert (
+        struck_while_draining([{"host": host, "from": at, "to": at} for host in ("i-1", "i-2")], log)
+        == excused
+    )
