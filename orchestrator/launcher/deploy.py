@@ -80,13 +80,13 @@ def deploy(
         head.write(files.token, token.encode())
     else:
         head.script('rm -f "$1"', files.token)
+    before = head.ask("status") if earlier else None
     program = _runtime(head, deployment, mounts, audience.say)
     is_outdated = head.read(files.program) != program
     if is_outdated or (earlier and _fixed_at_start(earlier) != _fixed_at_start(deployment)):
         head.stop_coordinator()  # Steps are detached and Ray is not its child, so this disturbs no node.
         head.write(files.program, program, "700")
     head.write(files.deployment, deployment.model_dump_json().encode())
-    before = head.ask("status") if earlier else None
     head.start_coordinator()
     last_seen = before["last_event"] if before else None
     status = head.ask("apply", last_seen, COORDINATOR_PATIENCE)
