@@ -37,6 +37,7 @@ ENVIRONMENT = {
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(100 * 2**20),
     "RAY_health_check_timeout_ms": "3000",
     "RAY_health_check_period_ms": "1000",
+    "RAY_agent_register_timeout_ms": "120000",
     "AWS_EC2_METADATA_DISABLED": "true",
     "NO_GCE_CHECK": "true",
     "PIP_NO_INDEX": "1",
@@ -122,7 +123,7 @@ def _checked(result):
 
 
 class Lab(Namespace):
-    def __init__(self, also_kept=()):
+    def __init__(self, also_kept=(), helps_slow_agents=True):
         for package in ("orchestrator", "procs"):  # As pip would. Hosts see the project read-only.
             compileall.compile_dir(PROJECT / package, quiet=1)
         self.kept = sorted({*KEPT, *map(str, also_kept)} - {"/usr", "/usr/local"})
@@ -140,12 +141,22 @@ class Lab(Namespace):
         (self.disk / "resolv.conf").write_text("nameserver 127.0.0.1\n")
         (self.disk / "hosts").write_text("127.0.0.1 localhost\n")
         link_environment(self.disk / "plain", PLAIN, "pip", "ray", "rayfleet")
+        if helps_slow_agents:
+            self._help_slow_agents()
         only_ray = self.disk / "only-ray"
         only_ray.mkdir()
         (only_ray / "ray").symlink_to(f"{PLAIN}/bin/ray")
         for name in ("python", "python3"):
             (only_ray / name).write_text(f'#!/bin/sh\nexec {PLAIN}/bin/python "$@"\n')
             (only_ray / name).chmod(0o755)
+
+    def _help_slow_agents(self):
+        hook = Path(__file__).with_name("slow_agents.py")
+        (site,) = self.disk.glob("plain/lib/*/site-packages")
+        shutil.copy(hook, site)
+        (site / "slow_agents.pth").write_text("import slow_agents\n")
+        (self.disk / "start-up").mkdir()  # For WITH_EXTRAS, whose libraries are not ours to add to.
+        shutil.copy(hook, self.disk / "start-up/sitecustomize.py")
 
     def host(self, name, *, ip=None, booted=True, **options):
         with self._lock:
@@ -195,7 +206,8 @@ class Host(Namespace):
         self.disk = lab.disk / "disks" / name
         self.home = self.disk / "home"
         self.bin, self.public_ip = programs, public_ip
-        self.environment = ENVIRONMENT | (environment or {})
+        start_up = {"PYTHONPATH": "/run/lab/start-up"} if programs == WITH_EXTRAS else {}
+        self.environment = ENVIRONMENT | start_up | (environment or {})
         for folder in ("home", "ssh", "var-tmp", "cron/crontabs"):
             (self.disk / folder).mkdir(parents=True)
         for folder in ("var-tmp", "cron/crontabs"):
