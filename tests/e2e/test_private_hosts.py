@@ -104,7 +104,7 @@ def test_a_second_up_repeats_nothing(cluster):
 
 def test_a_new_process_count_disturbs_no_node(cluster):
     before = raylets(cluster)
-    cluster.up("--processes", "1")
+    assert cluster.up("--processes", "1").count(" started\n") == 1  # Earlier coordinators are old news.
     assert len(cluster.status()["coordinator"]["processes"]) == 1
     assert raylets(cluster) == before
 
