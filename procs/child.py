@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import queue
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -15,6 +16,8 @@ from procs.queues import only_read, only_write
 from procs.worker import serve
 
 _SPAWN = multiprocessing.get_context("spawn")
+# After a killed owner, Python's tracker removes the queues' semaphores and calls them leaked. It reads these.
+sys.warnoptions.append("ignore:resource_tracker:UserWarning")
 
 
 def describe_exit(code: int | None) -> str:

@@ -86,12 +86,14 @@ class Journal:
     def events(self, after: int | None, most: int) -> list[Event]:
         """The first ones after a number, or with None the latest ones."""
         if after is None:
-            rows = self._db.execute("select * from events order by seq desc limit ?", (most,)).fetchall()[
-                ::-1
-            ]
+            rows = self._db.execute("select * from events order by seq desc limit ?", (most,)).fetchall()
+            rows.reverse()
         else:
             rows = self._db.execute("select * from events where seq > ? limit ?", (after, most)).fetchall()
         return [Event(*row) for row in rows]
+
+    def last_event(self) -> int:
+        return max((event.seq for event in self.events(None, 1)), default=0)
 
     def host_key(self, node: str) -> str | None:
         row = self._db.execute("select key from host_keys where node = ?", (node,)).fetchone()

@@ -32,7 +32,7 @@ from orchestrator.model.report import Notice
 from orchestrator.policy.health import probe_targets
 from orchestrator.policy.preview import preview
 from orchestrator.policy.report import report
-from procs.messages import Done, Failed
+from procs.messages import Done, Failed, ProcessLost
 from procs.pool import Pool
 
 _REPORT_SECONDS = 0.25
@@ -58,6 +58,7 @@ class Server:
         self._wants_restart = False
         journal.listeners.append(EventLog(files.event_log))
         self._metrics = self._serve_metrics(journal)
+        self._last_before_start = journal.last_event()
         journal.record(self.now(), f"coordinator {os.getpid()} started")
         self._engine = Engine(self._deployment, journal, self, self._watcher.look(), self.now())
 
@@ -139,7 +140,7 @@ class Server:
         for item in self._pace.next_batch(is_at_rest=not self._watcher.is_awaited):
             if isinstance(item, control.Request):
                 requests.append(item)
-            else:
+            elif not (isinstance(item, ProcessLost) and self._files.stopped.exists()):  # A stop ends all.
                 self._engine.observe(item, self.now())
         self._engine.decide(self.now())
         for request in requests:
@@ -157,7 +158,9 @@ class Server:
             self._reported_at = self.now()
 
     def _answer(self, fields: dict[str, Any]) -> dict[str, Any]:
+        after = None if fields.get("after") is None else int(fields["after"])
         if fields.get("op") == "apply":
+            after = self._last_before_start if after is None else after
             self._wants_restart = not self._engine.journal.is_on_disk  # The disk has just taken a deployment.
             self._deployment = Deployment.parse(self._files.deployment.read_bytes())
             self._watcher.hints = self._hints()
@@ -171,7 +174,6 @@ class Server:
             return {"changes": list(map(asdict, changes))}
         elif fields.get("op") not in ("status", "why"):
             raise ValueError(f"unknown request {fields.get('op')!r}")
-        after = None if fields.get("after") is None else int(fields["after"])
         events = self._engine.journal.events(after, 20 if after is None else _MOST_EVENTS)
         status = describe(self._engine.view, self._engine.plan, self.now())
         for node in status["nodes"] if "actors" in fields else ():
@@ -186,9 +188,7 @@ class Server:
                 **usage(os.getpid()),
             },
             "events": list(map(asdict, events)),
-            "last_event": max(
-                (each.seq for each in events or self._engine.journal.events(None, 1)), default=0
-            ),
+            "last_event": events[-1].seq if events else self._engine.journal.last_event(),
         }
 
     def _hints(self) -> Hints:

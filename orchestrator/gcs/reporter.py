@@ -37,7 +37,8 @@ class Reporter:
                 if client and notices and client.endpoint.log_directory:
                     _append(client.endpoint.log_directory, notices)
             except (GcsError, OSError) as error:
-                if str(error) != self._last_error:
+                is_down = isinstance(error, GcsError) and error.is_refused  # Then those tools show nothing.
+                if not is_down and str(error) != self._last_error:
                     log.warning("Ray's own tools may show old news: %s", error)
                 self._last_error = str(error)
 

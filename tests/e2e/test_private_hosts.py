@@ -1,6 +1,7 @@
 """One cluster of four hosts, from `up` to `down`. The tests run in order and leave it healthy."""
 
 import json
+import re
 
 import pytest
 
@@ -107,6 +108,19 @@ def test_a_new_process_count_disturbs_no_node(cluster):
     assert cluster.up("--processes", "1").count(" started\n") == 1  # Earlier coordinators are old news.
     assert len(cluster.status()["coordinator"]["processes"]) == 1
     assert raylets(cluster) == before
+
+
+def test_the_log_of_a_launch_and_an_orderly_stop_holds_no_false_alarm(cluster):
+    log = cluster.log()
+    assert len(re.findall(r"coordinator \d+ started", log)) == 2
+    assert not re.search("was killed|old news|Warning|Traceback", log), log
+
+
+def test_up_after_a_dead_coordinator_tells_only_new_events(cluster):
+    head = cluster.head
+    head.signal("KILL", *head.processes("internal supervise"), *head.processes("internal coordinate"))
+    until(lambda: not head.processes("rayfleet internal") and not head.processes("multiprocessing"))
+    assert cluster.up("--processes", "1").count(" started\n") == 1
 
 
 def test_a_newer_launcher_replaces_the_coordinator_and_touches_no_node(cluster):

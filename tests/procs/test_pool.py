@@ -178,7 +178,7 @@ def test_replacing_processes_leaks_no_descriptors(owner):
     until(lambda: psutil.Process().num_fds() <= before)
 
 
-def test_worker_processes_and_their_children_exit_with_their_owner():
+def test_worker_processes_and_their_children_exit_quietly_with_their_owner(capfd):
     program = """
 import time
 from procs.pool import Pool
@@ -188,6 +188,9 @@ time.sleep(600)
 """
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as process:
         pids = [int(word) for word in process.stdout.readline().split()]
+        family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
         process.kill()
     assert len(pids) == 2
-    until(lambda: not any(map(is_running, pids)))
+    assert set(pids) <= set(family)
+    until(lambda: not any(map(is_running, family)))
+    assert capfd.readouterr().err == ""
