@@ -1,5 +1,6 @@
 """The `rayfleet` command. Commands import what they need when they run, so that --help is quick."""
 
+import atexit
 import gc
 import io
 import itertools
@@ -49,6 +50,7 @@ for _command in (*itertools.chain(*_SECTIONS.values()), internal.internal):
 
 def main() -> None:
     gc.set_threshold(20_000)  # At Python's 700, collecting takes a tenth of the time that imports do.
+    atexit.register(gc.freeze)  # And the last collections, at exit, would take a fifth of a short command.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # We only ever fork to exec at once.
     for stream in (sys.stdout, sys.stderr):
