@@ -22,6 +22,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
         if {"lab", "shared_lab"} & set(item.fixturenames):
             item.add_marker(pytest.mark.lab)
+    # Short tests come last, so that no process works on alone at the end.
+    items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("long", "lab")])
 
 
 def _lab():

@@ -1,8 +1,6 @@
 """The `docker` section, with a real engine. The tests of the shared cluster run in order."""
 
-import sys
 import tarfile
-from pathlib import Path
 
 import pytest
 
@@ -133,16 +131,12 @@ def test_down_with_no_local_state_removes_every_container(cluster):
 
 
 def test_podman_on_a_head_whose_only_python_is_in_the_container_and_whose_key_is_in_an_agent(lab):
-    if Path(sys.executable).resolve().is_relative_to("/usr"):
-        pytest.skip("this Python is the system's, so the head cannot be without it")
     options = [*RUN_OPTIONS, "-e RAY_AUTH_TOKEN=" + "c" * 64]
     section = docker_section(use_podman=True, run_options=options)
     cluster = with_containers(
         lab, 1, "podman", {"programs": "/nowhere"}, docker=section, auth={"ssh_user": "tester"}
     )
-    cluster.head.as_root(
-        'for p in /usr/bin/python3* ; do [ -L "$p" ] || mount --bind -o ro /bin/false "$p"; done'
-    )
+    cluster.head.hide_system_python()
     cluster.use_agent()
     assert "on a copy of the container's Python" in cluster.up()
     assert cluster.hosts_that_run_tasks() == ["head", "w1"]

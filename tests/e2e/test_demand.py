@@ -99,6 +99,7 @@ LIBRARIES = {
 }
 
 
+@pytest.mark.long
 def test_rays_libraries_scale_from_zero(lab):
     box = Sandbox(lab, NODE_TYPES, {"programs": WITH_EXTRAS})
     box.up()

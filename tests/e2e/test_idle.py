@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.lab.cluster import Sandbox, read_until
 from tests.waiting import until
 
@@ -68,5 +70,6 @@ def check_holders(lab, host_options=None):
     assert box.launched() == dict.fromkeys(types, 1)
 
 
+@pytest.mark.long
 def test_a_node_that_holds_anything_is_never_released_and_why_names_the_holder(lab):
     check_holders(lab)

@@ -40,11 +40,7 @@ def test_the_libraries_come_from_the_heads_own_index_once(lab, wheels):
 def test_a_head_with_no_python_gets_its_setup_first_and_only_once(lab):
     setup = f"echo setup >> setups; echo 'export PATH={ONLY_RAY}:$PATH' >> ~/.bashrc"
     cluster = Cluster(lab, 0, {"programs": "/nowhere"}, setup_commands=[setup])
-    hide = 'for p in /usr/bin/python3* ; do [ -L "$p" ] || mount --bind -o ro /bin/false "$p"; done'
-    if not Path(sys.executable).resolve().is_relative_to("/usr"):
-        cluster.head.as_root(hide)
-    else:
-        pytest.skip("this Python is the system's, so the head cannot be without it")
+    cluster.head.hide_system_python()
     assert "running the head's setup first" in cluster.up()
     assert cluster.head.read("setups") == "setup\n"
 

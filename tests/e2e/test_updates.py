@@ -142,6 +142,7 @@ def test_hosts_that_share_a_home_get_its_mounts_once_and_set_up_one_at_a_time(la
     assert [host.raylet() for host in (cluster.head, *cluster.workers)] == [None] * 3
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_ten_rounds_of_up_and_down_each_bring_every_host(lab):
     cluster = Cluster(lab, 1)

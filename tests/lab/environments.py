@@ -1,5 +1,6 @@
 """Python environments that show only some of this one's libraries, through links."""
 
+import shutil
 import sys
 import venv
 from functools import cache
@@ -15,6 +16,8 @@ _SITE = f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
 def link_environment(folder, seen_as, *names):
     """As after `pip install NAMES`. `seen_as` is where the hosts see `folder`."""
     venv.create(folder, symlinks=True)
+    if sys.base_prefix == "/usr":
+        _part_from_the_system(folder, seen_as)
     for entry in _top_level_entries(names):
         (folder / _SITE / entry).symlink_to(Path(sys.prefix, _SITE, entry))
     for name in names:
@@ -23,6 +26,17 @@ def link_environment(folder, seen_as, *names):
         body = program[program.index("\nimport ") :]
         (folder / "bin" / name).write_text(f"#!{seen_as}/bin/python{body}")
         (folder / "bin" / name).chmod(0o755)
+
+
+def _part_from_the_system(folder, seen_as):
+    """A copy of the interpreter, so that a test can take the system's away from a host."""
+    (folder / "base/bin").mkdir(parents=True)
+    (folder / "base" / sys.platlibdir).symlink_to(f"/usr/{sys.platlibdir}")
+    shutil.copy(sys.executable, folder / "base/bin/python3")
+    for link in folder.glob("bin/python*"):
+        link.unlink()
+        link.symlink_to("../base/bin/python3")
+    (folder / "pyvenv.cfg").write_text(f"home = {seen_as}/base/bin\ninclude-system-site-packages = false\n")
 
 
 @cache

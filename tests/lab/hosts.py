@@ -6,6 +6,7 @@ import ctypes
 import functools
 import itertools
 import os
+import py_compile
 import shutil
 import subprocess
 import sys
@@ -123,7 +124,7 @@ def _checked(result):
 
 
 class Lab(Namespace):
-    def __init__(self, also_kept=(), helps_slow_agents=True):
+    def __init__(self, also_kept=(), eases_ray=True):
         for package in ("orchestrator", "procs"):  # As pip would. Hosts see the project read-only.
             compileall.compile_dir(PROJECT / package, quiet=1)
         self.kept = sorted({*KEPT, *map(str, also_kept)} - {"/usr", "/usr/local"})
@@ -141,8 +142,8 @@ class Lab(Namespace):
         (self.disk / "resolv.conf").write_text("nameserver 127.0.0.1\n")
         (self.disk / "hosts").write_text("127.0.0.1 localhost\n")
         link_environment(self.disk / "plain", PLAIN, "pip", "ray", "rayfleet")
-        if helps_slow_agents:
-            self._help_slow_agents()
+        if eases_ray:
+            self._run_as_pythons_start("slow_agents", "thrifty_ray")
         only_ray = self.disk / "only-ray"
         only_ray.mkdir()
         (only_ray / "ray").symlink_to(f"{PLAIN}/bin/ray")
@@ -150,13 +151,14 @@ class Lab(Namespace):
             (only_ray / name).write_text(f'#!/bin/sh\nexec {PLAIN}/bin/python "$@"\n')
             (only_ray / name).chmod(0o755)
 
-    def _help_slow_agents(self):
-        hook = Path(__file__).with_name("slow_agents.py")
+    def _run_as_pythons_start(self, *modules):
         (site,) = self.disk.glob("plain/lib/*/site-packages")
-        shutil.copy(hook, site)
-        (site / "slow_agents.pth").write_text("import slow_agents\n")
-        (self.disk / "start-up").mkdir()  # For WITH_EXTRAS, whose libraries are not ours to add to.
-        shutil.copy(hook, self.disk / "start-up/sitecustomize.py")
+        start_up = self.disk / "start-up"  # For WITH_EXTRAS, whose libraries are not ours to add to.
+        start_up.mkdir()
+        for folder, entry in ((site, "lab.pth"), (start_up, "sitecustomize.py")):
+            (folder / entry).write_text(f"import {', '.join(modules)}\n")
+            for module in modules:
+                py_compile.compile(shutil.copy(Path(__file__).with_name(f"{module}.py"), folder))
 
     def host(self, name, *, ip=None, booted=True, **options):
         with self._lock:
@@ -331,6 +333,9 @@ class Host(Namespace):
             "print(os.getpid(), flush=True)\ntime.sleep(900)\n",
         )
         return int(self.start(f"exec python squatter.py {' '.join(map(str, ports))}").stdout.readline())
+
+    def hide_system_python(self):
+        self.as_root('for p in /usr/bin/python3*; do [ -L "$p" ] || mount --bind -o ro /bin/false "$p"; done')
 
     def block(self, rule):
         chain = "chain in { type filter hook input priority 0; " + rule + "; }"

@@ -58,7 +58,7 @@ class Stage(contextlib.AbstractContextManager):
         self.scenario, self.cloud, self.hosts = scenario, None, []
         self._threads, self._is_over = [], threading.Event()
         with contextlib.ExitStack() as stack:
-            self.lab = lab or stack.enter_context(contextlib.closing(Lab(helps_slow_agents=False)))
+            self.lab = lab or stack.enter_context(contextlib.closing(Lab(eases_ray=False)))
             stack.callback(lambda: [thread.join() for thread in self._threads])
             stack.callback(self._is_over.set)
             if scenario.favour_head:
