@@ -133,6 +133,7 @@ class Lab(Namespace):
         self.private_key, self.public_key = new_key()
         self.hosts = {}
         self.started = []
+        self.terminals = []
         self.links = itertools.count()
         self._numbers = itertools.count(10)
         self._lock = threading.Lock()
@@ -189,6 +190,8 @@ class Lab(Namespace):
             host.power_off()
         for process in self.started:
             process.communicate()
+        for terminal in self.terminals:
+            terminal.close()
 
 
 class Host(Namespace):
@@ -310,7 +313,10 @@ class Host(Namespace):
     def on_terminal(self, script):
         """A pexpect child on a real pty of 80 columns."""
         program, *arguments = self.command(f"export TERM=xterm; {script}")
-        return pexpect.spawn(program, arguments, encoding="utf-8", timeout=120, dimensions=(40, 80))
+        terminal = pexpect.spawn(program, arguments, encoding="utf-8", timeout=120, dimensions=(40, 80))
+        # Closing it early would orphan the command, and the lab cannot end under an init that does not reap.
+        self.lab.terminals.append(terminal)
+        return terminal
 
     def processes(self, containing=""):
         """This host's live processes that belong to the user, by their PID there."""
