@@ -84,7 +84,7 @@ def with_rays_own_commands(lab, workers, **keys):
 def main():
     if reason := why_unavailable():
         raise SystemExit(reason)
-    with contextlib.closing(Lab()) as lab:
+    with contextlib.closing(Lab(eases_ray=False)) as lab:
         cluster = with_rays_own_commands(lab, 1, min_workers=0, idle_timeout_minutes=0.05)
         cluster.up()
         show("demand in the GCS to launch", [launch_after_demand(cluster) for _ in range(RUNS)])
@@ -93,7 +93,7 @@ def main():
         for what, seconds in zip(("its start commands", "a new raylet", "ready"), marks, strict=True):
             show(f"raylet killed to {what}", seconds)
         show("coordinator killed to watching again", [coordinator_after_kill(cluster) for _ in range(RUNS)])
-    with contextlib.closing(Lab()) as lab:
+    with contextlib.closing(Lab(eases_ray=False)) as lab:
         cluster = with_rays_own_commands(lab, 3, min_workers=48, max_workers=48)
         squatter = cluster.head.listen(6379)
         show("up with the GCS port taken, to exit 1", [timed(lambda: cluster.up(expect=1))])

@@ -10,7 +10,7 @@ DEMO = f"env DEMO_USES_PATH=1 {shlex.quote(str(PROJECT))}/scripts/demo"
 
 
 def test_the_demo_scales_up_and_down_beside_another_ray_and_leaves_nothing(lab):
-    laptop = lab.host("laptop")
+    laptop = lab.host("laptop", environment={"LAB_STOCK_RAY": "1"})
     laptop.write(".ray/auth_token", "a" * 64)
     laptop.sh("ray start --head --include-dashboard=false --num-cpus=0")
     laptop.environment["RAY_ADDRESS"] = f"{laptop.ip}:6379"

@@ -8,7 +8,7 @@ import gc
 import os
 import sys
 
-if "/ray/" in f"{sys.argv[0]}/":
+if "/ray/" in f"{sys.argv[0]}/" and "LAB_STOCK_RAY" not in os.environ:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     for name in ("RAY_enable_worker_prestart", "RAY_prestart_worker_first_driver"):
