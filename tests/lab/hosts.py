@@ -123,6 +123,12 @@ def _checked(result):
     return result.stdout.strip()
 
 
+def _run_as_pythons_start(entry, *modules):
+    entry.write_text(f"import {', '.join(modules)}\n")
+    for module in modules:
+        py_compile.compile(shutil.copy(Path(__file__).with_name(f"{module}.py"), entry.parent))
+
+
 class Lab(Namespace):
     def __init__(self, also_kept=(), eases_ray=True):
         for package in ("orchestrator", "procs"):  # As pip would. Hosts see the project read-only.
@@ -144,7 +150,7 @@ class Lab(Namespace):
         (self.disk / "hosts").write_text("127.0.0.1 localhost\n")
         link_environment(self.disk / "plain", PLAIN, "pip", "ray", "rayfleet")
         if eases_ray:
-            self._run_as_pythons_start("slow_agents", "thrifty_ray")
+            self._ease_ray()
         only_ray = self.disk / "only-ray"
         only_ray.mkdir()
         (only_ray / "ray").symlink_to(f"{PLAIN}/bin/ray")
@@ -152,14 +158,11 @@ class Lab(Namespace):
             (only_ray / name).write_text(f'#!/bin/sh\nexec {PLAIN}/bin/python "$@"\n')
             (only_ray / name).chmod(0o755)
 
-    def _run_as_pythons_start(self, *modules):
+    def _ease_ray(self):
         (site,) = self.disk.glob("plain/lib/*/site-packages")
-        start_up = self.disk / "start-up"  # For WITH_EXTRAS, whose libraries are not ours to add to.
-        start_up.mkdir()
-        for folder, entry in ((site, "lab.pth"), (start_up, "sitecustomize.py")):
-            (folder / entry).write_text(f"import {', '.join(modules)}\n")
-            for module in modules:
-                py_compile.compile(shutil.copy(Path(__file__).with_name(f"{module}.py"), folder))
+        _run_as_pythons_start(site / "lab.pth", "slow_agents", "thrifty_ray", "idle_helpers")
+        (self.disk / "start-up").mkdir()  # For WITH_EXTRAS, whose libraries are not ours to add to.
+        _run_as_pythons_start(self.disk / "start-up/sitecustomize.py", "slow_agents", "thrifty_ray")
 
     def host(self, name, *, ip=None, booted=True, **options):
         with self._lock:

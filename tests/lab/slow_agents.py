@@ -4,16 +4,18 @@ A raylet waits 15 s for their ports and then aborts. That limit is fixed, and se
 the same two cores can miss it. So the ports are reserved at once, and named for an agent that is late.
 """
 
+import os
 import sys
 
 _LATE_SECONDS = 8
 _FILES = {
-    "--grpc-port=0": "metrics_agent_port",
-    "--metrics-export-port=0": "metrics_export_port",
-    "--listen-port=0": "dashboard_agent_listen_port",
-    "--runtime-env-agent-port=0": "runtime_env_agent_port",
+    "--grpc-port": "metrics_agent_port",
+    "--metrics-export-port": "metrics_export_port",
+    "--listen-port": "dashboard_agent_listen_port",
+    "--runtime-env-agent-port": "runtime_env_agent_port",
 }
 _reserved = []
+ports = {}
 
 
 def _reserve():
@@ -25,27 +27,27 @@ def _reserve():
     return held.getsockname()[1]
 
 
+def name_ports():
+    for path, port in ports.items():
+        if not os.path.exists(path):
+            with open(f"{path}.early", "w") as file:
+                file.write(str(port))
+            os.replace(file.name, path)
+
+
 def _stand_by():
-    import os
     import threading
 
     flags = dict(word.split("=", 1) for word in sys.argv if "=" in word)
-    ports = {}
     for position, word in enumerate(sys.argv):
-        if word in _FILES:
-            path = f"{flags['--session-dir']}/{_FILES[word]}_{flags['--node-id']}"
-            if "--minimal" in sys.argv and "runtime-env" not in word:
+        flag, _, port = word.partition("=")
+        if flag in _FILES:
+            path = f"{flags['--session-dir']}/{_FILES[flag]}_{flags['--node-id']}"
+            if "--minimal" in sys.argv and "runtime-env" not in flag:
                 ports[path] = -1  # Ray's word for a service that does not run.
             else:
-                ports[path] = _reserve()
-                sys.argv[position] = f"{word[:-1]}{ports[path]}"
-
-    def name_ports():
-        for path, port in ports.items():
-            if not os.path.exists(path):
-                with open(f"{path}.early", "w") as file:
-                    file.write(str(port))
-                os.replace(file.name, path)
+                ports[path] = int(port) or _reserve()
+                sys.argv[position] = f"{flag}={ports[path]}"
 
     timer = threading.Timer(_LATE_SECONDS, name_ports)
     timer.daemon = True
