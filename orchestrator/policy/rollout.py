@@ -7,6 +7,7 @@ from orchestrator.model.view import View
 from orchestrator.policy.health import Health, health
 
 _DRAIN_SECONDS = 30.0  # An empty node goes sooner.
+_LAUNCH_RETRIES = 6  # About a minute of them. Throttling and late listings mostly pass sooner.
 
 
 class Rollout(enum.Enum):
@@ -26,7 +27,9 @@ def rollout(view: View) -> Rollout:
     short = shortfall(view)
     if not short:
         return Rollout.READY
-    launching = any(each.request.node_type in short and not each.errors for each in view.intents.values())
+    launching = any(
+        each.request.node_type in short and each.errors <= _LAUNCH_RETRIES for each in view.intents.values()
+    )
     settling = any(
         _makes_room_soon(view, node) or (node.machine.node_type in short and _is_undecided(view, node))
         for node in view.workers

@@ -165,3 +165,16 @@ def test_a_dead_private_host_gives_way_to_a_spare_and_up_waits_for_that():
     world.run_until(lambda: world.status()["rollout"] != "working")
     assert world.status()["rollout"] == "ready"
     assert [each.machine.id for each in world.cloud.running] == ["h2", "h3"]
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(5, "ready"), (50, "ready"), (90, "short")])
+def test_up_waits_a_minute_for_a_launch_that_is_being_tried_again(seconds, verdict):
+    world = started(**types(small=kind(CPU=1)))
+    world.cloud.throttled.add("small")
+    world.up(**types(small=kind(min_workers=1, CPU=1)))
+    world.run(1)
+    ends_at = world.now + seconds
+    world.run_until(lambda: world.now > ends_at or world.status()["rollout"] != "working")
+    world.cloud.throttled.clear()
+    world.run_until(lambda: world.status()["rollout"] != "working")
+    assert world.status()["rollout"] == verdict
