@@ -82,6 +82,7 @@ class Fleet:
     def list_again(self) -> None:
         if self._view.listing_error and self._list_at is not None:
             self._list_at, self._listing_errors, self._view.listing_error = 0.0, 0, None
+            self._view.listing_is_stuck = False
 
     def _intend(self, request: LaunchRequest, now: float) -> bool:
         try:
@@ -141,6 +142,9 @@ class Fleet:
         view.listing_error = error
         self._listing_errors = self._listing_errors + 1 if error else 0
         self._list_at = now + (backoff.exponential(1, self._listing_errors, 30) if error else _LIST_SECONDS)
+        view.listing_is_stuck = reply.error is not None and (
+            reply.error.refusal is not Refusal.RETRY or self._listing_errors > backoff.AWAITED_RETRIES
+        )
         if error:
             return
         view.listed_at = now

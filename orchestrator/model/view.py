@@ -64,6 +64,7 @@ class View:
     doubted_at: float = 0.0  # The last time that our own view was suspect.
     listed_at: float | None = None
     listing_error: str | None = None
+    listing_is_stuck: bool = False  # Its error is not one that is about to pass.
     head_asked: bool = False  # An `up` is waiting, so the head's Ray may be started.
     head_had_failed: bool = False  # When that `up` came.
     bars: dict[str, Bar] = field(default_factory=dict)

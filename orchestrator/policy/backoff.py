@@ -10,6 +10,7 @@ STABLE_SECONDS = 600.0  # A node that stays ready this long has its restarts for
 # Trying these again runs none of the user's commands, so on a private host it can go on for ever,
 # with at most this long between tries.
 ENDLESS = {Cause.UNREACHABLE: 5.0, Cause.PORT: 20.0, Cause.ACCESS: 600.0, Cause.INTERNAL: 60.0}
+AWAITED_RETRIES = 6  # Of a provider's call, by `up`: about a minute. Throttling mostly passes sooner.
 
 
 def exponential(first: float, count: int, longest: float) -> float:

@@ -4,10 +4,10 @@ import enum
 
 from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.view import View
+from orchestrator.policy.backoff import AWAITED_RETRIES
 from orchestrator.policy.health import Health, health
 
 _DRAIN_SECONDS = 30.0  # An empty node goes sooner.
-_LAUNCH_RETRIES = 6  # About a minute of them. Throttling and late listings mostly pass sooner.
 
 
 class Rollout(enum.Enum):
@@ -20,7 +20,7 @@ class Rollout(enum.Enum):
 def rollout(view: View) -> Rollout:
     if view.head.state is State.FAILED or (view.head.state is State.READY and view.head.failure):
         return Rollout.FAILED
-    if not _is_current(view, view.head) or (view.listed_at is None and not view.listing_error):
+    if not _is_current(view, view.head) or (view.listed_at is None and not view.listing_is_stuck):
         return Rollout.WORKING
     if any(node.cluster_id and _is_undecided(view, node) for node in view.workers):
         return Rollout.WORKING
@@ -28,7 +28,7 @@ def rollout(view: View) -> Rollout:
     if not short:
         return Rollout.READY
     launching = any(
-        each.request.node_type in short and each.errors <= _LAUNCH_RETRIES for each in view.intents.values()
+        each.request.node_type in short and each.errors <= AWAITED_RETRIES for each in view.intents.values()
     )
     settling = any(
         _makes_room_soon(view, node) or (node.machine.node_type in short and _is_undecided(view, node))

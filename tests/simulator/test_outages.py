@@ -4,6 +4,7 @@ import pytest
 
 from orchestrator.model import jobs
 from tests.simulator.clusters import CPU, FOREVER, kind, run_all, started, types
+from tests.simulator.world import World
 
 
 @pytest.fixture
@@ -194,3 +195,11 @@ def test_a_new_coordinator_finishes_a_release_and_does_not_start_that_node_again
     world.run_until(lambda: not world.cloud.running)
     world.run(5)
     assert (instance.starts, world.journal.lessons("farewell")) == (1, {})
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(20, "ready"), (50, "ready"), (90, "short")])
+def test_up_waits_a_minute_for_a_first_listing_that_is_being_tried_again(seconds, verdict):
+    world = World(max_workers=1, **types(small=kind(min_workers=1, CPU=1)))
+    world.cloud.failing_until = world.now + seconds
+    world.run_until(lambda: world.status()["rollout"] != "working")
+    assert world.status()["rollout"] == verdict
