@@ -42,7 +42,6 @@ class Fleet:
         self._view, self._journal, self._dispatcher, self._roster = view, journal, dispatcher, roster
         self._experience, self._new_token = experience, new_token
         self._list_at: float | None = 0.0  # None while a listing is under way.
-        self._listing_errors = 0
         self._missing: set[str] = set()
         self._releasing: set[str] = set()
         self._release_calls = 0
@@ -81,8 +80,7 @@ class Fleet:
 
     def list_again(self) -> None:
         if self._view.listing_error and self._list_at is not None:
-            self._list_at, self._listing_errors, self._view.listing_error = 0.0, 0, None
-            self._view.listing_is_stuck = False
+            self._list_at, self._view.failed_listings, self._view.listing_error = 0.0, 0, None
 
     def _intend(self, request: LaunchRequest, now: float) -> bool:
         try:
@@ -136,15 +134,12 @@ class Fleet:
 
     def _on_listing(self, asked_at: float, result: object, now: float) -> None:
         view, reply = self._view, _as_reply(result)
-        error = str(reply.error) if reply.error else None
-        if error and error != view.listing_error:
+        error = reply.error
+        if error and str(error) != str(view.listing_error):
             self._journal.record(now, f"the provider cannot list its machines: {error}")
         view.listing_error = error
-        self._listing_errors = self._listing_errors + 1 if error else 0
-        self._list_at = now + (backoff.exponential(1, self._listing_errors, 30) if error else _LIST_SECONDS)
-        view.listing_is_stuck = reply.error is not None and (
-            reply.error.refusal is not Refusal.RETRY or self._listing_errors > backoff.AWAITED_RETRIES
-        )
+        view.failed_listings = view.failed_listings + 1 if error else 0
+        self._list_at = now + (backoff.exponential(1, view.failed_listings, 30) if error else _LIST_SECONDS)
         if error:
             return
         view.listed_at = now

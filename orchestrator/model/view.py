@@ -7,7 +7,7 @@ from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.demand import Request, Shape
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.jobs import NodeJob, OnNode
-from orchestrator.model.machines import LaunchRequest
+from orchestrator.model.machines import LaunchRequest, ProviderError
 from orchestrator.model.nodes import Node
 from orchestrator.model.ray_state import RayOutage, RayState
 
@@ -63,8 +63,8 @@ class View:
     outage_since: float = 0.0
     doubted_at: float = 0.0  # The last time that our own view was suspect.
     listed_at: float | None = None
-    listing_error: str | None = None
-    listing_is_stuck: bool = False  # Its error is not one that is about to pass.
+    listing_error: ProviderError | None = None
+    failed_listings: int = 0  # In a row.
     head_asked: bool = False  # An `up` is waiting, so the head's Ray may be started.
     head_had_failed: bool = False  # When that `up` came.
     bars: dict[str, Bar] = field(default_factory=dict)

@@ -103,8 +103,8 @@ def is_shut_out(view: View, node: Node) -> bool:
     return cannot_log_in and (view.spec.has_fixed_hosts or node.failed_at > view.doubted_at)
 
 
-def _detail(text: str | None) -> str:
-    return f": {text}" if text else ""
+def _detail(cause: Exception | str | None) -> str:
+    return f": {cause}" if cause else ""
 
 
 def _is_out_of_touch(view: View, node: Node) -> bool:

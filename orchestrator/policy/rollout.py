@@ -2,6 +2,7 @@
 
 import enum
 
+from orchestrator.model.machines import Refusal
 from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.view import View
 from orchestrator.policy.backoff import AWAITED_RETRIES
@@ -20,7 +21,7 @@ class Rollout(enum.Enum):
 def rollout(view: View) -> Rollout:
     if view.head.state is State.FAILED or (view.head.state is State.READY and view.head.failure):
         return Rollout.FAILED
-    if not _is_current(view, view.head) or (view.listed_at is None and not view.listing_is_stuck):
+    if not _is_current(view, view.head) or _awaits_first_listing(view):
         return Rollout.WORKING
     if any(node.cluster_id and _is_undecided(view, node) for node in view.workers):
         return Rollout.WORKING
@@ -43,6 +44,11 @@ def shortfall(view: View) -> dict[str, int]:
         if node.machine.node_type in missing and _is_current(view, node):
             missing[node.machine.node_type] -= 1
     return {name: count for name, count in missing.items() if count > 0}
+
+
+def _awaits_first_listing(view: View) -> bool:
+    may_pass = view.listing_error is None or view.listing_error.refusal is Refusal.RETRY
+    return view.listed_at is None and may_pass and view.failed_listings <= AWAITED_RETRIES
 
 
 def _is_current(view: View, node: Node) -> bool:

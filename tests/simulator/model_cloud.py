@@ -42,7 +42,7 @@ class ModelCloud:
         self.world, self.boot_seconds, self.listing_lag = world, boot_seconds, listing_lag
         self.instances = []
         self.sold_out, self.throttled = set(), set()
-        self.failing_until = 0
+        self.failing_until, self.failure = 0, ProviderError(Refusal.RETRY, "the API is down")
         self.calls = Counter()
         self._tokens, self._by_key, self._latest = {}, {}, {}
         self._ids = itertools.count(1)
@@ -60,7 +60,7 @@ class ModelCloud:
         now = self.world.now
         self.calls[type(job).__name__] += 1
         if now < self.failing_until:
-            return ProviderReply(error=ProviderError(Refusal.RETRY, "the API is down"))
+            return ProviderReply(error=self.failure)
         if isinstance(job, ListMachines):
             seen = (
                 each for each in self.instances if each.listed_from <= now < each.ended_at + self.listing_lag

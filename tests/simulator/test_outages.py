@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.model import jobs
+from orchestrator.model.machines import ProviderError, Refusal
 from tests.simulator.clusters import CPU, FOREVER, kind, run_all, started, types
 from tests.simulator.world import World
 
@@ -203,3 +204,21 @@ def test_up_waits_a_minute_for_a_first_listing_that_is_being_tried_again(seconds
     world.cloud.failing_until = world.now + seconds
     world.run_until(lambda: world.status()["rollout"] != "working")
     assert world.status()["rollout"] == verdict
+
+
+def test_up_does_not_wait_for_a_first_listing_that_is_refused():
+    world = World(max_workers=1, **types(small=kind(min_workers=1, CPU=1)))
+    world.cloud.failure = ProviderError(Refusal.FATAL, "UnauthorizedOperation")
+    world.cloud.failing_until = world.now + 50
+    world.run_until(lambda: world.status()["rollout"] != "working")
+    assert world.status()["rollout"] == "short"
+    assert "UnauthorizedOperation" in world.status()["paused"]
+
+
+def test_a_listing_that_fails_without_a_message_is_not_taken_for_an_empty_one():
+    world = World(max_workers=1, **types(small=kind(min_workers=1, CPU=1)))
+    world.cloud.failure = ProviderError(Refusal.RETRY, "")
+    world.cloud.failing_until = world.now + 50
+    world.run(40)
+    assert world.cloud.calls["Launch"] == 0
+    assert "has not listed its machines yet" in world.status()["paused"]
