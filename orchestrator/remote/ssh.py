@@ -85,7 +85,7 @@ class SshShell:
                 "direct-tcpip", (host, port), ("127.0.0.1", 0), timeout=_CONNECT_SECONDS
             )
         except _BROKEN as error:
-            raise ConnectionLost(f"no connection to port {port} of {host}: {error}") from error
+            raise ConnectionLost(f"no connection to port {port} of {host}: {_cause(error)}") from error
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[paramiko.Channel]:
@@ -94,7 +94,7 @@ class SshShell:
         try:
             yield channel
         except _BROKEN as error:
-            raise ConnectionLost(f"the SSH connection broke: {error}") from error
+            raise ConnectionLost(f"the SSH connection broke: {_cause(error)}") from error
 
     def close(self) -> None:
         self._transport.close()
@@ -109,7 +109,7 @@ class SshShell:
         try:
             yield
         except _BROKEN as error:
-            raise ConnectionLost(f"the SSH connection broke: {error or 'closed by the host'}") from error
+            raise ConnectionLost(f"the SSH connection broke: {_cause(error)}") from error
         finally:
             watchdog.cancel()
 
@@ -140,6 +140,10 @@ class SshShell:
                     raise EOFError
         offered = "the key that it was given" if login.only_these_keys else "the agent's and default keys"
         raise AccessDenied(f"SSH refused {offered} for user {user}; check `auth` in the cluster file", True)
+
+
+def _cause(error: Exception) -> str:
+    return str(error) or "closed by the host"  # paramiko's EOFError has no message.
 
 
 def _dial(login: Login) -> socket.socket:

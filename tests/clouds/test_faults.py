@@ -11,8 +11,9 @@ from orchestrator.jobs.handler import call_provider
 from orchestrator.model import jobs
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.inspection import Versions
-from orchestrator.model.machines import LaunchRequest, Machine
+from orchestrator.model.machines import LaunchRequest, Machine, ProviderError
 from orchestrator.model.ray_state import RayNode, RayState
+from orchestrator.providers.gcp.api import _sorted_errors
 from procs.messages import Done
 from tests.clouds.files import HEAD, WORKER, cluster_file, resolved
 
@@ -211,3 +212,8 @@ def test_300_nodes_under_latency_and_a_rate_limit_take_a_handful_of_calls(bare_c
     bare_cloud.throttled[bare_cloud.bulk_call] = 1
     coordinator.run(4)
     assert (len(coordinator.nodes()), bare_cloud.calls.total() < 10) == (300, True)
+
+
+def test_a_google_call_that_fails_without_a_message_is_named_by_its_kind():
+    with pytest.raises(ProviderError, match=r"list: TimeoutError$"), _sorted_errors("list"):
+        raise TimeoutError

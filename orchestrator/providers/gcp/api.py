@@ -223,7 +223,8 @@ def _sorted_errors(method: str) -> Iterator[None]:
             refusal, f"the Google credentials were refused ({error.args[0]}); renew them"
         ) from error
     except (OSError, http.client.HTTPException, httplib2.HttpLib2Error, auth_errors.TransportError) as error:
-        raise ProviderError(Refusal.RETRY, f"Google {method}: {error or type(error).__name__}") from error
+        cause = str(error) or type(error).__name__
+        raise ProviderError(Refusal.RETRY, f"Google {method}: {cause}") from error
     except TypeError as error:  # The client checks arguments, such as the form of a project's name.
         raise ProviderError(Refusal.FATAL, f"Google {method}: {error}") from error
 
