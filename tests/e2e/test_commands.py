@@ -96,9 +96,11 @@ def test_attach_gives_a_terminal_with_job_control_on_any_node(cluster):
     for flags, name in (("", "head"), (f"--node-ip {cluster.workers[0].ip}", "w1")):
         shell = cluster.laptop.on_terminal(f"rayfleet attach cluster.yaml {flags}")
         shell.expect(r"\$ ")
-        shell.sendline("echo $HOSTNAME:$(stty size); sleep 100")
+        # The job itself says that it runs: a Ctrl-C that comes while bash starts one can end bash.
+        shell.sendline("cat - /dev/tty <<< $HOSTNAME:$(stty size)")
         shell.expect(f"{name}:40 80")
         shell.sendintr()
+        shell.expect(r"\$ ")
         shell.sendline("exit 6")
         shell.read()
         assert shell.wait() == 6
