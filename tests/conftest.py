@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from tests.lab.hosts import Lab, why_unavailable
 
+pytest_plugins = ["tests.clouds.fixtures"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -1,7 +1,7 @@
 """Cluster files for the emulated clouds."""
 
 from orchestrator.providers.registry import create_provider
-from tests.config.reading import read
+from tests.reading import read
 
 HEAD, WORKER = "ray.head.default", "ray.worker.default"
 

@@ -15,7 +15,7 @@ from orchestrator.model.machines import Machine
 from orchestrator.model.ray_state import Probe
 from orchestrator.policy.health import probe_targets
 from procs.messages import Done, Failed, Progress
-from tests.config.reading import AWS, read
+from tests.reading import AWS, read
 from tests.simulator.model_cloud import Instance, ModelCloud
 from tests.simulator.model_nodes import run_job
 from tests.simulator.model_ray import ModelRay

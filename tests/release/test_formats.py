@@ -13,7 +13,7 @@ from orchestrator.model.machines import Machine
 from orchestrator.model.recipes import launch_digest, setup_recipe, start_recipe
 from orchestrator.model.view import View
 from orchestrator.remote.calls import CallFailed
-from tests.remote.test_steps import Node
+from tests.contract.test_steps import Node
 
 KEPT = Path(__file__).parent / "1"
 

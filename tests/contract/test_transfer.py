@@ -15,7 +15,7 @@ from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.local import LocalShell
 from orchestrator.remote.trees import Selection, Tree
 from procs.worker import JobContext
-from tests.config.reading import read
+from tests.reading import read
 
 EXCLUDES, FILTERS = ["*.pyc", "/src/top", "/top2", "cache/"], [".gitignore"]
 FILES = {

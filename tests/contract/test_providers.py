@@ -10,7 +10,7 @@ from orchestrator.model.machines import LaunchRequest
 from orchestrator.providers import sandbox
 from orchestrator.providers.registry import create_provider
 from tests.clouds.files import WORKER, cluster_file, resolved
-from tests.config.reading import LOCAL, read
+from tests.reading import LOCAL, read
 
 
 @pytest.fixture(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from orchestrator.config import schema
 from orchestrator.config.diagnostics import ConfigError, Severity
-from tests.config.reading import AWS, LOCAL, errors, read, said
+from tests.reading import AWS, LOCAL, errors, read, said
 
 CLEAN = "cluster_name: café\nprovider:\n  type: sandbox\nsetup_commands:\n- |\n  x\n  y\n"
 

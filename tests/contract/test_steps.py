@@ -26,7 +26,7 @@ from orchestrator.model.recipes import setup_recipe, start_recipe
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.local import LocalShell
 from procs.worker import Cancelled, JobContext
-from tests.config.reading import read
+from tests.reading import read
 from tests.waiting import is_running, until
 
 AWKWARD = "a b'c\"$(touch pwned)`touch pwned`*é"

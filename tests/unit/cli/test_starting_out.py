@@ -10,8 +10,8 @@ import yaml
 from click.testing import CliRunner
 
 from orchestrator.cli.main import rayfleet
-from tests.config.reading import read, said
 from tests.lab.hosts import PROJECT
+from tests.reading import read, said
 
 
 def run(*arguments, **options):

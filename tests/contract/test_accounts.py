@@ -13,7 +13,7 @@ from orchestrator.model.machines import LaunchRequest, ProviderError, Refusal
 from orchestrator.providers.cloud import STOPPED_MACHINES
 from orchestrator.providers.key_files import public_key
 from tests.clouds.files import HEAD, WORKER, cluster_file, resolved
-from tests.config.reading import read
+from tests.reading import read
 
 on_aws, on_gcp = (pytest.mark.parametrize("kind", [name]) for name in ("aws", "gcp"))
 NO_CACHE = {"cache_stopped_nodes": False}

@@ -8,7 +8,7 @@ from orchestrator.config.defaults import INSTALL_RAY
 from orchestrator.config.diagnostics import ConfigError, Severity
 from orchestrator.config.reader import Overrides, read_bytes, read_file
 from orchestrator.config.spec import ClusterSpec
-from tests.config.reading import AWS, LOCAL, errors, limits, read, said
+from tests.reading import AWS, LOCAL, errors, limits, read, said
 
 NODE = "local.cluster.node"
 
@@ -154,7 +154,7 @@ def test_the_spec_is_frozen_and_survives_json_and_pickle():
 
 
 @pytest.mark.parametrize(
-    "path", sorted(Path(__file__).parents[2].glob("examples/*.yaml")), ids=lambda p: p.name
+    "path", sorted(Path(__file__).parents[3].glob("examples/*.yaml")), ids=lambda p: p.name
 )
 def test_the_examples_lack_nothing_but_the_users_own_key(path):
     assert {each.path for each in read_file(str(path)).diagnostics if each.path} <= {

@@ -16,7 +16,10 @@ class Owner:
     def __init__(self, size, factory="make", **limits):
         self.events, self.seen = queue.SimpleQueue(), []
         self.pool = Pool(
-            f"tests.procs.handlers:{factory}", size=size, on_event=self.events.put, limits=Limits(**limits)
+            f"tests.unit.procs.handlers:{factory}",
+            size=size,
+            on_event=self.events.put,
+            limits=Limits(**limits),
         )
 
     def next(self, kind, job_id=None):
@@ -182,7 +185,7 @@ def test_worker_processes_and_their_children_exit_quietly_with_their_owner(capfd
     program = """
 import time
 from procs.pool import Pool
-pool = Pool("tests.procs.handlers:make", size=1, on_event=lambda event: print(*event.value, flush=True))
+pool = Pool("tests.unit.procs.handlers:make", size=1, on_event=lambda event: print(*event.value, flush=True))
 pool.submit("job", ("start_child",))
 time.sleep(600)
 """
