@@ -100,6 +100,10 @@ class Ec2(Emulator):
     def give_notice(self, instance_id):
         self.noticed.add(instance_id)
 
+    def retag(self, instance_id, tags):
+        self.backend.delete_tags([instance_id], dict.fromkeys(self.backend.tags[instance_id]))
+        self.backend.create_tags([instance_id], tags)
+
     def destroy(self, instance_id):
         with self.lock:
             self.backend.get_instance(instance_id).terminate()

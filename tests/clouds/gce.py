@@ -107,6 +107,9 @@ class Gce(Emulator):
     def give_notice(self, name, status="STOPPING"):
         self.vms[name]["status"] = status
 
+    def retag(self, name, tags):
+        self.vms[name]["labels"] = tags
+
     def destroy(self, name):
         with self.lock:
             del self.vms[name]

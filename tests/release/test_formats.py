@@ -2,18 +2,23 @@
 
 import json
 import sqlite3
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
 from orchestrator.coordinator.experience import Experience
 from orchestrator.coordinator.journal import Journal
+from orchestrator.launcher.trust import Trust
 from orchestrator.model.deployment import Deployment, NewerFormat
-from orchestrator.model.machines import Machine
+from orchestrator.model.machines import LaunchRequest, Machine
 from orchestrator.model.recipes import launch_digest, setup_recipe, start_recipe
 from orchestrator.model.view import View
+from orchestrator.providers.claims import Claims
 from orchestrator.remote.calls import CallFailed
+from tests.clouds.files import HEAD, WORKER, cluster_file, resolved
 from tests.contract.test_steps import Node
+from tests.release.interface import broken
 
 KEPT = Path(__file__).parent / "1"
 
@@ -22,15 +27,21 @@ def deployment(name="deployment"):
     return Deployment.parse((KEPT / f"{name}.json").read_bytes())
 
 
+def _lay_out(files, folder):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return files.values()
+
+
 @pytest.fixture
 def node(tmp_path):
     """With the kept record, as if this host had written it since its last boot."""
     node = Node(tmp_path)
     node.machine, node.deployment = Machine("10.0.0.2", "local.cluster.node", "10.0.0.2"), deployment()
     ((_, identity, boot),) = node.session().call("eval", 'reply is "$(identity)" "$(boot)"')
-    for name, text in json.loads((KEPT / "node.json").read_text()).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text.replace("HOST-KEY", identity.split(" ")[2]).replace("BOOT", boot))
+    text = (KEPT / "node.json").read_text().replace("HOST-KEY", identity.split(" ")[2]).replace("BOOT", boot)
+    _lay_out(json.loads(text), tmp_path)
     return node
 
 
@@ -80,3 +91,33 @@ def test_a_newer_record_or_deployment_is_refused_and_left_as_it_is(node):
     assert record.read_text() == "2 of a later release\n"
     with pytest.raises(NewerFormat, match="needs a newer rayfleet"):
         Deployment.parse(b'{"format": 2}')
+
+
+def test_host_key_pins_and_claims_of_hosts_are_found(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    pin, claim = _lay_out(json.loads((KEPT / "files.json").read_text()), tmp_path)
+    assert Trust("kept 1").keys_of(Machine("me@10.0.0.1:22", "t", "10.0.0.1")) == (pin,)
+    (machine,) = Claims(tmp_path / "claims").machines()
+    assert broken(json.loads(claim), json.loads(json.dumps(asdict(machine)))) == []
+
+
+@pytest.mark.parametrize("name", ["deployment", "cloud-deployment"])
+def test_no_field_of_a_deployment_is_lost(name):
+    kept = json.loads((KEPT / f"{name}.json").read_text())
+    assert broken(kept, deployment(name).model_dump(mode="json")) == []
+
+
+def test_a_clouds_tags_are_read_and_written_as_they_were(bare_cloud):
+    kept = json.loads((KEPT / "tags.json").read_text())[bare_cloud.kind]
+    provider = resolved(cluster_file(bare_cloud, provider={"cache_stopped_nodes": False}))
+    for node_type in (HEAD, WORKER):
+        provider.launch(LaunchRequest(node_type[4:8], node_type, 1, is_head=node_type == HEAD))
+    for vm, tags in zip(bare_cloud.instances(), kept.values(), strict=True):
+        changing = {"rayfleet-launch", "rayfleet-closing", "rayfleet-node-config", "ray-launch-config"}
+        assert {key for key in tags if vm.tags[key] != tags[key]} <= changing
+        bare_cloud.retag(vm.id, tags)
+    found = [(m.is_head, m.node_type, m.token, m.launch_digest, m.closing_since) for m in provider.machines()]
+    assert found == [
+        (True, HEAD, "token", kept["head"]["rayfleet-node-config"], 1700000000),
+        (False, WORKER, "token", kept["worker"]["rayfleet-node-config"], None),
+    ]
