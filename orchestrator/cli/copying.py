@@ -25,8 +25,8 @@ def rsync_up(
     """Copy files to the head: SOURCE to TARGET as rsync would, or all file mounts."""
     from orchestrator.cli.console import say
     from orchestrator.launcher.loading import find_head
-    from orchestrator.launcher.rsync import rsync
-    from orchestrator.launcher.running import reaching, running_nodes
+    from orchestrator.access.rsync import rsync
+    from orchestrator.access.running import reaching, running_nodes
 
     head = find_head(file, cluster_name)
     say(f"{head.machine.id}: {_copied(rsync(head, head.session, source, target, down=False))}")
@@ -41,7 +41,7 @@ def rsync_down(file: str, source: str | None, target: str | None, cluster_name: 
     """Copy files from the head: SOURCE to TARGET as rsync would, or all file mounts."""
     from orchestrator.cli.console import say
     from orchestrator.launcher.loading import find_head
-    from orchestrator.launcher.rsync import rsync
+    from orchestrator.access.rsync import rsync
 
     head = find_head(file, cluster_name)
     say(_copied(rsync(head, head.session, source, target, down=True)))
@@ -86,8 +86,8 @@ def cluster_dump(
     """Collect every node's logs and process lists in one archive."""
     from orchestrator.cli.console import complain, say
     from orchestrator.config.diagnostics import Severity
-    from orchestrator.launcher.dump import Contents, dump
-    from orchestrator.launcher.dump_sources import Sources
+    from orchestrator.access.dump import Contents, dump
+    from orchestrator.access.dump_sources import Sources
     from orchestrator.model.text import slug
 
     hosts = [name.strip() for name in (host or "").split(",") if name.strip()]

@@ -28,7 +28,7 @@ def start(
     from orchestrator.cli.launching import spec_to_launch
     from orchestrator.cli.progress import Progress
     from orchestrator.config.reader import Overrides
-    from orchestrator.launcher import here
+    from orchestrator.launcher import start as here
 
     if here.is_under_coordinator():
         role = ["--head", "--no-monitor"] if head else []
@@ -51,7 +51,7 @@ def start(
 def stop(file: str | None, cluster_name: str | None, keep_ray: bool) -> None:
     """Stop the coordinator, and a Ray that `start` started. No machine is released."""
     from orchestrator.cli.console import say
-    from orchestrator.launcher import here
+    from orchestrator.launcher import start as here
     from orchestrator.launcher.loading import find_head, heads_here
 
     if here.is_under_coordinator():

@@ -86,7 +86,7 @@ def logs(
 ) -> None:
     """Show the coordinator's log, or what a NODE's commands printed."""
     from orchestrator.launcher.loading import find_head
-    from orchestrator.launcher.logs import log_text, node_log
+    from orchestrator.access.logs import log_text, node_log
 
     if node and events:
         raise click.UsageError("the event log is the whole cluster's, so --events takes no NODE")
@@ -114,7 +114,7 @@ def monitor(context: click.Context, /, file: str, cluster_name: str | None, line
 def get_head_ip(file: str, cluster_name: str | None) -> None:
     """Print the head's address."""
     from orchestrator.config.reader import Overrides
-    from orchestrator.launcher.addresses import head_address
+    from orchestrator.access.addresses import head_address
     from orchestrator.launcher.loading import read
 
     click.echo(head_address(read(file, Overrides(cluster_name)).spec))
@@ -126,7 +126,7 @@ def get_head_ip(file: str, cluster_name: str | None) -> None:
 def get_worker_ips(file: str, cluster_name: str | None) -> None:
     """Print the worker nodes' addresses, one a line."""
     from orchestrator.config.reader import Overrides
-    from orchestrator.launcher.addresses import worker_addresses
+    from orchestrator.access.addresses import worker_addresses
     from orchestrator.launcher.loading import read
 
     for address in worker_addresses(read(file, Overrides(cluster_name)).spec):

@@ -41,7 +41,7 @@ def relay(directory: Path) -> None:
 
 @internal.command()
 def build() -> None:
-    from orchestrator.launcher.build import build_id
+    from orchestrator.launcher.runtime.build import build_id
 
     click.echo(f"\n@rf\tbuild\t{build_id()}\t{sys.executable}")
 

@@ -44,7 +44,7 @@ _job = options.together(
 @_job
 def execute(command: str, run_env: str, all_nodes: bool, **flags: Any) -> None:
     """Run a shell command on the head, and exit with its status."""
-    from orchestrator.cli.visit import Visit
+    from orchestrator.cli.remote_command import Visit
 
     visit = Visit(**flags)
     sys.exit(
@@ -66,8 +66,8 @@ def execute(command: str, run_env: str, all_nodes: bool, **flags: Any) -> None:
 @_job
 def submit(script: str, arguments: tuple[str, ...], argument_text: str | None, **flags: Any) -> None:
     """Send a Python script to the head and run it there."""
-    from orchestrator.cli.visit import Visit
-    from orchestrator.launcher.running import submit as send
+    from orchestrator.cli.remote_command import Visit
+    from orchestrator.access.running import submit as send
 
     if arguments and argument_text:
         raise click.UsageError("give the script's arguments after `--`, or with --args, but not both")
@@ -87,7 +87,7 @@ def submit(script: str, arguments: tuple[str, ...], argument_text: str | None, *
 @_session
 def attach(new: bool, node_ip: str | None, **flags: Any) -> None:
     """Open a shell on the head."""
-    from orchestrator.cli.visit import Visit
+    from orchestrator.cli.remote_command import Visit
 
     sys.exit(Visit(**flags).attach(new, node_ip))
 
@@ -105,7 +105,7 @@ def attach(new: bool, node_ip: str | None, **flags: Any) -> None:
 @options.logging
 def dashboard(file: str, cluster_name: str | None, port: int, remote_port: int | None) -> None:
     """Forward Ray's dashboard to this machine, until interrupted."""
-    from orchestrator.cli.visit import hold_dashboard
+    from orchestrator.cli.remote_command import hold_dashboard
     from orchestrator.launcher.loading import find_head
 
     hold_dashboard(find_head(file, cluster_name), port, remote_port)

@@ -5,19 +5,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from orchestrator.coordinator.dispatch import Dispatcher, Executor
-from orchestrator.coordinator.experience import Experience
+from orchestrator.coordinator.lessons import Experience
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.journal import Journal
-from orchestrator.coordinator.mirror import Mirror
-from orchestrator.coordinator.roster import Roster
+from orchestrator.coordinator.sync import Mirror
+from orchestrator.coordinator.nodes import Roster
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.nodes import Node, State
 from orchestrator.model.plan import Plan
 from orchestrator.model.ray_state import Probe, RayOutage, RayState
 from orchestrator.model.text import counted
 from orchestrator.model.view import View
-from orchestrator.policy import lifecycle, outcomes, retirement, scaling
-from orchestrator.policy.health import doubt
+from orchestrator.policy.node import lifecycle
+from orchestrator.policy.node import outcomes
+from orchestrator.policy.leaving import retirement
+from orchestrator.policy.scaling import planner as scaling
+from orchestrator.policy.node.health import doubt
 from procs import messages
 
 Observation = messages.Event | RayState | RayOutage | Probe

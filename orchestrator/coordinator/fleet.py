@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from orchestrator.coordinator.dispatch import Dispatcher, Mishap
-from orchestrator.coordinator.experience import Experience
+from orchestrator.coordinator.lessons import Experience
 from orchestrator.coordinator.journal import Journal
-from orchestrator.coordinator.roster import Roster
+from orchestrator.coordinator.nodes import Roster
 from orchestrator.model.jobs import Launch, ListMachines, ProviderReply, Release
 from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
 from orchestrator.model.nodes import State
@@ -16,9 +16,10 @@ from orchestrator.model.plan import Order
 from orchestrator.model.report import Notice
 from orchestrator.model.text import counted
 from orchestrator.model.view import Intent, View
-from orchestrator.policy import backoff, outcomes
-from orchestrator.policy.health import is_untroubled
-from orchestrator.policy.outcomes import LISTING_LAG_SECONDS
+from orchestrator.policy import backoff
+from orchestrator.policy.node import outcomes
+from orchestrator.policy.node.health import is_untroubled
+from orchestrator.policy.node.outcomes import LISTING_LAG_SECONDS
 
 _LIST_SECONDS = 5.0
 _CALM_LIST_SECONDS = 50.0  # Reached at 200 nodes, whose listing is costly to serve and to read.

@@ -29,7 +29,7 @@ from orchestrator.model.jobs import Drain, OnNode
 from orchestrator.model.machines import node_marker
 from orchestrator.model.nodes import State
 from orchestrator.model.report import Notice
-from orchestrator.policy.health import probe_targets
+from orchestrator.policy.node.health import probe_targets
 from orchestrator.policy.preview import preview
 from orchestrator.policy.report import report
 from procs.messages import Done, Failed, ProcessLost

@@ -3,7 +3,7 @@
 import json
 
 from orchestrator.gcs.endpoint import GCS_PORT_VARIABLE, TLS_FILES
-from orchestrator.jobs.session import Session
+from orchestrator.remote.session import Session
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.providers.credentials import CLOUD_PREFIXES, login_environment, variables_in
 from orchestrator.remote.calls import Caller

@@ -14,7 +14,7 @@ from orchestrator.jobs.head_copy import HeadCopy
 from orchestrator.jobs.inspect import inspect
 from orchestrator.jobs.measure import measure
 from orchestrator.jobs.prepare import Preparation, shares_with_head
-from orchestrator.jobs.session import Line, Session
+from orchestrator.remote.session import Line, Session
 from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog
 from orchestrator.jobs.vacate import vacate

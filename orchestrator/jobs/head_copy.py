@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.jobs.mounts import writing
-from orchestrator.jobs.session import Line, Session
+from orchestrator.remote.session import Line, Session
 from orchestrator.jobs.steps import NodeLog
-from orchestrator.jobs.transfer import download, listing, upload
+from orchestrator.remote.transfer import download, listing, upload
 from orchestrator.model.containers import path_inside, path_on_host
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause, Failure, NodeError

@@ -8,7 +8,7 @@ from typing import cast
 
 import psutil
 
-from orchestrator.jobs.session import Session
+from orchestrator.remote.session import Session
 from orchestrator.model.inspection import Inspection, Owner, Socket
 from orchestrator.model.text import plain_text
 from orchestrator.remote.calls import Caller, NoContainer, Reply

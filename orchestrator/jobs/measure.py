@@ -1,7 +1,7 @@
 """Samples the CPU and GPU use of the cluster user's processes, apart from Ray's own daemons."""
 
 from orchestrator.jobs.inspect import shown_command
-from orchestrator.jobs.session import Session
+from orchestrator.remote.session import Session
 from orchestrator.model.inspection import ProcessUse, Sample
 from orchestrator.remote.calls import NoContainer
 

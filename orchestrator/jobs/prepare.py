@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from orchestrator.config.defaults import RAY_VERSION_VARIABLE
 from orchestrator.jobs.head_copy import HeadCopy
 from orchestrator.jobs.mounts import OpenArchive, is_below, send_mount
-from orchestrator.jobs.session import Session
+from orchestrator.remote.session import Session
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
 from orchestrator.model.containers import runs_on_host
 from orchestrator.model.deployment import Deployment

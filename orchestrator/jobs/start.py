@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 from orchestrator.config.defaults import STUB_CONFIG
 from orchestrator.jobs.diagnose import check_versions, explain, known_versions
-from orchestrator.jobs.session import Session
+from orchestrator.remote.session import Session
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
 from orchestrator.model.containers import runs_on_host
 from orchestrator.model.failures import Cause, Failure, NodeError

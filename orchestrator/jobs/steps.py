@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from orchestrator.jobs.session import Session
+from orchestrator.remote.session import Session
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.jobs import Output
 from orchestrator.model.recipes import Step

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from orchestrator.jobs.session import Session
+from orchestrator.remote.session import Session
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
 from orchestrator.model.containers import runs_on_host
 from orchestrator.model.failures import Cause, Failure, NodeError

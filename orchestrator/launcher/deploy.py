@@ -15,7 +15,7 @@ from orchestrator.jobs.steps import NodeLog
 from orchestrator.launcher.cluster_key import give_head_a_key
 from orchestrator.launcher.head import Head, Status
 from orchestrator.launcher.mounts import Mounts
-from orchestrator.launcher.runtime import NoPython, install_runtime
+from orchestrator.launcher.runtime.install import NoPython, install_runtime
 from orchestrator.launcher.trust import Trust
 from orchestrator.launcher.watching import COORDINATOR_PATIENCE, Audience
 from orchestrator.model.deployment import Deployment

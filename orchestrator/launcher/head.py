@@ -8,8 +8,8 @@ from typing import IO, Any
 
 from orchestrator.config.frozen import freeze
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.jobs.session import Line, Session
-from orchestrator.launcher.boot_hook import install_boot_hook, remove_boot_hook
+from orchestrator.remote.session import Line, Session
+from orchestrator.launcher.runtime.boot_hook import install_boot_hook, remove_boot_hook
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.trust import Trust
 from orchestrator.model.deployment import Deployment

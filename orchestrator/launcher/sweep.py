@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.jobs.session import Session
+from orchestrator.remote.session import Session
 from orchestrator.jobs.steps import NodeLog
 from orchestrator.jobs.vacate import vacate
 from orchestrator.launcher.errors import failure_text

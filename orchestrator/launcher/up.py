@@ -13,7 +13,7 @@ from orchestrator.launcher.deploy import deploy, local_token, new_deployment
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, Status, connect
 from orchestrator.launcher.mounts import Mounts
-from orchestrator.launcher.runtime import install_runtime
+from orchestrator.launcher.runtime.install import install_runtime
 from orchestrator.launcher.takeover import stop_rays_autoscaler
 from orchestrator.launcher.update import Update, changes_on, describe
 from orchestrator.launcher.watching import Audience, follow
@@ -21,9 +21,9 @@ from orchestrator.model.failures import NodeError
 from orchestrator.model.inspection import Inspection
 from orchestrator.model.jobs import Output, Phase
 from orchestrator.model.machines import Machine, ProviderError
-from orchestrator.policy.ports import taken_gcs_port
+from orchestrator.policy.node.ports import taken_gcs_port
 from orchestrator.policy.preview import Change
-from orchestrator.policy.starting import port_rules
+from orchestrator.policy.node.starting import port_rules
 from orchestrator.providers import tags
 from orchestrator.providers.cloud import Cloud
 from orchestrator.providers.registry import create_provider

@@ -6,8 +6,8 @@ from orchestrator.model.nodes import PIPELINE, State
 from orchestrator.model.plan import Plan
 from orchestrator.model.report import FailedNodes, Group, PendingNode, Report
 from orchestrator.model.view import View
-from orchestrator.policy.health import live_raylet
-from orchestrator.policy.shapes import Shapes
+from orchestrator.policy.node.health import live_raylet
+from orchestrator.policy.scaling.shapes import Shapes
 
 
 def report(view: View, plan: Plan, now: float) -> Report:

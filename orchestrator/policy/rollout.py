@@ -6,7 +6,7 @@ from orchestrator.model.machines import Refusal
 from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.view import View
 from orchestrator.policy.backoff import AWAITED_RETRIES
-from orchestrator.policy.health import Health, health
+from orchestrator.policy.node.health import Health, health
 
 _DRAIN_SECONDS = 30.0  # An empty node goes sooner.
 

@@ -7,8 +7,8 @@ from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Machine, ProviderError, Refusal, outside_address
 from orchestrator.providers.base import Provider
 from orchestrator.providers.credentials import adopt_login_environment
-from orchestrator.providers.local import LocalProvider
-from orchestrator.providers.sandbox import SandboxProvider, sandbox_environment
+from orchestrator.providers.local.provider import LocalProvider
+from orchestrator.providers.sandbox.provider import SandboxProvider, sandbox_environment
 from orchestrator.remote.local import LocalShell
 from orchestrator.remote.shell import ConnectionLost, Shell
 from orchestrator.remote.ssh_config import HostSettings, settings_for

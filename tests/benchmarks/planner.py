@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 from orchestrator.model.demand import Demand, Request
-from orchestrator.policy import scaling
+from orchestrator.policy.scaling import planner as scaling
 from tests.simulator.clusters import kind, started, types
 
 NODES, TYPES, REQUESTS, RUNS = 1000, 20, 10_000, 7

@@ -12,7 +12,7 @@ import pytest
 from orchestrator.jobs.handler import Handler
 from orchestrator.jobs.inspect import parse_sockets, sockets_here
 from orchestrator.jobs.prepare import Preparation
-from orchestrator.jobs.session import Line, Session
+from orchestrator.remote.session import Line, Session
 from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog
 from orchestrator.launcher.mounts import Mounts

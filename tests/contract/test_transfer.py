@@ -8,8 +8,8 @@ import tarfile
 
 import pytest
 
-from orchestrator.jobs import transfer
-from orchestrator.jobs.session import Line, Session
+from orchestrator.remote import transfer
+from orchestrator.remote.session import Line, Session
 from orchestrator.model.machines import Machine
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.local import LocalShell

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.launcher.build import pins
+from orchestrator.launcher.runtime.build import pins
 from tests.lab.cluster import HEAD_START, Cluster
 from tests.lab.hosts import ONLY_RAY
 

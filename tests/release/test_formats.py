@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.coordinator.experience import Experience
+from orchestrator.coordinator.lessons import Experience
 from orchestrator.coordinator.journal import Journal
 from orchestrator.launcher.trust import Trust
 from orchestrator.model.deployment import Deployment, NewerFormat

@@ -8,7 +8,11 @@ import pytest
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.journal import Journal
 from orchestrator.model.inspection import Record
-from orchestrator.policy import moves, outcomes, quiet, retirement, supply
+from orchestrator.policy.node import transitions as moves
+from orchestrator.policy.node import outcomes
+from orchestrator.policy.leaving import quiet
+from orchestrator.policy.leaving import retirement
+from orchestrator.policy.scaling import supply
 from tests.simulator.clusters import CPU, hosts, kind, types
 from tests.simulator.world import Faults, World
 

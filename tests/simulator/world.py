@@ -13,7 +13,7 @@ from orchestrator.model import jobs
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.machines import Machine
 from orchestrator.model.ray_state import Probe
-from orchestrator.policy.health import probe_targets
+from orchestrator.policy.node.health import probe_targets
 from procs.messages import Done, Failed, Progress
 from tests.reading import AWS, read
 from tests.simulator.model_cloud import Instance, ModelCloud

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from orchestrator.config.bindings import bindings
 from orchestrator.config.ray_start import only_ray_start
 from orchestrator.config.shell_words import simple_commands
-from orchestrator.policy.ports import with_moves
+from orchestrator.policy.node.ports import with_moves
 
 SHAPES = [
     "ray start --object-manager-port={}",

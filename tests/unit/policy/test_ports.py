@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from orchestrator.config.bindings import bindings
 from orchestrator.model.inspection import Inspection, Socket
-from orchestrator.policy.ports import Clear, Rules, StopLeftover, Taken, Wait, check_ports, with_moves
+from orchestrator.policy.node.ports import Clear, Rules, StopLeftover, Taken, Wait, check_ports, with_moves
 
 WORKER = ("ray start --object-manager-port=8076",)
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import cast
 
 from orchestrator.coordinator.dispatch import Dispatcher, Mishap
-from orchestrator.coordinator.experience import Experience
+from orchestrator.coordinator.lessons import Experience
 from orchestrator.coordinator.journal import Journal
 from orchestrator.model import jobs
 from orchestrator.model.failures import Cause, Failure
@@ -15,7 +15,7 @@ from orchestrator.model.machines import Machine
 from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.report import Notice
 from orchestrator.model.view import View
-from orchestrator.policy import outcomes
+from orchestrator.policy.node import outcomes
 
 log = logging.getLogger(__name__)
 

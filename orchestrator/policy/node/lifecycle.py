@@ -11,7 +11,7 @@ from orchestrator.model.recipes import commands_of, setup_recipe, start_digest
 from orchestrator.model.text import digest
 from orchestrator.model.view import View
 from orchestrator.policy import backoff
-from orchestrator.policy.health import (
+from orchestrator.policy.node.health import (
     Health,
     cause_of_death,
     gcs_is_lost,
@@ -20,8 +20,8 @@ from orchestrator.policy.health import (
     live_raylet,
     was_started_by_ray,
 )
-from orchestrator.policy.moves import HEALTHY, become_ready, fail, start_over
-from orchestrator.policy.starting import head_is_down, standing_start, steer_start
+from orchestrator.policy.node.transitions import HEALTHY, become_ready, fail, start_over
+from orchestrator.policy.node.starting import head_is_down, standing_start, steer_start
 
 
 def steer(view: View, node: Node, now: float) -> Node:

@@ -11,8 +11,8 @@ from orchestrator.model.report import Notice
 from orchestrator.model.text import duration
 from orchestrator.model.view import Bar, Farewell, View
 from orchestrator.policy import bars
-from orchestrator.policy.health import live_raylet
-from orchestrator.policy.shapes import Shapes
+from orchestrator.policy.node.health import live_raylet
+from orchestrator.policy.scaling.shapes import Shapes
 
 
 class Experience:

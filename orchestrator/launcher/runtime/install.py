@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.jobs.session import Session
-from orchestrator.launcher import build
+from orchestrator.remote.session import Session
+from orchestrator.launcher.runtime import build
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head
 from orchestrator.model.text import digest

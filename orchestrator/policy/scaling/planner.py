@@ -12,10 +12,10 @@ from orchestrator.model.demand import Counted, Gang, Request, group_label, is_bu
 from orchestrator.model.nodes import LEAVING, PIPELINE, State
 from orchestrator.model.plan import Order, Pending, Plan, Wait
 from orchestrator.model.view import View
-from orchestrator.policy import excuses
-from orchestrator.policy.health import doubt
-from orchestrator.policy.holders import current_counts
-from orchestrator.policy.packing import (
+from orchestrator.policy.scaling import reasons as excuses
+from orchestrator.policy.node.health import doubt
+from orchestrator.policy.leaving.holders import current_counts
+from orchestrator.policy.scaling.packing import (
     Need,
     Room,
     fill,
@@ -25,8 +25,8 @@ from orchestrator.policy.packing import (
     merged,
     trial,
 )
-from orchestrator.policy.shapes import Expectation, Shapes
-from orchestrator.policy.supply import Bin, Offer, Stock, bins, may_fit
+from orchestrator.policy.scaling.shapes import Expectation, Shapes
+from orchestrator.policy.scaling.supply import Bin, Offer, Stock, bins, may_fit
 
 # Ray goes on listing work as pending for a moment after a new node has taken it.
 SETTLING_SECONDS = 4.0

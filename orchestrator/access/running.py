@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from orchestrator.jobs.session import Session
+from orchestrator.remote.session import Session
 from orchestrator.jobs.steps import exports
-from orchestrator.jobs.transfer import upload
+from orchestrator.remote.transfer import upload
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head, NodeRow
 from orchestrator.launcher.self_down import stop_after

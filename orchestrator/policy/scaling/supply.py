@@ -11,9 +11,9 @@ from orchestrator.model.ray_state import RayNode
 from orchestrator.model.text import duration
 from orchestrator.model.view import View
 from orchestrator.policy import backoff
-from orchestrator.policy.health import Health, health, is_shut_out, live_raylet
-from orchestrator.policy.packing import Need, Room, could_be_anywhere
-from orchestrator.policy.shapes import Expectation, Shapes
+from orchestrator.policy.node.health import Health, health, is_shut_out, live_raylet
+from orchestrator.policy.scaling.packing import Need, Room, could_be_anywhere
+from orchestrator.policy.scaling.shapes import Expectation, Shapes
 
 
 @dataclass(eq=False)

@@ -25,8 +25,8 @@ from orchestrator.launcher.watching import Audience
 from orchestrator.model.machines import node_marker
 from orchestrator.model.ray_state import RayOutage
 from orchestrator.model.recipes import INERT_AUTOSCALER
-from orchestrator.policy import ports
-from orchestrator.policy.starting import port_rules
+from orchestrator.policy.node import ports
+from orchestrator.policy.node.starting import port_rules
 from orchestrator.providers.registry import create_provider
 
 

@@ -13,7 +13,7 @@ from orchestrator.cli.launching import launch, spec_to_launch, tear_down
 from orchestrator.config.diagnostics import Severity
 from orchestrator.config.ray_start import only_ray_start
 from orchestrator.config.reader import Overrides
-from orchestrator.launcher import running
+from orchestrator.access import running
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, node_called
 from orchestrator.launcher.loading import find_head, read

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from orchestrator.config.reader import Overrides
 from orchestrator.config.spec import ClusterSpec, Container
-from orchestrator.jobs.session import Session
+from orchestrator.remote.session import Session
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, connect, node_called
 from orchestrator.launcher.loading import find_head, heads_here, read

@@ -5,7 +5,7 @@ from collections import Counter
 from orchestrator.model.nodes import LEAVING, Node
 from orchestrator.model.recipes import has_other_hardware
 from orchestrator.model.view import View
-from orchestrator.policy.health import live_raylet
+from orchestrator.policy.node.health import live_raylet
 
 
 def is_outdated(view: View, node: Node) -> bool:

@@ -12,7 +12,7 @@ from orchestrator.model.jobs import NodeJob, Survey, Sync
 from orchestrator.model.nodes import Node, State
 from orchestrator.model.recipes import setup_recipe
 from orchestrator.model.view import View
-from orchestrator.policy.health import head_is_up
+from orchestrator.policy.node.health import head_is_up
 
 _SURVEY_SECONDS = 3.0
 _RETRY_SECONDS = 30.0

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from orchestrator.model.demand import Request
 from orchestrator.model.plan import Pending, Wait
-from orchestrator.policy.packing import Need, could_be_anywhere, has_accelerator
-from orchestrator.policy.supply import Bin, Offer, Stock, may_fit
+from orchestrator.policy.scaling.packing import Need, could_be_anywhere, has_accelerator
+from orchestrator.policy.scaling.supply import Bin, Offer, Stock, may_fit
 
 JUST_ORDERED = "being launched"
 _MOST_NAMES = 5

@@ -10,11 +10,12 @@ from orchestrator.model.nodes import LEAVING, Node, State
 from orchestrator.model.plan import Plan
 from orchestrator.model.text import duration
 from orchestrator.model.view import View
-from orchestrator.policy import backoff, quiet
-from orchestrator.policy.health import Health, doubt, health, is_shut_out, live_raylet
-from orchestrator.policy.holders import current_counts, holder, ready_counts
-from orchestrator.policy.moves import release
-from orchestrator.policy.surplus import is_outdated, surplus, worth
+from orchestrator.policy import backoff
+from orchestrator.policy.leaving import quiet
+from orchestrator.policy.node.health import Health, doubt, health, is_shut_out, live_raylet
+from orchestrator.policy.leaving.holders import current_counts, holder, ready_counts
+from orchestrator.policy.node.transitions import release
+from orchestrator.policy.leaving.surplus import is_outdated, surplus, worth
 
 _HOST_COOLDOWN_SECONDS = 600.0
 

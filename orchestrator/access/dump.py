@@ -12,8 +12,8 @@ from pathlib import Path
 
 from orchestrator.config.ray_start import only_ray_start
 from orchestrator.jobs.inspect import shown_command
-from orchestrator.jobs.session import Session
-from orchestrator.jobs.transfer import download, listing
+from orchestrator.remote.session import Session
+from orchestrator.remote.transfer import download, listing
 from orchestrator.launcher.head import Head
 from orchestrator.launcher.sweep import problem_text
 from orchestrator.model.failures import NodeError

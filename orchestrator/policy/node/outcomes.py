@@ -20,9 +20,10 @@ from orchestrator.model.machines import Machine
 from orchestrator.model.nodes import LEAVING, Node, State
 from orchestrator.model.recipes import setup_recipe
 from orchestrator.model.view import View
-from orchestrator.policy import backoff, quiet
-from orchestrator.policy.health import Health, health, live_raylet, was_started_by_ray
-from orchestrator.policy.moves import fail, release, start_over
+from orchestrator.policy import backoff
+from orchestrator.policy.leaving import quiet
+from orchestrator.policy.node.health import Health, health, live_raylet, was_started_by_ray
+from orchestrator.policy.node.transitions import fail, release, start_over
 
 LISTING_LAG_SECONDS = 120.0  # How long a cloud's listing may lack a new machine, or still show an old one.
 _TURN_DELAY_SECONDS = 1.0

@@ -1,0 +1,1 @@
+"""Using a cluster that runs."""

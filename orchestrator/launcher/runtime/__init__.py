@@ -1,0 +1,1 @@
+"""rayfleet itself, on its way to the head."""

@@ -1,0 +1,1 @@
+"""Which machines go, and when."""

@@ -1,0 +1,1 @@
+"""One node's way to ready, and its repair."""
