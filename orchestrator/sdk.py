@@ -11,11 +11,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
+from orchestrator.access import addresses, running
+from orchestrator.access import rsync as copying
 from orchestrator.config.diagnostics import ConfigError
 from orchestrator.config.reader import Reading
-from orchestrator.access import addresses
-from orchestrator.access import running
-from orchestrator.access import rsync as copying
 from orchestrator.launcher.down import down as _down
 from orchestrator.launcher.errors import EXPECTED, UsageError, message_of
 from orchestrator.launcher.head import Head, node_called

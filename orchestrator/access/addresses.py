@@ -1,9 +1,9 @@
 """`get-head-ip` and `get-worker-ips`."""
 
+from orchestrator.access.running import running_nodes
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, machine_of
-from orchestrator.access.running import running_nodes
 from orchestrator.model.machines import Machine
 from orchestrator.providers.cloud import Cloud
 from orchestrator.providers.registry import create_provider

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from orchestrator.config.ray_start import only_ray_start
 from orchestrator.jobs.inspect import shown_command
-from orchestrator.remote.session import Session
-from orchestrator.remote.transfer import download, listing
 from orchestrator.launcher.head import Head
 from orchestrator.launcher.sweep import problem_text
 from orchestrator.model.failures import NodeError
 from orchestrator.model.text import slug
 from orchestrator.remote.calls import CallFailed, decode
+from orchestrator.remote.session import Session
+from orchestrator.remote.transfer import download, listing
 from orchestrator.remote.trees import Selection
 
 _AT_ONCE = 8

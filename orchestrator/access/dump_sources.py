@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from orchestrator.config.reader import Overrides
 from orchestrator.config.spec import ClusterSpec, Container
-from orchestrator.remote.session import Session
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, connect, node_called
 from orchestrator.launcher.loading import find_head, heads_here, read
 from orchestrator.model.machines import Machine
 from orchestrator.providers.registry import create_provider
+from orchestrator.remote.session import Session
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 import os
 
 from orchestrator.jobs.head_copy import place_of, selection_of
-from orchestrator.remote.session import Session
-from orchestrator.remote.transfer import download, listing, upload
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head
 from orchestrator.model.deployment import Deployment
 from orchestrator.remote.calls import CallFailed
+from orchestrator.remote.session import Session
+from orchestrator.remote.transfer import download, listing, upload
 from orchestrator.remote.trees import Tree
 
 

@@ -9,9 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from orchestrator.remote.session import Session
 from orchestrator.jobs.steps import exports
-from orchestrator.remote.transfer import upload
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head, NodeRow
 from orchestrator.launcher.self_down import stop_after
@@ -20,7 +18,9 @@ from orchestrator.model.containers import runs_on_host
 from orchestrator.model.failures import NodeError
 from orchestrator.model.machines import node_marker
 from orchestrator.remote.calls import CallFailed, NoContainer
+from orchestrator.remote.session import Session
 from orchestrator.remote.shell import ConnectionLost, Sink, Stream
+from orchestrator.remote.transfer import upload
 from orchestrator.remote.trees import Tree
 from orchestrator.remote.tunnel import forwarding
 

@@ -23,10 +23,10 @@ def rsync_up(
     file: str, source: str | None, target: str | None, cluster_name: str | None, all_nodes: bool
 ) -> None:
     """Copy files to the head: SOURCE to TARGET as rsync would, or all file mounts."""
-    from orchestrator.cli.console import say
-    from orchestrator.launcher.loading import find_head
     from orchestrator.access.rsync import rsync
     from orchestrator.access.running import reaching, running_nodes
+    from orchestrator.cli.console import say
+    from orchestrator.launcher.loading import find_head
 
     head = find_head(file, cluster_name)
     say(f"{head.machine.id}: {_copied(rsync(head, head.session, source, target, down=False))}")
@@ -39,9 +39,9 @@ def rsync_up(
 @_paths
 def rsync_down(file: str, source: str | None, target: str | None, cluster_name: str | None) -> None:
     """Copy files from the head: SOURCE to TARGET as rsync would, or all file mounts."""
+    from orchestrator.access.rsync import rsync
     from orchestrator.cli.console import say
     from orchestrator.launcher.loading import find_head
-    from orchestrator.access.rsync import rsync
 
     head = find_head(file, cluster_name)
     say(_copied(rsync(head, head.session, source, target, down=True)))
@@ -84,10 +84,10 @@ def cluster_dump(
     **contents: bool,
 ) -> None:
     """Collect every node's logs and process lists in one archive."""
-    from orchestrator.cli.console import complain, say
-    from orchestrator.config.diagnostics import Severity
     from orchestrator.access.dump import Contents, dump
     from orchestrator.access.dump_sources import Sources
+    from orchestrator.cli.console import complain, say
+    from orchestrator.config.diagnostics import Severity
     from orchestrator.model.text import slug
 
     hosts = [name.strip() for name in (host or "").split(",") if name.strip()]

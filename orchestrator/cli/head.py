@@ -28,20 +28,22 @@ def start(
     from orchestrator.cli.launching import spec_to_launch
     from orchestrator.cli.progress import Progress
     from orchestrator.config.reader import Overrides
-    from orchestrator.launcher import start as here
+    from orchestrator.launcher import start_stop
 
-    if here.is_under_coordinator():
+    if start_stop.is_under_coordinator():
         role = ["--head", "--no-monitor"] if head else []
-        command = here.ray_command("start", *role, *([f"--address={address}"] if address else []), *ray_flags)
+        command = start_stop.ray_command(
+            "start", *role, *([f"--address={address}"] if address else []), *ray_flags
+        )
         os.execv(command[0], command)
     if file is None or not (head or address):
         raise click.UsageError("give --head and --autoscaling-config=FILE")
     spec = spec_to_launch(file, Overrides(), processes)
     with Progress(True, "`rayfleet stop` ends what was started", live=False) as progress:
-        link, status = here.start(spec, ray_flags, address, progress)
+        link, status = start_stop.start(spec, ray_flags, address, progress)
         say(f"The coordinator of {spec.name} is PID {status['coordinator']['pid']}; see `rayfleet status`.")
         if block:
-            here.block(link, status, address is None, progress)
+            start_stop.block(link, status, address is None, progress)
 
 
 @click.command()
@@ -51,16 +53,16 @@ def start(
 def stop(file: str | None, cluster_name: str | None, keep_ray: bool) -> None:
     """Stop the coordinator, and a Ray that `start` started. No machine is released."""
     from orchestrator.cli.console import say
-    from orchestrator.launcher import start as here
+    from orchestrator.launcher import start_stop
     from orchestrator.launcher.loading import find_head, heads_here
 
-    if here.is_under_coordinator():
-        command = here.ray_command("stop")
+    if start_stop.is_under_coordinator():
+        command = start_stop.ray_command("stop")
         os.execv(command[0], command)
     if file is None and not heads_here():
         say("No coordinator runs on this machine.")
     else:
-        say(here.stop(find_head(file, cluster_name), keep_ray))
+        say(start_stop.stop(find_head(file, cluster_name), keep_ray))
 
 
 COMMANDS = (start, stop)

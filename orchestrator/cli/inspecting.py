@@ -85,8 +85,8 @@ def logs(
     file: str | None, node: str | None, cluster_name: str | None, lines: int, follow: bool, events: bool
 ) -> None:
     """Show the coordinator's log, or what a NODE's commands printed."""
-    from orchestrator.launcher.loading import find_head
     from orchestrator.access.logs import log_text, node_log
+    from orchestrator.launcher.loading import find_head
 
     if node and events:
         raise click.UsageError("the event log is the whole cluster's, so --events takes no NODE")
@@ -113,8 +113,8 @@ def monitor(context: click.Context, /, file: str, cluster_name: str | None, line
 @options.cluster_name
 def get_head_ip(file: str, cluster_name: str | None) -> None:
     """Print the head's address."""
-    from orchestrator.config.reader import Overrides
     from orchestrator.access.addresses import head_address
+    from orchestrator.config.reader import Overrides
     from orchestrator.launcher.loading import read
 
     click.echo(head_address(read(file, Overrides(cluster_name)).spec))
@@ -125,8 +125,8 @@ def get_head_ip(file: str, cluster_name: str | None) -> None:
 @options.cluster_name
 def get_worker_ips(file: str, cluster_name: str | None) -> None:
     """Print the worker nodes' addresses, one a line."""
-    from orchestrator.config.reader import Overrides
     from orchestrator.access.addresses import worker_addresses
+    from orchestrator.config.reader import Overrides
     from orchestrator.launcher.loading import read
 
     for address in worker_addresses(read(file, Overrides(cluster_name)).spec):

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import click
 
+from orchestrator.access import running
 from orchestrator.cli.console import complain, say
 from orchestrator.cli.errors import FAILED
 from orchestrator.cli.launching import launch, spec_to_launch, tear_down
 from orchestrator.config.diagnostics import Severity
 from orchestrator.config.ray_start import only_ray_start
 from orchestrator.config.reader import Overrides
-from orchestrator.access import running
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, node_called
 from orchestrator.launcher.loading import find_head, read
@@ -24,7 +24,7 @@ _USUAL_DASHBOARD_PORT = "8265"
 
 
 @dataclass(frozen=True)
-class Visit:
+class RemoteCommand:
     file: str
     cluster_name: str | None
     start: bool

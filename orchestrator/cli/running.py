@@ -44,11 +44,11 @@ _job = options.together(
 @_job
 def execute(command: str, run_env: str, all_nodes: bool, **flags: Any) -> None:
     """Run a shell command on the head, and exit with its status."""
-    from orchestrator.cli.remote_command import Visit
+    from orchestrator.cli.remote_command import RemoteCommand
 
-    visit = Visit(**flags)
+    remote = RemoteCommand(**flags)
     sys.exit(
-        visit.run_everywhere(command, run_env) if all_nodes else visit.run(visit.head(), command, run_env)
+        remote.run_everywhere(command, run_env) if all_nodes else remote.run(remote.head(), command, run_env)
     )
 
 
@@ -66,8 +66,8 @@ def execute(command: str, run_env: str, all_nodes: bool, **flags: Any) -> None:
 @_job
 def submit(script: str, arguments: tuple[str, ...], argument_text: str | None, **flags: Any) -> None:
     """Send a Python script to the head and run it there."""
-    from orchestrator.cli.remote_command import Visit
     from orchestrator.access.running import submit as send
+    from orchestrator.cli.remote_command import RemoteCommand
 
     if arguments and argument_text:
         raise click.UsageError("give the script's arguments after `--`, or with --args, but not both")
@@ -75,9 +75,9 @@ def submit(script: str, arguments: tuple[str, ...], argument_text: str | None, *
         words = arguments or shlex.split(argument_text or "")
     except ValueError as error:
         raise click.UsageError(f"--args: {error}") from None
-    visit = Visit(**flags)
-    head = visit.head(updates=True)
-    sys.exit(visit.run(head, send(head, script, words)))
+    remote = RemoteCommand(**flags)
+    head = remote.head(updates=True)
+    sys.exit(remote.run(head, send(head, script, words)))
 
 
 @click.command()
@@ -87,9 +87,9 @@ def submit(script: str, arguments: tuple[str, ...], argument_text: str | None, *
 @_session
 def attach(new: bool, node_ip: str | None, **flags: Any) -> None:
     """Open a shell on the head."""
-    from orchestrator.cli.remote_command import Visit
+    from orchestrator.cli.remote_command import RemoteCommand
 
-    sys.exit(Visit(**flags).attach(new, node_ip))
+    sys.exit(RemoteCommand(**flags).attach(new, node_ip))
 
 
 @click.command()

@@ -6,13 +6,15 @@ from collections.abc import Mapping
 
 from orchestrator.config.diagnostics import Findings, KeyPath, closest
 from orchestrator.config.schema import NodeTypeSection, Provider
-from orchestrator.config.spec import Host
+from orchestrator.config.spec import ListedHost
 
 _NAME = re.compile(r"\w([\w-]*\w)?(\.\w([\w-]*\w)?)*\.?", re.ASCII)
 _WITH_PORT = re.compile(r"(?:\[(?P<bracketed>.+)\]|(?P<plain>[^:]+)):(?P<port>\d{1,5})", re.ASCII)
 
 
-def read_hosts(provider: Provider, ssh_port: int, findings: Findings) -> tuple[Host | None, tuple[Host, ...]]:
+def read_hosts(
+    provider: Provider, ssh_port: int, findings: Findings
+) -> tuple[ListedHost | None, tuple[ListedHost, ...]]:
     if provider.type != "local" or provider.coordinator_address:
         return None, ()
     if provider.head_ip is None:
@@ -33,8 +35,8 @@ def read_hosts(provider: Provider, ssh_port: int, findings: Findings) -> tuple[H
 
 
 def with_node_types(
-    hosts: tuple[Host, ...], types: Mapping[str, NodeTypeSection], findings: Findings
-) -> tuple[Host, ...]:
+    hosts: tuple[ListedHost, ...], types: Mapping[str, NodeTypeSection], findings: Findings
+) -> tuple[ListedHost, ...]:
     """A host that no type names may run any type that names no hosts."""
     known = [name for host in hosts for name in (host.id, host.name)]
     for name, each in types.items():
@@ -45,7 +47,7 @@ def with_node_types(
                 findings.error(path, f"{entry} is not in `provider.worker_ips`", fix)
     unbound = tuple(name for name, each in types.items() if not each.hosts)
 
-    def types_of(host: Host) -> tuple[str, ...]:
+    def types_of(host: ListedHost) -> tuple[str, ...]:
         return (
             tuple(name for name, each in types.items() if {host.id, host.name} & set(each.hosts)) or unbound
         )
@@ -53,7 +55,7 @@ def with_node_types(
     return tuple(host.model_copy(update={"node_types": types_of(host)}) for host in hosts)
 
 
-def _host(entry: str, ssh_port: int, path: KeyPath, findings: Findings) -> Host:
+def _host(entry: str, ssh_port: int, path: KeyPath, findings: Findings) -> ListedHost:
     entry = entry.strip()
     user, _, name = entry.rpartition("@")
     if match := _WITH_PORT.fullmatch(name):
@@ -61,7 +63,7 @@ def _host(entry: str, ssh_port: int, path: KeyPath, findings: Findings) -> Host:
     if not _is_address_or_name(name) or not 0 < ssh_port < 65536 or re.search(r"[\s,]", user):
         fix = "write one host an item, as `10.0.0.5`, `node5` or `me@node5:2222`"
         findings.block(path, f"{entry!r} is not an address or a host name", fix)
-    return Host(id=entry, name=name, port=ssh_port, user=user or None)
+    return ListedHost(id=entry, name=name, port=ssh_port, user=user or None)
 
 
 def _is_address_or_name(text: str) -> bool:

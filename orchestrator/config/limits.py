@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from orchestrator.config import defaults
 from orchestrator.config.diagnostics import Findings, KeyPath
 from orchestrator.config.schema import ClusterFile, NodeTypeSection
-from orchestrator.config.spec import Host
+from orchestrator.config.spec import ListedHost
 
 _TYPES = "available_node_types"
 
@@ -22,7 +22,7 @@ def resolve_limits(
     file: ClusterFile,
     types: Mapping[str, NodeTypeSection],
     head: str,
-    hosts: tuple[Host, ...] | None,
+    hosts: tuple[ListedHost, ...] | None,
     min_workers: int | None,
     findings: Findings,
 ) -> Limits:
@@ -87,7 +87,9 @@ def _override_minimum(limits: Limits, head: str, asked: int, findings: Findings)
         limits.minimum[name], limits.maximum[name] = asked, max(asked, limits.maximum[name])
 
 
-def _cap_at_hosts(file: ClusterFile, limits: Limits, hosts: tuple[Host, ...], findings: Findings) -> None:
+def _cap_at_hosts(
+    file: ClusterFile, limits: Limits, hosts: tuple[ListedHost, ...], findings: Findings
+) -> None:
     def explain(path: KeyPath, asked: int, listed: str, got: int) -> None:
         cause = f"asks for {asked} worker nodes, but `provider.worker_ips` lists {listed}; capped at {got}"
         findings.warn(path, cause, "list more hosts: each one runs one worker node")

@@ -6,7 +6,7 @@ from orchestrator.config.frozen import Frozen, FrozenDict, FrozenMap
 from orchestrator.config.schema import Auth, Provider, Settings
 
 
-class Host(Frozen):
+class ListedHost(Frozen):
     """A private machine. Its `id` is its entry in the file."""
 
     id: str
@@ -63,8 +63,8 @@ class ClusterSpec(Frozen):
     head_node_type: str
     node_types: FrozenMap[NodeType]
     head_commands: Commands
-    head_host: Host | None
-    worker_hosts: tuple[Host, ...]
+    head_host: ListedHost | None
+    worker_hosts: tuple[ListedHost, ...]
     file_mounts: FrozenMap[str]  # Remote path to local path.
     cluster_synced_files: tuple[str, ...]
     file_mounts_sync_continuously: bool

@@ -5,22 +5,21 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from orchestrator.coordinator.dispatch import Dispatcher, Executor
-from orchestrator.coordinator.lessons import Experience
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.journal import Journal
-from orchestrator.coordinator.sync import Mirror
-from orchestrator.coordinator.nodes import Roster
+from orchestrator.coordinator.lessons import Lessons
+from orchestrator.coordinator.nodes import Nodes
+from orchestrator.coordinator.sync import FileSync
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.nodes import Node, State
 from orchestrator.model.plan import Plan
 from orchestrator.model.ray_state import Probe, RayOutage, RayState
 from orchestrator.model.text import counted
 from orchestrator.model.view import View
-from orchestrator.policy.node import lifecycle
-from orchestrator.policy.node import outcomes
 from orchestrator.policy.leaving import retirement
-from orchestrator.policy.scaling import planner as scaling
+from orchestrator.policy.node import lifecycle, outcomes
 from orchestrator.policy.node.health import doubt
+from orchestrator.policy.scaling import planner
 from procs import messages
 
 Observation = messages.Event | RayState | RayOutage | Probe
@@ -41,14 +40,14 @@ class Engine:
         self.view = View(deployment)
         self.journal = journal
         self._dispatcher = Dispatcher(executor)
-        self._experience = Experience(self.view, journal, executor.announce)
-        self._roster = Roster(self.view, journal, self._dispatcher, self._experience)
-        self._fleet = Fleet(self.view, journal, self._dispatcher, self._roster, self._experience, new_token)
-        self._mirror = Mirror(self.view, journal, self._dispatcher)
+        self._lessons = Lessons(self.view, journal, executor.announce)
+        self._nodes = Nodes(self.view, journal, self._dispatcher, self._lessons)
+        self._fleet = Fleet(self.view, journal, self._dispatcher, self._nodes, self._lessons, new_token)
+        self._sync = FileSync(self.view, journal, self._dispatcher)
         self.plan = Plan()
         self._applied: str | None = None
         self.observe(first_look, now)
-        self._roster.admit(deployment.head, now, launched=False)
+        self._nodes.admit(deployment.head, now, launched=False)
 
     def apply(self, deployment: Deployment, now: float) -> None:
         """An `up` asks for this deployment."""
@@ -58,11 +57,11 @@ class Engine:
         self._applied = deployment.id
         view.deployment, view.head_asked = deployment, True
         view.head_had_failed = view.head.state is State.FAILED
-        self._experience.forgive()
+        self._lessons.forgive()
         self._fleet.withdraw_excess(now)
-        self._roster.change(view.head.id, lambda head: replace(head, machine=deployment.head), now)
+        self._nodes.change(view.head.id, lambda head: replace(head, machine=deployment.head), now)
         for node_id in list(view.nodes):
-            self._roster.change(node_id, lambda node: outcomes.after_up(view, node, now), now)
+            self._nodes.change(node_id, lambda node: outcomes.after_up(view, node, now), now)
 
     def shed(self, deployment: Deployment, now: float) -> None:
         self.view.deployment = deployment
@@ -80,7 +79,7 @@ class Engine:
                     view.outage_since = now
                 view.ray, view.outage = None, observation
             case Probe(target=target):
-                self._roster.change(target.node_id, lambda node: replace(node, probe=observation), now)
+                self._nodes.change(target.node_id, lambda node: replace(node, probe=observation), now)
             case messages.ProcessLost(pid, detail, jobs):
                 self.journal.record(
                     now, f"worker process {pid} {detail}; sending {counted(jobs, 'job')} again"
@@ -93,23 +92,23 @@ class Engine:
         for node_id in list(view.nodes):  # The head comes first, and the others wait on it.
             self._steer(node_id, now)
         if head_was_starting and view.head.state is State.READY and view.head_asked:
-            self._experience.forgive()  # The head's setup may have brought the credentials that were missing.
+            self._lessons.forgive()  # The head's setup may have brought the credentials that were missing.
             self._fleet.list_again()
         if view.head.state is State.FAILED or (view.head.state is State.READY and view.head.record):
             view.head_asked = False
         if doubt(view):
             view.doubted_at = now
         self._put_all(retirement.give_up(view, now), now)
-        self.plan = scaling.plan(view, now)
+        self.plan = planner.plan(view, now)
         for order in self.plan.orders:
             self._fleet.order(order, now)
         self._put_all(retirement.retire(view, self.plan, now), now)
         self._fleet.send_due_calls(now)
-        self._mirror.send_due_jobs(now)
+        self._sync.send_due_jobs(now)
 
     def _put_all(self, nodes: Iterable[Node], now: float) -> None:
         for node in nodes:
-            self._roster.put(node, now)
+            self._nodes.put(node, now)
             self._steer(node.id, now)
 
     def _note_arrivals(self, state: RayState, now: float) -> None:
@@ -121,5 +120,5 @@ class Engine:
 
     def _steer(self, node_id: str, now: float) -> None:
         for _ in range(_MOST_MOVES):
-            if not self._roster.change(node_id, lambda node: lifecycle.steer(self.view, node, now), now):
+            if not self._nodes.change(node_id, lambda node: lifecycle.steer(self.view, node, now), now):
                 return

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from orchestrator.coordinator.dispatch import Dispatcher, Mishap
-from orchestrator.coordinator.lessons import Experience
 from orchestrator.coordinator.journal import Journal
-from orchestrator.coordinator.nodes import Roster
+from orchestrator.coordinator.lessons import Lessons
+from orchestrator.coordinator.nodes import Nodes
 from orchestrator.model.jobs import Launch, ListMachines, ProviderReply, Release
 from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
 from orchestrator.model.nodes import State
@@ -36,12 +36,12 @@ class Fleet:
         view: View,
         journal: Journal,
         dispatcher: Dispatcher,
-        roster: Roster,
-        experience: Experience,
+        nodes: Nodes,
+        lessons: Lessons,
         new_token: Callable[[], str],
     ) -> None:
-        self._view, self._journal, self._dispatcher, self._roster = view, journal, dispatcher, roster
-        self._experience, self._new_token = experience, new_token
+        self._view, self._journal, self._dispatcher, self._nodes = view, journal, dispatcher, nodes
+        self._lessons, self._new_token = lessons, new_token
         self._list_at: float | None = 0.0  # None while a listing is under way.
         self._missing: set[str] = set()
         self._releasing: set[str] = set()
@@ -87,7 +87,7 @@ class Fleet:
         try:
             self._journal.begin_launch(request, now)
         except sqlite3.OperationalError as error:
-            self._experience.refused(request.node_type, f"the journal cannot be written: {error}", now)
+            self._lessons.refused(request.node_type, f"the journal cannot be written: {error}", now)
             return False
         self._view.intents[request.token] = Intent(request, now)
         return True
@@ -164,7 +164,7 @@ class Fleet:
             decide = partial(
                 outcomes.after_listing, view, listed=listed.get(node.id), asked_at=asked_at, now=now
             )
-            self._roster.change(node.id, decide, now)
+            self._nodes.change(node.id, decide, now)
 
     def _forget_settled_launches(self) -> None:
         """Until its machines show in a listing, only its token leads a new coordinator to them."""
@@ -185,7 +185,7 @@ class Fleet:
             if intent:
                 intent.arrived.add(machine.id)
             if machine.id not in self._view.nodes and (machine.id, machine.token) not in self._released_at:
-                self._roster.admit(machine, now, launched=intent is not None)
+                self._nodes.admit(machine, now, launched=intent is not None)
 
     def _on_launch(self, intent: Intent, result: object, now: float) -> None:
         request, reply = intent.request, _as_reply(result)
@@ -204,9 +204,9 @@ class Fleet:
                 self._journal.record(now, f"no {request.node_type} in {reply.place}: {reply.error}")
             self._intend(request.in_next_place(self._new_token(), reply.place, intent.outstanding), now)
         elif reply.error:
-            self._experience.refused(request.node_type, f"{reply.error.refusal.value}: {reply.error}", now)
+            self._lessons.refused(request.node_type, f"{reply.error.refusal.value}: {reply.error}", now)
         elif not intent.arrived:
-            self._experience.refused(request.node_type, "the provider has no machine to give", now)
+            self._lessons.refused(request.node_type, "the provider has no machine to give", now)
 
     def _try_again_later(self, intent: Intent, error: str, now: float) -> None:
         node_type = intent.request.node_type
@@ -219,7 +219,7 @@ class Fleet:
             intent.withdrawn_at = now
         elif intent.lone_errors >= _MOST_LONE_ERRORS:
             intent.withdrawn_at = now
-            self._experience.refused(node_type, error, now, at_least=2 * LISTING_LAG_SECONDS)
+            self._lessons.refused(node_type, error, now, at_least=2 * LISTING_LAG_SECONDS)
 
     def _on_release(self, machines: tuple[Machine, ...], result: object, now: float) -> None:
         error = _as_reply(result).error
@@ -230,12 +230,12 @@ class Fleet:
             if error:
                 errors = node.release_errors + 1
                 retry_at = now + backoff.exponential(1, errors, 30)
-                self._roster.put(
+                self._nodes.put(
                     replace(node, output=str(error), release_errors=errors, retry_at=retry_at), now
                 )
             else:
                 self._released_at[machine.id, machine.token] = now
-                self._roster.put(node.moved(State.GONE, node.reason, now), now)
+                self._nodes.put(node.moved(State.GONE, node.reason, now), now)
 
 
 def _as_reply(result: object) -> ProviderReply:

@@ -10,12 +10,12 @@ from orchestrator.model.recipes import has_other_hardware, start_digest
 from orchestrator.model.report import Notice
 from orchestrator.model.text import duration
 from orchestrator.model.view import Bar, Farewell, View
-from orchestrator.policy import bars
+from orchestrator.policy import backoff
 from orchestrator.policy.node.health import live_raylet
 from orchestrator.policy.scaling.shapes import Shapes
 
 
-class Experience:
+class Lessons:
     def __init__(self, view: View, journal: Journal, announce: Callable[[Notice], None]) -> None:
         self._view, self._journal, self._announce = view, journal, announce
         view.shapes.update({key: Shape(**fields) for key, fields in journal.lessons("shape").items()})
@@ -24,7 +24,7 @@ class Experience:
         view.failed_hosts.update(journal.lessons("failed-host"))
 
     def refused(self, node_type: str, reason: str, now: float, at_least: float = 0) -> None:
-        bar = bars.after_refusal(self._view.bars.get(node_type), reason, now)
+        bar = backoff.bar_after_refusal(self._view.bars.get(node_type), reason, now)
         self._bar(node_type, replace(bar, until=max(bar.until, now + at_least)), now)
 
     def forgive(self) -> None:
@@ -48,7 +48,7 @@ class Experience:
             elif node.cluster_id is None:
                 self._bar(
                     node_type,
-                    bars.after_failed_node(
+                    backoff.bar_after_failed_node(
                         view.bars.get(node_type), old.reason if old.failure else node.reason, now
                     ),
                     now,

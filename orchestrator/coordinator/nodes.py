@@ -7,8 +7,8 @@ from functools import partial
 from typing import cast
 
 from orchestrator.coordinator.dispatch import Dispatcher, Mishap
-from orchestrator.coordinator.lessons import Experience
 from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.lessons import Lessons
 from orchestrator.model import jobs
 from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.machines import Machine
@@ -23,9 +23,9 @@ _NEWS_FOR_DRIVERS = (State.READY, State.FAILED, State.RELEASING)
 _JOB_SECONDS = 900.0  # For jobs that run none of the user's commands. Each wait in them has a shorter limit.
 
 
-class Roster:
-    def __init__(self, view: View, journal: Journal, dispatcher: Dispatcher, experience: Experience) -> None:
-        self._experience = experience
+class Nodes:
+    def __init__(self, view: View, journal: Journal, dispatcher: Dispatcher, lessons: Lessons) -> None:
+        self._lessons = lessons
         self._view, self._journal, self._dispatcher = view, journal, dispatcher
         self._job_ids: dict[str, str] = {}
         self._last_error: dict[str, str] = {}
@@ -58,7 +58,7 @@ class Roster:
         old = self._view.nodes.get(node.id)
         self._view.nodes[node.id] = node
         self._write_journal(old, node, now)
-        self._experience.note_move(old, node, now)
+        self._lessons.note_move(old, node, now)
         if old is None or node.job is not old.job:
             self._swap_job(node)
         if node.state is State.GONE:

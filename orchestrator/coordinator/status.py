@@ -10,8 +10,8 @@ from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.plan import Pending, Plan
 from orchestrator.model.view import View
 from orchestrator.policy.leaving import quiet
-from orchestrator.policy.node.health import doubt, live_raylet
 from orchestrator.policy.leaving.holders import holder, ready_counts, work_on
+from orchestrator.policy.node.health import doubt, live_raylet
 from orchestrator.policy.node.transitions import what_next
 from orchestrator.policy.rollout import rollout, shortfall
 

@@ -19,7 +19,7 @@ _RETRY_SECONDS = 30.0
 _JOB_SECONDS = 3600.0
 
 
-class Mirror:
+class FileSync:
     def __init__(self, view: View, journal: Journal, dispatcher: Dispatcher) -> None:
         self._view, self._journal, self._dispatcher = view, journal, dispatcher
         self._stamp: object = None

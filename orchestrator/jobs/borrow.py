@@ -3,10 +3,10 @@
 import json
 
 from orchestrator.gcs.endpoint import GCS_PORT_VARIABLE, TLS_FILES
-from orchestrator.remote.session import Session
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.providers.credentials import CLOUD_PREFIXES, login_environment, variables_in
 from orchestrator.remote.calls import Caller
+from orchestrator.remote.session import Session
 
 _RAY_PREFIXES = ("RAY_AUTH_", "RAY_USE_TLS", "RAY_TLS_")
 # Variables that name a file, and where it lies if they are not set.

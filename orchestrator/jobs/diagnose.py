@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from orchestrator.config.ray_start import only_ray_start
 from orchestrator.jobs.inspect import inspect
-from orchestrator.remote.session import Session
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.inspection import Versions
 from orchestrator.model.recipes import commands_of
 from orchestrator.model.text import plain_text
 from orchestrator.policy.node.ports import holder_name
+from orchestrator.remote.session import Session
 
 _MISMATCH = re.compile(r"This process on .* was started with:\s+Ray: (\S+)\s+Python: (\S+)")
 _PORT = re.compile(r"specified port is (\d+)|bind (?:to|on) address[^\n]*?[:,] ?(\d{2,5})\b", re.I)

@@ -14,7 +14,6 @@ from orchestrator.jobs.head_copy import HeadCopy
 from orchestrator.jobs.inspect import inspect
 from orchestrator.jobs.measure import measure
 from orchestrator.jobs.prepare import Preparation, shares_with_head
-from orchestrator.remote.session import Line, Session
 from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog
 from orchestrator.jobs.vacate import vacate
@@ -26,6 +25,7 @@ from orchestrator.model.machines import Machine, ProviderError, Refusal
 from orchestrator.providers.base import Provider
 from orchestrator.providers.registry import create_provider, open_shell
 from orchestrator.remote.calls import CallFailed, NoContainer
+from orchestrator.remote.session import Line, Session
 from procs.worker import JobContext
 
 _IDLE_LINE_SECONDS = 20.0  # An open connection costs a thread that wakes ten times a second.

@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterator
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.jobs.mounts import writing
-from orchestrator.remote.session import Line, Session
 from orchestrator.jobs.steps import NodeLog
-from orchestrator.remote.transfer import download, listing, upload
 from orchestrator.model.containers import path_inside, path_on_host
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause, Failure, NodeError
@@ -18,6 +16,8 @@ from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.text import digest
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.local import LocalShell
+from orchestrator.remote.session import Line, Session
+from orchestrator.remote.transfer import download, listing, upload
 from orchestrator.remote.trees import Selection, Tree
 from procs.worker import JobContext
 

@@ -8,10 +8,10 @@ from typing import cast
 
 import psutil
 
-from orchestrator.remote.session import Session
 from orchestrator.model.inspection import Inspection, Owner, Socket
 from orchestrator.model.text import plain_text
 from orchestrator.remote.calls import Caller, NoContainer, Reply
+from orchestrator.remote.session import Session
 
 Processes = dict[int, tuple[str, str]]  # The user and the command line, by PID.
 

@@ -1,9 +1,9 @@
 """Samples the CPU and GPU use of the cluster user's processes, apart from Ray's own daemons."""
 
 from orchestrator.jobs.inspect import shown_command
-from orchestrator.remote.session import Session
 from orchestrator.model.inspection import ProcessUse, Sample
 from orchestrator.remote.calls import NoContainer
+from orchestrator.remote.session import Session
 
 
 def measure(session: Session) -> Sample:

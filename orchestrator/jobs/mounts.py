@@ -6,12 +6,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import IO
 
-from orchestrator.remote.session import Session
-from orchestrator.remote.transfer import copy_differing
 from orchestrator.model.containers import path_on_host
 from orchestrator.model.deployment import Mount
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.remote.calls import CallFailed, NoContainer
+from orchestrator.remote.session import Session
+from orchestrator.remote.transfer import copy_differing
 
 OpenArchive = Callable[[Mount], IO[bytes]]
 

@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass, replace
 from orchestrator.config.defaults import RAY_VERSION_VARIABLE
 from orchestrator.jobs.head_copy import HeadCopy
 from orchestrator.jobs.mounts import OpenArchive, is_below, send_mount
-from orchestrator.remote.session import Session
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
 from orchestrator.model.containers import runs_on_host
 from orchestrator.model.deployment import Deployment
@@ -18,6 +17,7 @@ from orchestrator.model.recipes import Step
 from orchestrator.model.text import digest, one_line
 from orchestrator.remote.calls import NoContainer, Reply
 from orchestrator.remote.library import needed_by, shell_text
+from orchestrator.remote.session import Session
 
 _REBUILDS = 2
 

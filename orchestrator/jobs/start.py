@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 
 from orchestrator.config.defaults import STUB_CONFIG
 from orchestrator.jobs.diagnose import check_versions, explain, known_versions
-from orchestrator.remote.session import Session
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
 from orchestrator.model.containers import runs_on_host
 from orchestrator.model.failures import Cause, Failure, NodeError
@@ -14,6 +13,7 @@ from orchestrator.model.inspection import StartRecord
 from orchestrator.model.jobs import Phase, Start
 from orchestrator.model.recipes import Step, steps
 from orchestrator.model.text import counted, one_line
+from orchestrator.remote.session import Session
 
 _FIRST_WITH_TOKEN = (2, 61)  # By default.
 

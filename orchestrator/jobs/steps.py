@@ -6,12 +6,12 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from orchestrator.remote.session import Session
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.jobs import Output
 from orchestrator.model.recipes import Step
 from orchestrator.model.text import duration, one_line, plain_text
 from orchestrator.remote.calls import Caller, decode
+from orchestrator.remote.session import Session
 
 _RUNS_WITHOUT_STATUS = 3
 _SILENCE_WARNING_SECONDS = 300

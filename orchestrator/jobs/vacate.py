@@ -2,12 +2,12 @@
 
 import contextlib
 
-from orchestrator.remote.session import Session
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
 from orchestrator.model.containers import runs_on_host
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.recipes import steps
 from orchestrator.remote.calls import NoContainer
+from orchestrator.remote.session import Session
 
 _RELEASE_COMMAND_MINUTES = 5.0  # The machine costs money until they are done.
 

@@ -8,9 +8,8 @@ from typing import IO, Any
 
 from orchestrator.config.frozen import freeze
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.remote.session import Line, Session
-from orchestrator.launcher.runtime.boot_hook import install_boot_hook, remove_boot_hook
 from orchestrator.launcher.errors import LaunchError, UsageError
+from orchestrator.launcher.runtime.boot_hook import install_boot_hook, remove_boot_hook
 from orchestrator.launcher.trust import Trust
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles
@@ -20,6 +19,7 @@ from orchestrator.providers.cloud import Cloud, with_key
 from orchestrator.providers.registry import create_provider, open_shell
 from orchestrator.remote.calls import Caller, Conversation
 from orchestrator.remote.local import COORDINATOR_MARKER, LocalShell
+from orchestrator.remote.session import Line, Session
 from orchestrator.remote.shell import ConnectionLost, Shell
 from procs.worker import JobContext
 

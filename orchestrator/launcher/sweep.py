@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.remote.session import Session
 from orchestrator.jobs.steps import NodeLog
 from orchestrator.jobs.vacate import vacate
 from orchestrator.launcher.errors import failure_text
@@ -14,6 +13,7 @@ from orchestrator.launcher.watching import Audience
 from orchestrator.model.failures import NodeError
 from orchestrator.model.machines import Machine
 from orchestrator.remote.calls import CallFailed
+from orchestrator.remote.session import Session
 
 PATIENCE = 5.0
 AT_ONCE = 64

@@ -22,8 +22,8 @@ from orchestrator.model.inspection import Inspection
 from orchestrator.model.jobs import Output, Phase
 from orchestrator.model.machines import Machine, ProviderError
 from orchestrator.policy.node.ports import taken_gcs_port
-from orchestrator.policy.preview import Change
 from orchestrator.policy.node.starting import port_rules
+from orchestrator.policy.preview import Change
 from orchestrator.providers import tags
 from orchestrator.providers.cloud import Cloud
 from orchestrator.providers.registry import create_provider

@@ -10,9 +10,9 @@ from orchestrator.model.nodes import LEAVING, Node, State
 from orchestrator.model.recipes import commands_of, has_other_hardware, setup_recipe, start_recipe
 from orchestrator.model.text import counted
 from orchestrator.model.view import View
-from orchestrator.policy.node.health import live_raylet
 from orchestrator.policy.leaving.holders import work_on
 from orchestrator.policy.leaving.surplus import is_outdated, surplus
+from orchestrator.policy.node.health import live_raylet
 
 Action = Literal["create", "set-up", "sync", "restart", "retry", "replace", "remove"]
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from orchestrator.remote.session import Session
 from orchestrator.remote.calls import CallFailed
+from orchestrator.remote.session import Session
 from orchestrator.remote.trees import EVERYTHING, Look, Selection, Tree, look_at, new_archive
 
 _FIELDS = 6

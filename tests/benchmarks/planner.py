@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 from orchestrator.model.demand import Demand, Request
-from orchestrator.policy.scaling import planner as scaling
+from orchestrator.policy.scaling import planner
 from tests.simulator.clusters import kind, started, types
 
 NODES, TYPES, REQUESTS, RUNS = 1000, 20, 10_000, 7
@@ -39,7 +39,7 @@ def passes(world, shapes, is_full):
     for _ in range(RUNS):
         view.ray = replace(view.ray, nodes=nodes, demand=demand(shapes))
         began = time.process_time()
-        plan = scaling.plan(view, world.now)
+        plan = planner.plan(view, world.now)
         yield time.process_time() - began, sum(order.count for order in plan.orders)
         assert sum(each.count for each in plan.pending) == REQUESTS
 

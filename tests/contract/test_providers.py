@@ -7,8 +7,8 @@ import pytest
 
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import LaunchRequest
-from orchestrator.providers.sandbox import provider as sandbox
 from orchestrator.providers.registry import create_provider
+from orchestrator.providers.sandbox import provider as sandbox
 from tests.clouds.files import WORKER, cluster_file, resolved
 from tests.reading import LOCAL, read
 

@@ -12,7 +12,6 @@ import pytest
 from orchestrator.jobs.handler import Handler
 from orchestrator.jobs.inspect import parse_sockets, sockets_here
 from orchestrator.jobs.prepare import Preparation
-from orchestrator.remote.session import Line, Session
 from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog
 from orchestrator.launcher.mounts import Mounts
@@ -25,6 +24,7 @@ from orchestrator.model.machines import Machine
 from orchestrator.model.recipes import setup_recipe, start_recipe
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.local import LocalShell
+from orchestrator.remote.session import Line, Session
 from procs.worker import Cancelled, JobContext
 from tests.reading import read
 from tests.waiting import is_running, until

@@ -8,11 +8,11 @@ import tarfile
 
 import pytest
 
-from orchestrator.remote import transfer
-from orchestrator.remote.session import Line, Session
 from orchestrator.model.machines import Machine
+from orchestrator.remote import transfer
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.local import LocalShell
+from orchestrator.remote.session import Line, Session
 from orchestrator.remote.trees import Selection, Tree
 from procs.worker import JobContext
 from tests.reading import read

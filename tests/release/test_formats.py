@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.coordinator.lessons import Experience
 from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.lessons import Lessons
 from orchestrator.launcher.trust import Trust
 from orchestrator.model.deployment import Deployment, NewerFormat
 from orchestrator.model.machines import LaunchRequest, Machine
@@ -69,7 +69,7 @@ def test_the_journal_opens_whole(tmp_path):
         (KEPT / "journal.sql").read_text()
     ).connection.close()
     journal, view = Journal(tmp_path / "journal.db"), View(deployment())
-    Experience(view, journal, print)
+    Lessons(view, journal, print)
     assert [(request.token, request.hosts, at) for request, at in journal.launches()] == [
         ("token", ("10.0.0.2",), 100)
     ]

@@ -8,10 +8,8 @@ import pytest
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.journal import Journal
 from orchestrator.model.inspection import Record
-from orchestrator.policy.node import transitions as moves
-from orchestrator.policy.node import outcomes
-from orchestrator.policy.leaving import quiet
-from orchestrator.policy.leaving import retirement
+from orchestrator.policy.leaving import quiet, retirement
+from orchestrator.policy.node import outcomes, transitions
 from orchestrator.policy.scaling import supply
 from tests.simulator.clusters import CPU, hosts, kind, types
 from tests.simulator.world import Faults, World
@@ -88,14 +86,14 @@ def test_the_promises_hold_through_any_faults(seed):
 
 
 def _release_without_draining(view, node, now):
-    return moves.release(node, node.reason, now)
+    return transitions.release(node, node.reason, now)
 
 
 def _trust_a_failed_setup(view, node, job, failure, now):
     return (
         outcomes._after_prepare(node, Record(prepared=True), now)
         if "setup" in failure.summary
-        else moves.fail(node, failure, now)
+        else transitions.fail(node, failure, now)
     )
 
 

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.remote.session import Session
-from orchestrator.launcher.runtime import build
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head
+from orchestrator.launcher.runtime import build
 from orchestrator.model.text import digest
 from orchestrator.remote.calls import CallFailed, NoContainer
+from orchestrator.remote.session import Session
 from orchestrator.remote.trees import pack
 
 _INSTALL_SECONDS = 900.0

@@ -10,8 +10,8 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.ray_state import RayNode
 from orchestrator.model.text import duration
 from orchestrator.model.view import View
-from orchestrator.policy.node.health import Health, health, live_raylet
 from orchestrator.policy.leaving.surplus import is_outdated
+from orchestrator.policy.node.health import Health, health, live_raylet
 
 
 def ready_counts(view: View) -> Counter[str]:

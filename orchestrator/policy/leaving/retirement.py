@@ -12,10 +12,10 @@ from orchestrator.model.text import duration
 from orchestrator.model.view import View
 from orchestrator.policy import backoff
 from orchestrator.policy.leaving import quiet
-from orchestrator.policy.node.health import Health, doubt, health, is_shut_out, live_raylet
 from orchestrator.policy.leaving.holders import current_counts, holder, ready_counts
-from orchestrator.policy.node.transitions import release
 from orchestrator.policy.leaving.surplus import is_outdated, surplus, worth
+from orchestrator.policy.node.health import Health, doubt, health, is_shut_out, live_raylet
+from orchestrator.policy.node.transitions import release
 
 _HOST_COOLDOWN_SECONDS = 600.0
 

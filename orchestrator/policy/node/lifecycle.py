@@ -20,8 +20,8 @@ from orchestrator.policy.node.health import (
     live_raylet,
     was_started_by_ray,
 )
-from orchestrator.policy.node.transitions import HEALTHY, become_ready, fail, start_over
 from orchestrator.policy.node.starting import head_is_down, standing_start, steer_start
+from orchestrator.policy.node.transitions import HEALTHY, become_ready, fail, start_over
 
 
 def steer(view: View, node: Node, now: float) -> Node:

@@ -12,10 +12,10 @@ from orchestrator.model.ray_state import Answer
 from orchestrator.model.recipes import StartRecipe, setup_recipe, start_digest, start_recipe
 from orchestrator.model.text import digest
 from orchestrator.model.view import View
+from orchestrator.policy.leaving.surplus import is_outdated
 from orchestrator.policy.node import ports
 from orchestrator.policy.node.health import Health, answer, cause_of_death, gcs_is_lost, head_is_up, health
 from orchestrator.policy.node.transitions import become_ready, fail
-from orchestrator.policy.leaving.surplus import is_outdated
 
 READY_DEADLINE_SECONDS = 90.0
 _REGISTRATION_SECONDS = 5.0

@@ -12,9 +12,9 @@ from orchestrator.model.demand import Counted, Gang, Request, group_label, is_bu
 from orchestrator.model.nodes import LEAVING, PIPELINE, State
 from orchestrator.model.plan import Order, Pending, Plan, Wait
 from orchestrator.model.view import View
-from orchestrator.policy.scaling import reasons as excuses
-from orchestrator.policy.node.health import doubt
 from orchestrator.policy.leaving.holders import current_counts
+from orchestrator.policy.node.health import doubt
+from orchestrator.policy.scaling import reasons
 from orchestrator.policy.scaling.packing import (
     Need,
     Room,
@@ -56,7 +56,7 @@ def plan(view: View, now: float) -> Plan:
     pending = planner.pending
     if allowed < len(launched) - for_minimums:
         launched = launched[: for_minimums + int(allowed)]
-        pending = [excuses.held_back(each, paused, view.spec.upscaling_speed) for each in pending]
+        pending = [reasons.held_back(each, paused, view.spec.upscaling_speed) for each in pending]
     return Plan(_orders(launched), tuple(pending), frozenset(planner.wanted), frozenset(planner.reserved))
 
 
@@ -156,9 +156,9 @@ class _Planner:
                     filter(None, explorers)
                 )
                 self.wanted.update(each.name for each in used)
-                self.pending.append(Pending("placement-group", gang, 1, excuses.waiting_on(used, bool(left))))
+                self.pending.append(Pending("placement-group", gang, 1, reasons.waiting_on(used, bool(left))))
                 return
-            wait = wait or excuses.unplaced(list(left)[explorers.index(None)], self.stock, self.bins)
+            wait = wait or reasons.unplaced(list(left)[explorers.index(None)], self.stock, self.bins)
             for each, room in before[0]:
                 each.free = room
             self.bins, self.stock = [each for each, _ in before[0]], before[1]
@@ -189,7 +189,7 @@ class _Planner:
                         if count := min(room, left[request]):
                             room, left[request] = room - count, left[request] - count
                             results.append(
-                                (request, excuses.waiting_on(used), count, [each.name for each in used])
+                                (request, reasons.waiting_on(used), count, [each.name for each in used])
                             )
         for request, count in left.items():
             if count:
@@ -200,8 +200,8 @@ class _Planner:
         needs = [Need.of(request, choice) for choice in range(len(request.selectors))]
         for need in needs:
             if explorer := self._explore(need):
-                return excuses.waiting_on([explorer], to_learn=True)
-        waits = [excuses.unplaced(need, self.stock, self.bins) for need in needs]
+                return reasons.waiting_on([explorer], to_learn=True)
+        waits = [reasons.unplaced(need, self.stock, self.bins) for need in needs]
         return next((wait for wait in waits if wait.on != "no-type"), waits[0])
 
     def _place(
@@ -241,7 +241,7 @@ class _Planner:
 
     def _choose(self, need: Need, needs: dict[Need, int], fewest_nodes: bool, least: Need) -> Offer | None:
         offers = [each for each in self.stock.available() if each.fits(need)]
-        offers = excuses.without_needless_accelerators(offers, need, self.stock)
+        offers = reasons.without_needless_accelerators(offers, need, self.stock)
         if len(offers) < 2:
             return next(iter(offers), None)
         batch = [(need, needs[need]), *islice((e for e in needs.items() if e[0] != need), _NEEDS_IN_A_TRIAL)]
@@ -260,7 +260,7 @@ class _Planner:
         if coming := next((each for each in unknown if _is_worth_a_look(each.expectation, need)), None):
             return coming
         offers = [each for each in self.stock.available() if _is_worth_a_look(each.expectation, need)]
-        offers = excuses.without_needless_accelerators(offers, need, self.stock)
+        offers = reasons.without_needless_accelerators(offers, need, self.stock)
         offer = max(
             offers, key=lambda each: (each.priority, not has_accelerator(each.shape.resources)), default=None
         )
@@ -269,7 +269,7 @@ class _Planner:
     def _launch(self, offer: Offer, reason: str) -> Bin:
         self.stock.take(offer, reason)
         self.bins.append(
-            Bin.expected(f"a new {offer.node_type} node", offer.expectation, excuses.JUST_ORDERED)
+            Bin.expected(f"a new {offer.node_type} node", offer.expectation, reasons.JUST_ORDERED)
         )
         return self.bins[-1]
 

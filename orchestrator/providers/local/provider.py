@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from orchestrator.config.spec import ClusterSpec, Host
+from orchestrator.config.spec import ClusterSpec, ListedHost
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
@@ -37,7 +37,7 @@ class LocalProvider:
         # Only the head knows which are in use, so from elsewhere any of them may be.
         return [_machine(host, "") for host in self.resolve().worker_hosts]
 
-    def _configured(self, host: Host) -> Host:
+    def _configured(self, host: ListedHost) -> ListedHost:
         """With what the launching machine's SSH configuration says, which the head cannot know."""
         if host.alias:
             return host
@@ -73,7 +73,7 @@ class LocalProvider:
             self._claims.give_back(machines)
 
 
-def _machine(host: Host, node_type: str) -> Machine:
+def _machine(host: ListedHost, node_type: str) -> Machine:
     return Machine(
         host.id, node_type, host.name, ssh_port=host.port, ssh_user=host.user, ssh_alias=host.alias
     )
