@@ -15,6 +15,7 @@ from orchestrator.access import addresses, running
 from orchestrator.access import rsync as copying
 from orchestrator.config.diagnostics import ConfigError
 from orchestrator.config.reader import Reading
+from orchestrator.launcher import bill
 from orchestrator.launcher.down import down as _down
 from orchestrator.launcher.errors import EXPECTED, UsageError, message_of
 from orchestrator.launcher.head import Head, node_called
@@ -23,7 +24,7 @@ from orchestrator.launcher.shed import release_workers
 from orchestrator.launcher.up import up
 from orchestrator.launcher.update import Update
 from orchestrator.launcher.verdict import troubles
-from orchestrator.launcher.watching import LogAudience
+from orchestrator.model.audience import Audience
 from orchestrator.model.containers import staging_folder
 from orchestrator.remote.shell import Sink
 
@@ -42,7 +43,7 @@ __all__ = [
     "teardown_cluster",
 ]
 
-_AUDIENCE = LogAudience()
+_AUDIENCE = Audience()
 
 
 class ClusterError(RuntimeError):
@@ -73,10 +74,9 @@ def create_or_update_cluster(
         for diagnostic in reading.diagnostics:
             _AUDIENCE.warn(str(diagnostic))
         status = up(spec, _AUDIENCE, Update(no_restart, restart_only))
-    if status["rollout"] != "ready":
-        raise (ClusterError if status["rollout"] == "failed" else ShortOfWorkers)(
-            "\n".join(troubles(status)) or f"worker nodes are missing: {status['missing']}"
-        )
+    if status.rollout != "ready":
+        lines = troubles(status) or [f"worker nodes are missing: {status.missing}"]
+        raise (ClusterError if status.rollout == "failed" else ShortOfWorkers)(_with_bill(*lines))
     return _resolved(reading)
 
 
@@ -154,7 +154,7 @@ def get_worker_node_ips(cluster_config: Source) -> list[str]:
 def get_status(cluster_config: Source) -> dict[str, Any]:
     """What `rayfleet status --json` prints."""
     with _head(cluster_config) as head:
-        return head.status()
+        return head.status().model_dump(mode="json")
 
 
 def get_docker_host_mount_location(cluster_name: str) -> str:
@@ -163,10 +163,15 @@ def get_docker_host_mount_location(cluster_name: str) -> str:
 
 @contextlib.contextmanager
 def _explained() -> Iterator[None]:
+    bill.current.set(None)
     try:
         yield
     except EXPECTED as error:
-        raise ClusterError(message_of(error)) from error
+        raise ClusterError(_with_bill(message_of(error))) from error
+
+
+def _with_bill(*lines: str) -> str:
+    return "\n".join(filter(None, (*lines, bill.still_billing())))
 
 
 @contextlib.contextmanager

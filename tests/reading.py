@@ -5,6 +5,7 @@ import yaml
 
 from orchestrator.config.diagnostics import ConfigError, Severity
 from orchestrator.config.reader import read_bytes
+from orchestrator.providers.registry import plugin_called
 
 LOCAL = {"type": "local", "head_ip": "10.0.0.1", "worker_ips": ["10.0.0.2", "10.0.0.3", "10.0.0.4"]}
 AWS = {"type": "aws", "region": "us-west-2"}
@@ -13,7 +14,9 @@ AWS = {"type": "aws", "region": "us-west-2"}
 def read(text=None, **keys):
     if text is None:
         text = yaml.safe_dump({"cluster_name": "c", "provider": LOCAL, **keys}, sort_keys=False)
-    return read_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).lstrip().encode(), "c.yaml")
+    return read_bytes(
+        text if isinstance(text, bytes) else textwrap.dedent(text).lstrip().encode(), "c.yaml", plugin_called
+    )
 
 
 def errors(text=None, **keys):

@@ -1,6 +1,5 @@
 """`cluster-dump`: logs and process lists of every node in one archive, without the cluster's secrets."""
 
-import json
 import os
 import shutil
 import tarfile
@@ -13,11 +12,11 @@ from pathlib import Path
 from orchestrator.config.ray_start import only_ray_start
 from orchestrator.jobs.inspect import shown_command
 from orchestrator.launcher.head import Head
-from orchestrator.launcher.sweep import problem_text
 from orchestrator.model.failures import NodeError
 from orchestrator.model.text import slug
+from orchestrator.providers.registry import plugin_of
 from orchestrator.remote.calls import CallFailed, decode
-from orchestrator.remote.session import Session
+from orchestrator.remote.session import Session, problem_text
 from orchestrator.remote.transfer import download, listing
 from orchestrator.remote.trees import Selection
 
@@ -49,7 +48,7 @@ def dump(
         secrets = set()
 
         def collect(session: Session) -> None:
-            place = folder / slug(session.machine.id)
+            place = folder / slug(session.host.id)
             place.mkdir()
             try:
                 secrets.add(
@@ -57,7 +56,7 @@ def dump(
                 )
                 _collect(session.inside, place, contents)
             except (NodeError, CallFailed) as error:
-                warn(f"{session.machine.id} is missing from the dump: {problem_text(error)}")
+                warn(f"{session.host.id} is missing from the dump: {problem_text(error)}")
                 (place / "error.txt").write_text(problem_text(error))
 
         with ThreadPoolExecutor(_AT_ONCE) as threads:
@@ -97,7 +96,7 @@ def _collect(session: Session, place: Path, contents: Contents) -> None:
 
 def _ray_logs(session: Session) -> str | None:
     start = only_ray_start(session.spec.head_commands.start)
-    chosen = "~" if session.spec.provider.type == "sandbox" else start and start.literal("--temp-dir")
+    chosen = "~" if session.spec.traits.shares_our_machine else start and start.literal("--temp-dir")
     path = f"{chosen or '/tmp/ray'}/session_latest/logs/"
     return path if listing(session, path) else None
 
@@ -108,14 +107,11 @@ def _collect_ours(head: Head, place: Path) -> set[bytes]:
         return set()
     only_logs = Selection(["+ /logs/***", "+ /coordinator.log*", "+ /events.jsonl*", "*"])
     download(head.session, f"{head.files.root}/", f"{place}/", only_logs)
-    (place / "status.json").write_text(json.dumps(head.ask("status"), indent=2))
-    provider = head.spec.provider
-    texts = [
-        value for key, value in (provider.aws_credentials or {}).items() if "secret" in key or "token" in key
-    ]
-    texts += [provider.gcp_credentials.credentials] if provider.gcp_credentials else []
+    status = head.ask("status")
+    (place / "status.json").write_text(status.model_dump_json(indent=2) if status else "null")
+    texts = plugin_of(head.spec).secrets(head.spec)
     key_lines = (line for line in (head.read(head.files.ssh_key) or b"").splitlines() if b"-----" not in line)
-    return {(head.read(head.files.token) or b"").strip(), *key_lines, *(str(text).encode() for text in texts)}
+    return {(head.read(head.files.token) or b"").strip(), *key_lines, *(text.encode() for text in texts)}
 
 
 def _blank_out(folder: Path, secrets: list[bytes]) -> None:

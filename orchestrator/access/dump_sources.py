@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from orchestrator.config.reader import Overrides
 from orchestrator.config.spec import ClusterSpec, Container
 from orchestrator.launcher.errors import LaunchError
-from orchestrator.launcher.head import Head, connect, node_called
+from orchestrator.launcher.head import Head, node_called, open_session
 from orchestrator.launcher.loading import find_head, heads_here, read
 from orchestrator.model.machines import Machine
-from orchestrator.providers.registry import create_provider
+from orchestrator.providers.registry import connect
 from orchestrator.remote.session import Session
 
 
@@ -32,7 +32,9 @@ class Sources:
         here = Head.here(bare, Machine("local", bare.head_node_type, "")).session
         head = self._head()
         if head is None:
-            sessions = [connect(bare, machine, 0) for machine in create_provider(bare).list_workers()]
+            sessions = [
+                open_session(bare, machine.host, 0) for machine in _machines(bare) if not machine.is_head
+            ]
             return None, sessions + [here] * (self.local or not sessions)
         return head, self._nodes(head) + [here] * (self.local and not head.is_here)
 
@@ -47,15 +49,15 @@ class Sources:
     def _nodes(self, head: Head) -> list[Session]:
         """A dump is most wanted when the coordinator does not answer."""
         if status := head.ask("status"):
-            nodes = [node_called(name, status) for name in self.hosts] or status["nodes"]
-            return [head.reach_node(node) for node in nodes if node["machine"]]
-        machines = [head.machine, *create_provider(head.spec).list_workers()]
+            nodes = [node_called(name, status) for name in self.hosts] or status.nodes
+            return [head.reach_node(node) for node in nodes if node.machine]
+        machines = _machines(head.spec)
         chosen = (
             m
             for m in machines
             if m.phase == "up" and (not self.hosts or {m.id, m.ip, m.public_ip} & set(self.hosts))
         )
-        return [head.reach(machine) for machine in chosen]
+        return [head.reach(host) for machine in chosen for host in machine.hosts]
 
     def _overridden(self, spec: ClusterSpec) -> ClusterSpec:
         given = {"ssh_user": self.ssh_user, "ssh_private_key": self.ssh_key}
@@ -68,3 +70,9 @@ class Sources:
             container = Container(name=self.container, engine=engine)
             commands = commands.model_copy(update={"container": container})
         return spec.model_copy(update={"auth": auth, "head_commands": commands})
+
+
+def _machines(spec: ClusterSpec) -> list[Machine]:
+    client = connect(spec)
+    listed = client.resolve().worker_hosts if spec.traits.fixed_hosts else ()
+    return client.machines() + list(map(Machine.listed, listed))

@@ -35,7 +35,5 @@ def log_text(head: Head, path: Path, lines: int, follow: bool) -> Iterator[str]:
 def node_log(head: Head, node: str) -> Path:
     path = head.files.node_log(node)
     return (
-        path
-        if head.read(path, 1) is not None
-        else head.files.node_log(node_called(node, head.status())["id"])
+        path if head.read(path, 1) is not None else head.files.node_log(node_called(node, head.status()).id)
     )

@@ -36,7 +36,7 @@ def rsync(head: Head, session: Session, source: str | None, target: str | None, 
             return sum(_mount_down(head, session, remote, local) for remote, local in mounts)
         return sum(_up(head, deployment, session, local, remote, as_entry=False) for remote, local in mounts)
     except CallFailed as error:
-        raise LaunchError(f"{session.machine.id}: {error}") from error
+        raise LaunchError(f"{session.host.id}: {error}") from error
 
 
 def _up(

@@ -10,15 +10,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.jobs.steps import exports
+from orchestrator.jobs.vacate import AT_ONCE
+from orchestrator.launcher.deploy import stop_after
 from orchestrator.launcher.errors import LaunchError, UsageError
-from orchestrator.launcher.head import Head, NodeRow
-from orchestrator.launcher.self_down import stop_after
-from orchestrator.launcher.sweep import AT_ONCE, problem_text
+from orchestrator.launcher.head import Head
 from orchestrator.model.containers import runs_on_host
+from orchestrator.model.control import NodeRow
 from orchestrator.model.failures import NodeError
 from orchestrator.model.machines import node_marker
 from orchestrator.remote.calls import CallFailed, NoContainer
-from orchestrator.remote.session import Session
+from orchestrator.remote.session import Session, problem_text
 from orchestrator.remote.shell import ConnectionLost, Sink, Stream
 from orchestrator.remote.transfer import upload
 from orchestrator.remote.trees import Tree
@@ -77,13 +78,13 @@ def run_everywhere(head: Head, run: Run, show: Callable[[str, bytes, bool], None
     """`show` gets a node, one line, and whether that is standard error. Gives each node's exit status."""
 
     def run_on(node: NodeRow) -> int:
-        output, errors = (_Lines(partial(show, node["id"]), is_error) for is_error in (False, True))
+        output, errors = (_Lines(partial(show, node.id), is_error) for is_error in (False, True))
         try:
             with reaching(head, node) as session, contextlib.closing(output), contextlib.closing(errors):
                 return capture(head, session, run, output, errors)
         except (NodeError, CallFailed, LaunchError) as error:
             show(
-                node["id"],
+                node.id,
                 (str(error) if isinstance(error, LaunchError) else problem_text(error)).encode(),
                 True,
             )
@@ -91,11 +92,11 @@ def run_everywhere(head: Head, run: Run, show: Callable[[str, bytes, bool], None
 
     nodes = running_nodes(head)
     with ThreadPoolExecutor(AT_ONCE) as threads:
-        return dict(zip((node["id"] for node in nodes), threads.map(run_on, nodes), strict=True))
+        return dict(zip((node.id for node in nodes), threads.map(run_on, nodes), strict=True))
 
 
 def running_nodes(head: Head) -> list[NodeRow]:
-    return [node for node in head.status()["nodes"] if node["state"] not in ("requested", "releasing")]
+    return [node for node in head.status().nodes if node.state not in ("requested", "releasing")]
 
 
 @contextlib.contextmanager
@@ -118,7 +119,7 @@ def forwarded(
     def dial(port: int) -> Stream:
         with contextlib.suppress(ConnectionLost):
             return shell.dial("localhost", port)
-        return shell.dial(session.machine.ip, port)  # Ray's services may listen on the node's address alone.
+        return shell.dial(session.host.ip, port)  # Ray's services may listen on the node's address alone.
 
     with contextlib.ExitStack() as stack:
         for near, far in ports:
@@ -162,9 +163,9 @@ def _shell_command(head: Head, session: Session, run: Run) -> str:
         raise UsageError("--run-env docker needs a `docker` section in the cluster file")
     on_host = runs_on_host(container, run.command) if run.environment == "auto" else run.environment == "host"
     variables: dict[str, str] = {"RAY_AUTH_MODE": spec.auth_mode} if spec.auth_mode else {}
-    if spec.provider.type == "sandbox":
-        variables["RAYFLEET_NODE"] = node_marker(spec.name, session.machine)
-    environment = exports(variables, head.files.program.parent if session.machine.is_head else None)
+    if spec.traits.shares_our_machine:
+        variables["RAYFLEET_NODE"] = node_marker(spec.name, session.host)
+    environment = exports(variables, head.files.program.parent if session.host.is_head else None)
     text = run.command
     if run.detach_in:
         afterwards = f"; : >{stop_after(head, on_host)}" if run.stops_cluster else ""

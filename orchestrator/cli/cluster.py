@@ -55,7 +55,7 @@ def up(
     file, name = wanted["file"], wanted["cluster_name"]
     update = Update(wanted["no_restart"], wanted["restart_only"], wanted["force"], not disable_usage_stats)
     spec = spec_to_launch(file, Overrides(name, wanted["min_workers"], wanted["max_workers"]), processes)
-    sys.exit(launch(spec, update, file, name, yes))
+    sys.exit(launch(spec, update, yes))
 
 
 @click.command()

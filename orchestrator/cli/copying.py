@@ -30,9 +30,9 @@ def rsync_up(
 
     head = find_head(file, cluster_name)
     say(f"{head.machine.id}: {_copied(rsync(head, head.session, source, target, down=False))}")
-    for node in (each for each in (running_nodes(head) if all_nodes else ()) if not each["head"]):
+    for node in (each for each in (running_nodes(head) if all_nodes else ()) if not each.head):
         with reaching(head, node) as session:
-            say(f"{node['id']}: {_copied(rsync(head, session, source, target, down=False))}")
+            say(f"{node.id}: {_copied(rsync(head, session, source, target, down=False))}")
 
 
 @click.command("rsync-down")

@@ -41,7 +41,7 @@ def start(
     spec = spec_to_launch(file, Overrides(), processes)
     with Progress(True, "`rayfleet stop` ends what was started", live=False) as progress:
         link, status = start_stop.start(spec, ray_flags, address, progress)
-        say(f"The coordinator of {spec.name} is PID {status['coordinator']['pid']}; see `rayfleet status`.")
+        say(f"The coordinator of {spec.name} is PID {status.coordinator.pid}; see `rayfleet status`.")
         if block:
             start_stop.block(link, status, address is None, progress)
 

@@ -60,7 +60,7 @@ def status(file: str | None, cluster_name: str | None, as_json: bool, watch: boo
         while True:
             found = head.status()
             if as_json:
-                click.echo(json.dumps(found, indent=None if watch else 2))
+                click.echo(json.dumps(found.model_dump(mode="json"), indent=None if watch else 2))
             else:
                 print_status(found, clear=watch)
             if not watch:
@@ -147,9 +147,8 @@ def why(file: str | None, node: str | None, cluster_name: str | None, as_json: b
     found = find_head(file, cluster_name).status("why")
     only = None if node is None else node_called(node, found)
     if as_json:
-        click.echo(
-            json.dumps({"demand": found["demand"], "nodes": [only] if only else found["nodes"]}, indent=2)
-        )
+        shown = found.model_copy(update={"nodes": [only]} if only else {})
+        click.echo(json.dumps(shown.model_dump(mode="json", include={"demand", "nodes"}), indent=2))
     else:
         print_why(found, only)
 

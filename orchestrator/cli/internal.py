@@ -44,17 +44,3 @@ def build() -> None:
     from orchestrator.launcher.runtime.build import build_id
 
     click.echo(f"\n@rf\tbuild\t{build_id()}\t{sys.executable}")
-
-
-@internal.command("stop-after")
-@_directory
-@click.argument("flag")
-@click.argument("where")
-def stop_after(directory: Path, flag: str, where: str) -> None:
-    import logging
-
-    from orchestrator.launcher.self_down import wait_and_stop
-    from orchestrator.launcher.watching import LogAudience
-
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    wait_and_stop(HeadFiles(directory), flag, where == "host", LogAudience())

@@ -1,13 +1,13 @@
 """What the commands that launch have in common."""
 
-import shlex
-
 from orchestrator.cli.console import print_diagnostics
+from orchestrator.cli.errors import FAILED, say_what_bills
 from orchestrator.cli.progress import Progress
 from orchestrator.cli.summary import summarize
 from orchestrator.config.reader import Overrides
 from orchestrator.config.schema import Processes
 from orchestrator.config.spec import ClusterSpec
+from orchestrator.launcher import bill
 from orchestrator.launcher.down import down
 from orchestrator.launcher.loading import read
 from orchestrator.launcher.up import up
@@ -23,13 +23,15 @@ def spec_to_launch(file: str, overrides: Overrides, processes: Processes | None 
     return spec.model_copy(update={"settings": spec.settings.model_copy(update={"processes": processes})})
 
 
-def launch(spec: ClusterSpec, update: Update, file: str, cluster_name: str | None, yes: bool) -> int:
+def launch(spec: ClusterSpec, update: Update, yes: bool) -> int:
     """Gives the exit status."""
-    target = shlex.join([file, *(["-n", cluster_name] if cluster_name else [])])
+    target = bill.target.get()
     if_interrupted = f"what was started goes on: see `rayfleet status {target}`, or `rayfleet down {target}`"
     with Progress(yes, if_interrupted) as progress:
         status = up(spec, progress, update)
-    return summarize(status, target)
+    if (exit_status := summarize(status, target)) == FAILED:
+        say_what_bills()
+    return exit_status
 
 
 def going_down(yes: bool) -> Progress:

@@ -5,6 +5,7 @@ import gc
 import io
 import itertools
 import os
+import signal
 import sys
 
 import click
@@ -56,12 +57,31 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A name may have letters that the locale lacks.
+    signals = [] if sys.argv[1:2] == ["internal"] else _unwind_on_signals()
     try:
-        rayfleet(prog_name="rayfleet")
-    except Exception as error:
-        from orchestrator.cli.errors import report
+        sys.exit(rayfleet(prog_name="rayfleet", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (Exception, KeyboardInterrupt, _Terminated) as error:  # noqa: BLE001 - each is reported
+        from orchestrator.cli.errors import end_early
 
-        status = report(error)
-        if status is None:
-            raise
-        sys.exit(status)
+        end_early(error, next(reversed(signals), None))
+
+
+class _Terminated(BaseException):
+    pass
+
+
+def _unwind_on_signals() -> list[int]:
+    """Gives those that have come, since a library may turn the exception into one of its own."""
+    received = []
+
+    def unwind(number: int, _frame: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt if number == signal.SIGINT else _Terminated
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, unwind)
+    return received

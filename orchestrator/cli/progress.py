@@ -1,6 +1,5 @@
 """Shows a launch as it goes: a live table on a terminal, plain lines in a pipe."""
 
-import sys
 import time
 from collections import defaultdict
 from types import TracebackType
@@ -15,14 +14,14 @@ from orchestrator.cli.options import logging_options
 from orchestrator.cli.tables import node_table, tally
 from orchestrator.config.diagnostics import Severity
 from orchestrator.launcher.errors import UsageError
-from orchestrator.launcher.head import Status
+from orchestrator.model.audience import Audience
+from orchestrator.model.control import Status
 from orchestrator.model.text import names
 
-_INTERRUPTED = 130
 _URGENCY = {"failed": 0, "ready": 2}
 
 
-class Progress:
+class Progress(Audience):
     def __init__(self, yes: bool, if_interrupted: str, live: bool = True) -> None:
         self._yes, self._if_interrupted = yes, if_interrupted
         self._began = time.monotonic()
@@ -42,7 +41,6 @@ class Progress:
             self._live.stop()
         if kind is KeyboardInterrupt:
             complain(f"interrupted; {self._if_interrupted}", Severity.WARNING)
-            sys.exit(_INTERRUPTED)
 
     def say(self, text: str) -> None:
         say(f"[{time.monotonic() - self._began:5.1f}s] {text}")
@@ -59,24 +57,24 @@ class Progress:
 
     def show(self, status: Status) -> None:
         nodes_by_news = defaultdict(list)
-        for event in status["events"]:
-            if not (self._live and event["state"]):
-                nodes_by_news[event["state"], event["text"]].append(event["node"])
+        for event in status.events:
+            if not (self._live and event.state):
+                nodes_by_news[event.state, event.text].append(event.node)
         for (state, text), nodes in nodes_by_news.items():
             self.say(": ".join(filter(None, (names(list(filter(None, nodes))), state, text))))
-        for node in status["nodes"] if self._is_verbose else ():
-            if node["output"] not in ("", self._outputs.get(node["id"])):
-                self._outputs[node["id"]] = node["output"]
-                self.say(f"{node['id']}: | {node['output']}")
+        for node in status.nodes if self._is_verbose else ():
+            if node.output not in ("", self._outputs.get(node.id)):
+                self._outputs[node.id] = node.output
+                self.say(f"{node.id}: | {node.output}")
         if self._live:
             self._draw(self._live, status)
 
     def _draw(self, live: Live, status: Status) -> None:
-        nodes, room = status["nodes"], max(out.height - 4, 3)
+        nodes, room = status.nodes, max(out.height - 4, 3)
         shown = nodes
         if len(nodes) > room:
-            shown = sorted(nodes, key=lambda node: (not node["head"], _URGENCY.get(node["state"], 1)))[:room]
+            shown = sorted(nodes, key=lambda node: (not node.head, _URGENCY.get(node.state, 1)))[:room]
         live.start()
         hidden = f" ({len(nodes) - len(shown)} not shown)" if len(shown) < len(nodes) else ""
         total = Text(tally(nodes) + hidden, "dim")
-        live.update(Group(node_table(shown, status["time"], live=True), total), refresh=True)
+        live.update(Group(node_table(shown, status.time, live=True), total), refresh=True)

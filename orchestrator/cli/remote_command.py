@@ -50,9 +50,7 @@ class RemoteCommand:
         if self.start and (updates or not _is_up(Head.find(read(self.file, overrides).spec))):
             update = Update(usage_stats=not self.disable_usage_stats)
             with contextlib.redirect_stdout(sys.stderr):  # Standard output is the command's alone.
-                status = launch(
-                    spec_to_launch(self.file, overrides), update, self.file, self.cluster_name, True
-                )
+                status = launch(spec_to_launch(self.file, overrides), update, True)
             if status == FAILED:  # With only some worker nodes missing, the command can still run.
                 sys.exit(status)
         return find_head(self.file, self.cluster_name)
@@ -104,7 +102,7 @@ def hold_dashboard(head: Head, port: int, remote_port: int | None) -> None:
         raise LaunchError(f"{head.spec.name} is not running; `rayfleet up` starts it")
     start = only_ray_start(deployment.spec.head_commands.start)
     if not remote_port and start and start.turns_dashboard_off:
-        remedy = "set `provider.dashboard: true`" if head.spec.provider.type == "sandbox" else "remove it"
+        remedy = "set `provider.dashboard: true`" if head.spec.traits.shares_our_machine else "remove it"
         raise LaunchError(f"the head has --include-dashboard=false; {remedy}, and run `up`")
     remote_port = remote_port or int((start and start.literal("--dashboard-port")) or _USUAL_DASHBOARD_PORT)
     with (
@@ -122,7 +120,7 @@ def hold_dashboard(head: Head, port: int, remote_port: int | None) -> None:
 
 def _is_up(head: Head | None) -> bool:
     status = head and head.ask("status")
-    return bool(status and any(node["head"] and node["state"] == "ready" for node in status["nodes"]))
+    return bool(status and any(node.head and node.state == "ready" for node in status.nodes))
 
 
 def _warn(text: str) -> None:

@@ -2,17 +2,31 @@
 
 import json
 import warnings
-from importlib import resources
 
 import click
 
 
+class _Providers(click.Choice):  # type: ignore[type-arg]  # It is generic only in newer releases.
+    """They are looked up when they are needed, so that --help is quick."""
+
+    def __init__(self) -> None:
+        self.case_sensitive = True
+
+    @property
+    def choices(self) -> tuple[str, ...]:  # type: ignore[override]
+        from orchestrator.providers.registry import installed
+
+        return tuple(installed())
+
+
 @click.command()
-@click.argument("provider", type=click.Choice(["sandbox", "local", "aws", "gcp"]))
+@click.argument("provider", type=_Providers())
 @click.argument("file", default="cluster.yaml", type=click.Path(allow_dash=True))
 def init(provider: str, file: str) -> None:
     """Write a short, commented cluster file. FILE is cluster.yaml unless given."""
-    text = resources.files(__package__).joinpath(f"starters/{provider}.yaml").read_text()
+    from orchestrator.providers.registry import plugin_called
+
+    text = plugin_called(provider).starter()
     if file == "-":
         click.echo(text, nl=False)
         return
@@ -21,7 +35,7 @@ def init(provider: str, file: str) -> None:
             written.write(text)
     except FileExistsError:
         raise click.UsageError(f"{file} exists already; name another file") from None
-    first = "" if provider == "sandbox" else "Fill in the lines marked EDIT.\n"
+    first = "Fill in the lines marked EDIT.\n" * ("# EDIT" in text)
     click.echo(f"Wrote {file}. {first}`rayfleet up {file}` starts the cluster.")
 
 

@@ -1,63 +1,64 @@
 """What `status` prints, and what `up` ends with."""
 
 from statistics import median
-from typing import Any
 
 from orchestrator.cli.console import complain, out, say
 from orchestrator.cli.errors import FAILED, SHORT_OF_WORKERS
 from orchestrator.cli.tables import node_table, tally
 from orchestrator.cli.why import print_demand
 from orchestrator.config.diagnostics import Severity
-from orchestrator.launcher.head import Status
 from orchestrator.launcher.verdict import label, troubles
-from orchestrator.model.text import counted
+from orchestrator.model.control import ProcessRow, Status
+from orchestrator.model.text import counted, names
 
 
 def print_status(status: Status, clear: bool = False) -> None:
     if clear and out.is_terminal:
         out.clear()
-    ray, coordinator = status["ray"], status["coordinator"]
-    say(f"{status['cluster']}: {tally(status['nodes'])}", "bold")
+    ray, coordinator = status.ray, status.coordinator
+    say(f"{status.cluster}: {tally(status.nodes)}", "bold")
     if ray:
-        say(f"Ray {ray['version']} at {ray['address']}")
-    say(f"coordinator PID {coordinator['pid']}: {_usage(coordinator)}")
-    for process in coordinator["processes"]:
-        say(f"  worker process {process['pid']}: {counted(process['jobs'], 'job')}, {_usage(process)}")
+        say(f"Ray {ray.version} at {ray.address}")
+    say(f"coordinator PID {coordinator.pid}: {_usage(coordinator)}")
+    for process in coordinator.processes:
+        say(f"  worker process {process.pid}: {counted(process.jobs, 'job')}, {_usage(process)}")
     if phases := _launch_time(status):
         say(f"a node's way to ready, median: {phases}")
     say("")
     if not out.is_terminal:
         out.width = 1000  # A script should find each node on one line.
-    nodes = status["nodes"]
+    nodes = status.nodes
     scrolls = out.is_terminal and len(nodes) > out.height - 10
     if scrolls:  # What matters must be on the last screen.
-        nodes = sorted(nodes, key=lambda node: node["state"] != "ready")
-    table = node_table(nodes, status["time"])
+        nodes = sorted(nodes, key=lambda node: node.state != "ready")
+    table = node_table(nodes, status.time)
     with out.capture() as captured:
         out.print(table)
     out.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
     if scrolls:
         say(tally(nodes), "bold")
-    if status["demand"]:
+    if status.demand:
         say("\nPending:")
         print_demand(status)
-    notes = [f"{label(node)}: {note}" for node in status["nodes"] for note in node["notes"]]
+    notes = [f"{label(node)}: {note}" for node in status.nodes for note in node.notes]
+    if status.stopped:
+        notes.append(
+            f"stopped, with disks that cost money until `rayfleet down --terminate`: {names(status.stopped)}"
+        )
     for block in notes + troubles(status):
         say(f"\n{block}")
 
 
-def _usage(process: dict[str, Any]) -> str:
-    if process["memory_bytes"] is None:
+def _usage(process: ProcessRow) -> str:
+    if process.memory_bytes is None:
         return "starting"
-    return f"{process['cpu_percent']:g}% CPU, {process['memory_bytes'] / 2**20:.0f} MiB"
+    return f"{process.cpu_percent:g}% CPU, {process.memory_bytes / 2**20:.0f} MiB"
 
 
 def _launch_time(status: Status) -> str:
-    ready = [
-        node for node in status["nodes"] if node["state"] == "ready" and "starting" in node["launch_seconds"]
-    ]
-    spent = [node["launch_seconds"] for node in ready if not node["head"]] or [
-        node["launch_seconds"] for node in ready
+    ready = [node for node in status.nodes if node.state == "ready" and "starting" in node.launch_seconds]
+    spent = [node.launch_seconds for node in ready if not node.head] or [
+        node.launch_seconds for node in ready
     ]
     phases = dict.fromkeys(phase for each in spent for phase in each)
     return ", ".join(f"{phase} {median(each.get(phase, 0) for each in spent):.1f} s" for phase in phases)
@@ -65,21 +66,23 @@ def _launch_time(status: Status) -> str:
 
 def summarize(status: Status, target: str) -> int:
     """Returns the exit status of `up`."""
-    verdict, nodes = status["rollout"], status["nodes"]
+    verdict, nodes = status.rollout, status.nodes
     for block in troubles(status):
         complain(block, Severity.WARNING if verdict == "ready" else Severity.ERROR)
     if verdict == "failed":
         say(f"\nThe head is not up. See `rayfleet logs {target} head`, then run `up` again.")
         return FAILED
-    ready = counted(sum(node["state"] == "ready" and not node["head"] for node in nodes), "worker node")
+    ready = counted(
+        sum(node.state == "ready" and not (node.head or node.failure) for node in nodes), "worker node"
+    )
     if verdict == "ready":
-        say(f"\n{status['cluster']} is ready: the head and {ready}.", "bold green")
+        say(f"\n{status.cluster} is ready: the head and {ready}.", "bold green")
     else:
-        missing = ", ".join(f"{count} of type {name}" for name, count in status["missing"].items())
-        say(f"\n{status['cluster']} is up with the head and {ready}, but lacks {missing}.", "bold yellow")
+        missing = ", ".join(f"{count} of type {name}" for name, count in status.missing.items())
+        say(f"\n{status.cluster} is up with the head and {ready}, but lacks {missing}.", "bold yellow")
     for aim, how in {
         "run a script": f"rayfleet exec {target} 'python my_script.py'",
-        "connect": f"ray.init() on the head; the GCS is at {status['ray']['address']}",
+        "connect": f"ray.init() on the head; the GCS is at {status.ray and status.ray.address}",
         "open a shell": f"rayfleet attach {target}",
         "look": f"rayfleet status {target}",
         "remove": f"rayfleet down {target}",

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.launcher.head import NodeRow
 from orchestrator.launcher.verdict import label
+from orchestrator.model.control import NodeRow
 from orchestrator.model.text import duration, plain_text
 
 _STYLES = {"ready": "green", "failed": "bold red", "draining": "yellow", "releasing": "yellow"}
@@ -20,18 +20,18 @@ def node_table(nodes: Sequence[NodeRow], now: float, live: bool = False) -> Tabl
         table.add_column(title, no_wrap=True, justify="right" if title == "FOR" else "left")
     table.add_column("WHY", no_wrap=live, overflow="ellipsis" if live else "fold", ratio=1)
     for node in nodes:
-        why = Text(plain_text(node["reason"]))
-        if node["output"]:
-            why.append(f"  {plain_text(node['output'])}", "dim")
+        why = Text(plain_text(node.reason))
+        if node.output:
+            why.append(f"  {plain_text(node.output)}", "dim")
         table.add_row(
             Text(plain_text(label(node))),
-            *(() if live else (Text(plain_text(node["type"])),)),
-            Text(node["state"], _STYLES.get(node["state"], "cyan")),
-            duration(now - node["since"]),
+            *(() if live else (Text(plain_text(node.type)),)),
+            Text(node.state, _STYLES.get(node.state, "cyan")),
+            duration(now - node.since),
             why,
         )
     return table
 
 
 def tally(nodes: Sequence[NodeRow]) -> str:
-    return ", ".join(f"{count} {state}" for state, count in Counter(node["state"] for node in nodes).items())
+    return ", ".join(f"{count} {state}" for state, count in Counter(node.state for node in nodes).items())

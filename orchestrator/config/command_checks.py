@@ -31,7 +31,7 @@ _WHEEL = re.compile(r".*\bray-(?P<version>\d+\.\d+)\.[\w.]+-\S*\.whl")
 def check_commands(file: ClusterFile, spec: ClusterSpec, findings: Findings) -> None:
     for path, command in _written_commands(file):
         _check_pins(path, command, findings)
-    if spec.provider.type == "sandbox":
+    if spec.traits.shares_our_machine:
         return
     worker_start = next(iter(spec.node_types.values())).commands.start
     for key, commands in ((_HEAD, spec.head_commands.start), (_WORKER, worker_start)):

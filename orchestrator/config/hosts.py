@@ -6,16 +6,16 @@ from collections.abc import Mapping
 
 from orchestrator.config.diagnostics import Findings, KeyPath, closest
 from orchestrator.config.schema import NodeTypeSection, Provider
-from orchestrator.config.spec import ListedHost
+from orchestrator.config.spec import ListedHost, Traits
 
 _NAME = re.compile(r"\w([\w-]*\w)?(\.\w([\w-]*\w)?)*\.?", re.ASCII)
 _WITH_PORT = re.compile(r"(?:\[(?P<bracketed>.+)\]|(?P<plain>[^:]+)):(?P<port>\d{1,5})", re.ASCII)
 
 
 def read_hosts(
-    provider: Provider, ssh_port: int, findings: Findings
+    provider: Provider, traits: Traits, ssh_port: int, findings: Findings
 ) -> tuple[ListedHost | None, tuple[ListedHost, ...]]:
-    if provider.type != "local" or provider.coordinator_address:
+    if not traits.fixed_hosts or provider.coordinator_address:
         return None, ()
     if provider.head_ip is None:
         findings.error(("provider", "head_ip"), "this key is required", "give the head's address or name")

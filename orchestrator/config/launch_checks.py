@@ -4,38 +4,18 @@ import os
 import posixpath
 import re
 
-from orchestrator.config.defaults import BY_PROVIDER
-from orchestrator.config.diagnostics import Findings, closest
-from orchestrator.config.node_config_checks import check_node_configs
+from orchestrator.config.diagnostics import Findings
 from orchestrator.config.schema import Provider
 from orchestrator.config.spec import ClusterSpec
-
-_RAY_INTERNAL_KEYS = ("disable_node_updaters", "foreground_node_launch", "worker_liveness_check")
 
 
 def check_launch(spec: ClusterSpec, findings: Findings) -> None:
     _check_provider(spec.provider, findings)
     _check_container(spec, findings)
-    check_node_configs(spec, findings)
     _check_local_files(spec, findings)
 
 
 def _check_provider(provider: Provider, findings: Findings) -> None:
-    if provider.type not in BY_PROVIDER:
-        match = closest(provider.type, BY_PROVIDER)
-        fix = f"did you mean `{match}`?" if match else "use `ray up` for this file"
-        findings.block(("provider", "type"), f"the provider {provider.type!r} is not supported", fix)
-    for key in provider.model_extra or {} if provider.type in BY_PROVIDER else ():
-        if not key.startswith("_") and key not in _RAY_INTERNAL_KEYS:
-            match = closest(key, Provider.model_fields)
-            fix = f"did you mean `{match}`?" if match else "remove it"
-            findings.warn(("provider", key), "this key is not known and has no effect", fix)
-    if provider.type == "aws" and not provider.region:
-        findings.block(("provider", "region"), "no region is given", "add one, such as `region: us-west-2`")
-    if provider.type == "gcp" and not provider.project_id:
-        findings.block(("provider", "project_id"), "no project is given", "name an existing project")
-    if provider.type == "gcp" and not provider.zones:
-        findings.block(("provider", "availability_zone"), "no zone is given", "add one, such as us-west1-a")
     if provider.coordinator_address:
         fix = "list the hosts with `head_ip` and `worker_ips`"
         findings.block(("provider", "coordinator_address"), "Ray's host broker is not supported", fix)
@@ -47,7 +27,7 @@ def _check_container(spec: ClusterSpec, findings: Findings) -> None:
     container = spec.head_commands.container
     if container is None:
         return
-    if spec.provider.type == "sandbox":
+    if spec.traits.shares_our_machine:
         findings.block(("docker",), "the sandbox runs no containers", "remove this section")
     if not re.fullmatch(r"[a-zA-Z0-9][\w.-]*", container.name, re.ASCII):
         cause = f"{container.name!r} is not a name that {container.engine} takes"
@@ -64,10 +44,10 @@ def _check_local_files(spec: ClusterSpec, findings: Findings) -> None:
         if not os.path.exists(os.path.expanduser(local)):
             fix = "entries are `REMOTE: LOCAL`, and a relative LOCAL starts at the current directory"
             findings.block(path, f"{local} does not exist on this machine", fix)
-        if spec.provider.type == "sandbox" and _leaves_home(remote):
+        if spec.traits.shares_our_machine and _leaves_home(remote):
             cause = "sandbox nodes share this machine's disk, so this would overwrite your own files"
             findings.block(path, cause, "mount it below `~/`, which is each node's own directory")
-    if spec.provider.type == "sandbox":
+    if spec.traits.shares_our_machine:
         return
     key = spec.auth.ssh_private_key
     if key and not os.path.isfile(os.path.expanduser(key)):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from orchestrator.config import defaults
 from orchestrator.config.diagnostics import Findings, KeyPath
 from orchestrator.config.schema import ClusterFile, NodeTypeSection
-from orchestrator.config.spec import ListedHost
+from orchestrator.config.spec import ListedHost, Traits
 
 _TYPES = "available_node_types"
 
@@ -20,6 +20,7 @@ class Limits:
 
 def resolve_limits(
     file: ClusterFile,
+    traits: Traits,
     types: Mapping[str, NodeTypeSection],
     head: str,
     hosts: tuple[ListedHost, ...] | None,
@@ -30,14 +31,14 @@ def resolve_limits(
     total = file.max_workers
     if total is None:
         total = defaults.MAX_WORKERS if hosts is None else len(hosts)
-        if file.provider.type == "sandbox":
+        if traits.shares_our_machine:
             total = max(total, file.min_workers or 0, sum(each.min_workers for each in types.values()))
     limits = Limits(
         total,
         {name: each.min_workers for name, each in types.items()},
         {name: _or(each.max_workers, 0 if name == head else total) for name, each in types.items()},
     )
-    if file.available_node_types or file.provider.type not in ("local", "sandbox"):
+    if file.available_node_types or traits.bills:
         _check_types(file, types, head, limits, findings)
     else:
         only = list(types)[-1]

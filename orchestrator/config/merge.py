@@ -6,24 +6,26 @@ from orchestrator.config.defaults import Defaults
 from orchestrator.config.diagnostics import Findings, closest
 from orchestrator.config.hosts import read_hosts, with_node_types
 from orchestrator.config.limits import resolve_limits
+from orchestrator.config.rules import ProviderRules
 from orchestrator.config.schema import ClusterFile, Docker, NodeTypeDocker, NodeTypeSection
 from orchestrator.config.spec import ClusterSpec, Commands, Container, NodeType
 
 
 def merge(
-    file: ClusterFile, defaults: Defaults, findings: Findings, min_workers: int | None = None
+    file: ClusterFile, rules: ProviderRules, findings: Findings, min_workers: int | None = None
 ) -> ClusterSpec:
+    defaults, traits = rules.defaults, rules.traits
     auth = file.auth or defaults.auth
     types = file.available_node_types or {
         name: NodeTypeSection.model_validate(values) for name, values in defaults.node_types.items()
     }
     head_type = _head_type(file, types, defaults, findings)
-    head_host, worker_hosts = read_hosts(file.provider, auth.ssh_port or 22, findings)
+    head_host, worker_hosts = read_hosts(file.provider, traits, auth.ssh_port or 22, findings)
     worker_hosts = with_node_types(worker_hosts, types, findings)
     hosts = worker_hosts if head_host else None
-    limits = resolve_limits(file, types, head_type, hosts, min_workers, findings)
+    limits = resolve_limits(file, traits, types, head_type, hosts, min_workers, findings)
     setup = _or(file.setup_commands, defaults.setup)
-    head_start, worker_start = _start_commands(file, defaults, findings)
+    head_start, worker_start = _start_commands(file, rules, findings)
     _check_docker(file.docker, findings)
     node_types = {
         name: NodeType(
@@ -49,6 +51,8 @@ def merge(
     return ClusterSpec(
         name=file.cluster_name,
         provider=file.provider,
+        plugin=rules.reference,
+        traits=traits,
         auth=auth,
         auth_mode=file.auth_mode,
         max_workers=limits.total,
@@ -88,21 +92,22 @@ def _head_type(file: ClusterFile, types: Mapping[str, object], defaults: Default
 
 
 def _start_commands(
-    file: ClusterFile, defaults: Defaults, findings: Findings
+    file: ClusterFile, rules: ProviderRules, findings: Findings
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     written = {key: getattr(file, key) for key in ("head_start_ray_commands", "worker_start_ray_commands")}
-    if file.provider.type == "sandbox":
+    if rules.traits.shares_our_machine:
         for key in [key for key, commands in written.items() if commands]:
             findings.warn((key,), "is not used: the sandbox writes its own start commands", "remove it")
         return (), ()
-    head, host = defaults.head_start, file.rayfleet.dashboard_host
+    defaults, host = rules.defaults, file.rayfleet.dashboard_host
+    head = defaults.head_start
     if file.head_start_ray_commands is not None:
         if host:
             fix = f"add --dashboard-host={host} to your `ray start --head`"
             findings.warn(("rayfleet", "dashboard_host"), "applies only to the default start commands", fix)
     elif host and head:
         head = (*head[:-1], f"{head[-1]} --dashboard-host={host}")
-    elif file.provider.type in ("aws", "gcp"):
+    elif head and rules.traits.bills:
         cause = "the dashboard listens on the head's loopback address only; Ray's launcher opens it to all"
         findings.note((), cause, "to open it, write `rayfleet: {dashboard_host: 0.0.0.0}`")
     return _or(file.head_start_ray_commands, head), _or(file.worker_start_ray_commands, defaults.worker_start)

@@ -1,15 +1,16 @@
 """The way in: a path to a ClusterSpec and all that there is to say about the file."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from orchestrator.config import defaults, legacy
+from orchestrator.config import legacy
 from orchestrator.config.command_checks import check_commands
 from orchestrator.config.diagnostics import ConfigError, Diagnostic, Findings, KeyPath, Severity
 from orchestrator.config.document import MAX_BYTES, Document, parse
 from orchestrator.config.launch_checks import check_launch
 from orchestrator.config.merge import merge
+from orchestrator.config.rules import ProviderRules
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.config.validation import check_schema
 
@@ -24,6 +25,7 @@ class Overrides:
 
 
 NO_OVERRIDES = Overrides()
+FindRules = Callable[[str], ProviderRules]  # By the provider's type.
 
 
 @dataclass(frozen=True)
@@ -41,44 +43,46 @@ class Reading:
         return self.spec
 
 
-def read_file(path: str, overrides: Overrides = NO_OVERRIDES) -> Reading:
+def read_file(path: str, find_rules: FindRules, overrides: Overrides = NO_OVERRIDES) -> Reading:
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         cause = f"cannot be read: {error.strerror}"
         raise ConfigError([Diagnostic(Severity.ERROR, (), cause, "check the path", path)]) from None
-    return read_bytes(content, path, overrides)
+    return read_bytes(content, path, find_rules, overrides)
 
 
-def read_bytes(content: bytes, name: str, overrides: Overrides = NO_OVERRIDES) -> Reading:
+def read_bytes(
+    content: bytes, name: str, find_rules: FindRules, overrides: Overrides = NO_OVERRIDES
+) -> Reading:
     try:
         document = parse(content)
     except ConfigError as error:
         raise ConfigError(replace(each, file=name) for each in error.diagnostics) from None
     given = {"cluster_name": overrides.cluster_name, "max_workers": overrides.max_workers}
     document.values.update({key: value for key, value in given.items() if value is not None})
-    spec = _resolve(document, overrides.min_workers)
+    spec = _resolve(document, find_rules, overrides.min_workers)
     diagnostics = _placed(document.findings, document, name)
     if spec is None or any(each.severity is Severity.ERROR for each in diagnostics):
         raise ConfigError(diagnostics)
     return Reading(spec, diagnostics, document.values)
 
 
-def _resolve(document: Document, min_workers: int | None) -> ClusterSpec | None:
+def _resolve(document: Document, find_rules: FindRules, min_workers: int | None) -> ClusterSpec | None:
     findings, provider = document.findings, document.values.get("provider")
-    provider_type = provider.get("type") if isinstance(provider, dict) else None
-    provider_defaults = defaults.BY_PROVIDER.get(str(provider_type), defaults.OTHER)
+    rules = find_rules(str(provider.get("type") if isinstance(provider, dict) else None))
     if not document.values.get("cluster_name") and document.values.get("cluster_name") != 0:
         findings.warn(("cluster_name",), "is not set, so the cluster is called `default`", "give it a name")
-    legacy.upgrade(document.values, provider_defaults, findings)
+    legacy.upgrade(document.values, rules.defaults, findings)
     before = len(findings)
     file = check_schema(document, findings)
     if file is None:
         return None
     left_out = [finding.path for finding in findings[before:]]
     later = Findings()
-    spec = merge(file, provider_defaults, later, min_workers)
+    spec = merge(file, rules, later, min_workers)
+    rules.check(spec, later)
     check_commands(file, spec, later)
     check_launch(spec, later)
     findings.extend(each for each in later if not any(_overlap(each.path, path) for path in left_out))

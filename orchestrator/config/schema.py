@@ -59,6 +59,11 @@ class Settings(Section):
     metrics_host: Annotated[str, Field(pattern=r"^[\w.:-]+$")] = "127.0.0.1"
 
     @property
+    def release_command_minutes(self) -> float:
+        """Unlike the user's other commands they always have a limit, as the machine bills meanwhile."""
+        return self.command_timeout_minutes or 5.0
+
+    @property
     def process_count(self) -> int:
         """On the machine that runs the coordinator."""
         return min(os.cpu_count() or 2, 2) if self.processes == "auto" else self.processes

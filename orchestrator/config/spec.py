@@ -6,6 +6,26 @@ from orchestrator.config.frozen import Frozen, FrozenDict, FrozenMap
 from orchestrator.config.schema import Auth, Provider, Settings
 
 
+class Traits(Frozen):
+    """All that the rest of rayfleet knows of a provider."""
+
+    bills: bool = False  # Its machines are made for us, and cost money until they are released.
+    fixed_hosts: bool = False  # They come from a list, so a broken one cannot simply be replaced.
+    shares_our_machine: bool = False  # Its nodes are processes beside the user's own.
+    boot_seconds: float = 30.0  # How long a machine gets to answer.
+    listing_lag: float = 0.0  # How long a listing may well lack a new machine, or still show an old one.
+
+    @property
+    def longest_lag(self) -> float:
+        """For decisions that can afford to wait for the worst case."""
+        return 6 * self.listing_lag
+
+
+CLOUD = Traits(bills=True, boot_seconds=600, listing_lag=20)
+HOST_LIST = Traits(fixed_hosts=True)
+THIS_MACHINE = Traits(shares_our_machine=True)
+
+
 class ListedHost(Frozen):
     """A private machine. Its `id` is its entry in the file."""
 
@@ -56,6 +76,8 @@ class NodeType(Frozen):
 class ClusterSpec(Frozen):
     name: str
     provider: Provider
+    plugin: str  # Its class, as module:name. The head has no package metadata to find it by.
+    traits: Traits
     auth: Auth
     auth_mode: Literal["token", "disabled"] | None
     max_workers: int
@@ -72,11 +94,6 @@ class ClusterSpec(Frozen):
     rsync_filter: tuple[str, ...]
     settings: Settings
     resolved: FrozenMap[Any] = FrozenDict()  # What a cloud's first-run set-up found, for that provider alone.
-
-    @property
-    def has_fixed_hosts(self) -> bool:
-        """Whether machines come from a list, so that a broken one cannot simply be replaced."""
-        return self.head_host is not None
 
     @property
     def paths_synced_from_head(self) -> tuple[str, ...]:

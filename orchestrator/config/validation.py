@@ -100,7 +100,7 @@ def _put(values: Any, path: KeyPath, value: object) -> None:
 def _explain(error: ErrorDetails) -> tuple[str, str]:
     kind, path, given = error["type"], error["loc"], error["input"]
     if kind == "missing":
-        example = "`provider: {type: local}`; the types are aws, gcp, local and sandbox"
+        example = "`provider: {type: local}`; `rayfleet init --help` has the types"
         return "this key is required", f"add it, as in {example}" if path in _ESSENTIAL else "add it"
     if kind == "extra_forbidden":
         return "unknown key", _suggest_key(path)

@@ -8,20 +8,24 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+
+from pydantic import TypeAdapter
 
 from orchestrator.coordinator.relay import short_path
+from orchestrator.model.control import Changes, Request, Status
 
 _LONGEST_REQUEST = 2**25
+_REQUEST: TypeAdapter[Request] = TypeAdapter(Request)
 
 
 @dataclass(frozen=True)
-class Request:
-    fields: dict[str, Any]
-    reply: "Future[dict[str, Any]]" = field(default_factory=Future)
+class Call:
+    request: Request
+    actors: dict[str, list[str]] = field(default_factory=dict)  # By raylet.
+    reply: "Future[Status | Changes]" = field(default_factory=Future)
 
 
-def listen(path: Path, post: Callable[[Request], None]) -> None:
+def listen(path: Path, post: Callable[[Call], None]) -> None:
     """The caller holds the coordinator's lock, so a socket that is there is a dead one's."""
     path.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
@@ -32,19 +36,18 @@ def listen(path: Path, post: Callable[[Request], None]) -> None:
     threading.Thread(target=_accept, args=(listener, post), daemon=True).start()
 
 
-def _accept(listener: socket.socket, post: Callable[[Request], None]) -> None:
+def _accept(listener: socket.socket, post: Callable[[Call], None]) -> None:
     while True:
         with contextlib.suppress(OSError):
             threading.Thread(target=_talk, args=(listener.accept()[0], post), daemon=True).start()
 
 
-def _talk(connection: socket.socket, post: Callable[[Request], None]) -> None:
+def _talk(connection: socket.socket, post: Callable[[Call], None]) -> None:
     with contextlib.suppress(OSError), connection, connection.makefile("rb") as lines:
         while line := lines.readline(_LONGEST_REQUEST):
             try:
-                request = Request(dict(json.loads(line)))
-                post(request)
-                reply = {"ok": True, **request.reply.result()}
+                post(call := Call(_REQUEST.validate_python(json.loads(line))))
+                reply = {"ok": True, **call.reply.result().model_dump(mode="json")}
             except Exception as error:  # noqa: BLE001 - the client is told
                 reply = {"ok": False, "error": f"{type(error).__name__}: {error}"}
             connection.sendall(json.dumps(reply).encode() + b"\n")

@@ -41,7 +41,8 @@ def coordinate(files: HeadFiles) -> int:
     told_to_stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: told_to_stop.set())
     try:
-        Server(files).run(lambda: pulse.beat() and not told_to_stop.is_set())
+        if Server(files).run(lambda: pulse.beat() and not told_to_stop.is_set()):
+            return 0
     except (NewerFormat, FileNotFoundError) as error:
         log.error("the coordinator cannot run: %s", error)
         return GIVE_UP

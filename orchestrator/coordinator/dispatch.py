@@ -6,13 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from orchestrator.model.jobs import OnNode, ProviderJob
+from orchestrator.model.jobs import Job, OnNode, ProviderJob, ProviderReply
+from orchestrator.model.machines import ProviderError, Refusal
 from orchestrator.model.report import Notice
 from procs.messages import Done, Failed, Progress
 
 log = logging.getLogger(__name__)
 
-Job = OnNode | ProviderJob
+_CALL_SECONDS = 300.0
+
 Listener = Callable[[object, float], None]
 
 
@@ -42,8 +44,17 @@ class Dispatcher:
     ) -> str:
         job_id = next(self._ids)
         self._listeners[job_id] = on_result, on_progress
-        self._executor.submit(job_id, job, job.machine.id if isinstance(job, OnNode) else None, timeout)
+        self._executor.submit(job_id, job, job.host.id if isinstance(job, OnNode) else None, timeout)
         return job_id
+
+    def ask(self, job: ProviderJob, on_reply: Callable[[ProviderReply, float], None]) -> None:
+        def on_result(result: object, now: float) -> None:
+            if isinstance(result, Mishap):
+                result = ProviderReply(error=ProviderError(Refusal.RETRY, result.text))
+            assert isinstance(result, ProviderReply)
+            on_reply(result, now)
+
+        self.send(job, _CALL_SECONDS, on_result)
 
     def cancel(self, job_id: str) -> None:
         if self._listeners.pop(job_id, None):

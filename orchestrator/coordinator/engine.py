@@ -1,14 +1,17 @@
 """The coordinator without its threads, sockets and clock: observations in, jobs out."""
 
-import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from orchestrator.coordinator.closing import Closing
 from orchestrator.coordinator.dispatch import Dispatcher, Executor
-from orchestrator.coordinator.fleet import Fleet
+from orchestrator.coordinator.intents import Intents
 from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.launches import Launches
 from orchestrator.coordinator.lessons import Lessons
+from orchestrator.coordinator.machines import Machines
 from orchestrator.coordinator.nodes import Nodes
+from orchestrator.coordinator.records import Records
 from orchestrator.coordinator.sync import FileSync
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.nodes import Node, State
@@ -18,13 +21,14 @@ from orchestrator.model.text import counted
 from orchestrator.model.view import View
 from orchestrator.policy.leaving import retirement
 from orchestrator.policy.node import lifecycle, outcomes
-from orchestrator.policy.node.health import doubt
+from orchestrator.policy.node.health import doubt, mass_silence, will_start_again
 from orchestrator.policy.scaling import planner
 from procs import messages
 
 Observation = messages.Event | RayState | RayOutage | Probe
 
 _MOST_MOVES = 8  # For one node in one pass. Policy comes to rest sooner; this only bounds a mistake.
+_SILENCE_SECONDS = 3600.0  # After that, machines that stopped answering together are taken to be really lost.
 
 
 class Engine:
@@ -35,19 +39,23 @@ class Engine:
         executor: Executor,
         first_look: RayState | RayOutage,
         now: float,
-        new_token: Callable[[], str] = lambda: secrets.token_hex(16),
+        new_token: Callable[[], str] | None = None,
     ) -> None:
-        self.view = View(deployment)
+        self._intents = intents = Intents(journal, deployment.spec.traits.longest_lag, new_token)
+        self.view = view = View(deployment, intents=intents.open)
         self.journal = journal
-        self._dispatcher = Dispatcher(executor)
-        self._lessons = Lessons(self.view, journal, executor.announce)
-        self._nodes = Nodes(self.view, journal, self._dispatcher, self._lessons)
-        self._fleet = Fleet(self.view, journal, self._dispatcher, self._nodes, self._lessons, new_token)
-        self._sync = FileSync(self.view, journal, self._dispatcher)
+        self._dispatcher = dispatcher = Dispatcher(executor)
+        self._lessons = lessons = Lessons(view, journal, executor.announce)
+        self._nodes = Nodes(view, journal, dispatcher, lessons)
+        self._machines = Machines(view, journal, dispatcher, lessons, intents, self._nodes)
+        self._launches = Launches(view, journal, dispatcher, lessons, intents, self._machines.admit)
+        self._sync = FileSync(view, journal, dispatcher)
+        self.closing = Closing(view, journal, dispatcher)
         self.plan = Plan()
+        self._silent_since: float | None = None
         self._applied: str | None = None
         self.observe(first_look, now)
-        self._nodes.admit(deployment.head, now, launched=False)
+        self._nodes.admit(deployment.head, now)
 
     def apply(self, deployment: Deployment, now: float) -> None:
         """An `up` asks for this deployment."""
@@ -58,15 +66,20 @@ class Engine:
         view.deployment, view.head_asked = deployment, True
         view.head_had_failed = view.head.state is State.FAILED
         self._lessons.forgive()
-        self._fleet.withdraw_excess(now)
-        self._nodes.change(view.head.id, lambda head: replace(head, machine=deployment.head), now)
+        view.listed_head = None
+        self.closing.reopen(now)
+        self._machines.reconsider_stopped()
+        self._nodes.change(view.head.id, lambda head: replace(head, host=deployment.head.host), now)
         for node_id in list(view.nodes):
             self._nodes.change(node_id, lambda node: outcomes.after_up(view, node, now), now)
 
     def shed(self, deployment: Deployment, now: float) -> None:
         self.view.deployment = deployment
-        self._fleet.withdraw_all(now)
+        self._intents.withdraw(self.view.intents, now)
         self._put_all(retirement.shed(self.view, now), now)
+
+    def read_records(self) -> Records:
+        return Records(self.view, self._dispatcher)
 
     def observe(self, observation: Observation, now: float) -> None:
         view = self.view
@@ -88,22 +101,47 @@ class Engine:
                 self._dispatcher.deliver(observation, now)
 
     def decide(self, now: float) -> None:
+        self.closing.send_due_jobs(now)
+        if self.view.is_closing:
+            self._stand_still(now)
+        else:
+            self._steer_all(now)
+            self._scale(now)
+        self._machines.send_due_listing(now)
+
+    def _stand_still(self, now: float) -> None:
+        self._intents.withdraw(self.view.intents, now)
+        self.plan = Plan()
+        for node in [each for each in self.view.nodes.values() if each.job]:
+            self._nodes.put(replace(node, job=None), now)
+
+    def _steer_all(self, now: float) -> None:
         view, head_was_starting = self.view, self.view.head.state is State.STARTING
         for node_id in list(view.nodes):  # The head comes first, and the others wait on it.
             self._steer(node_id, now)
         if head_was_starting and view.head.state is State.READY and view.head_asked:
             self._lessons.forgive()  # The head's setup may have brought the credentials that were missing.
-            self._fleet.list_again()
-        if view.head.state is State.FAILED or (view.head.state is State.READY and view.head.record):
+            self._machines.list_again()
+        has_failed = view.head.state is State.FAILED and not will_start_again(view.head)
+        if has_failed or (view.head.state is State.READY and view.head.record):
             view.head_asked = False
+
+    def _scale(self, now: float) -> None:
+        view = self.view
+        if view.ray:
+            silence = mass_silence(view)
+            self._silent_since = (self._silent_since or now) if silence else None
+            view.silence = silence if now - (self._silent_since or now) < _SILENCE_SECONDS else None
         if doubt(view):
             view.doubted_at = now
         self._put_all(retirement.give_up(view, now), now)
+        self._launches.check_journal(now)
         self.plan = planner.plan(view, now)
         for order in self.plan.orders:
-            self._fleet.order(order, now)
+            self._launches.order(order, now)
         self._put_all(retirement.retire(view, self.plan, now), now)
-        self._fleet.send_due_calls(now)
+        self._launches.send_due_calls(now)
+        self._machines.send_due_releases(now)
         self._sync.send_due_jobs(now)
 
     def _put_all(self, nodes: Iterable[Node], now: float) -> None:

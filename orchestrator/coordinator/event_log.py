@@ -6,7 +6,7 @@ import logging.handlers
 from dataclasses import asdict
 from pathlib import Path
 
-from orchestrator.coordinator.journal import Event
+from orchestrator.model.control import Event
 
 
 class EventLog:

@@ -1,17 +1,19 @@
 """What the coordinator remembers across restarts. All of it can be lost without losing a machine."""
 
+import contextlib
 import json
 import logging
 import sqlite3
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from orchestrator.config.frozen import freeze
+from orchestrator.model.control import Event
 from orchestrator.model.deployment import NewerFormat
-from orchestrator.model.machines import LaunchRequest
+from orchestrator.model.machines import Intent, LaunchRequest
 
 FORMAT = 1
 _EVENTS_KEPT = 20_000
@@ -27,24 +29,19 @@ _TABLES = f"""
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Event:
-    seq: int
-    at: float
-    node: str | None
-    state: str | None
-    text: str
+Unwritable = sqlite3.OperationalError
 
 
 class Journal:
     def __init__(self, path: Path | None) -> None:
         """None keeps it in memory."""
+        self._path = path
         self._trouble: sqlite3.OperationalError | None = None
         self.listeners: list[Callable[[Event], None]] = []
         try:
             self._db = _open(path)
         except sqlite3.OperationalError as error:  # A full disk must not stop repairs and releases.
-            log.error("the journal cannot be opened (%s), so nothing is launched until the next `up`", error)
+            log.error("the journal cannot be opened (%s), so nothing is launched until it can", error)
             self._db, self._trouble = _open(None), error
         except sqlite3.DatabaseError as error:
             assert path is not None
@@ -52,26 +49,30 @@ class Journal:
             log.warning("the journal is damaged (%s); kept as %s, and starting a new one", error, aside.name)
             self._db = _open(path)
 
-    @property
-    def is_on_disk(self) -> bool:
-        return self._trouble is None
+    def can_move_to_disk(self) -> bool:
+        """It is in memory for want of a disk, and that is back."""
+        if self._trouble:
+            with contextlib.suppress(Unwritable), contextlib.closing(_open(self._path)):
+                return True
+        return False
 
     def begin_launch(self, request: LaunchRequest, now: float) -> None:
         """On disk before the call is made, so that a restart asks again under the same token."""
-        if self._trouble:
-            raise self._trouble
-        self._db.execute("pragma synchronous = full")
-        self._db.execute(
-            "insert into intents values (?, ?, ?)", (request.token, json.dumps(asdict(request)), now)
-        )
-        self._db.execute("pragma synchronous = normal")
+        self._surely("insert into intents values (?, ?, ?)", request.token, json.dumps(asdict(request)), now)
+
+    def withdraw_launch(self, intent: Intent) -> None:
+        fields = asdict(intent.request) | {"withdrawn_at": intent.withdrawn_at}
+        self._try("update intents set request = ? where token = ?", json.dumps(fields), intent.request.token)
 
     def end_launch(self, token: str) -> None:
         self._try("delete from intents where token = ?", token)
 
-    def launches(self) -> list[tuple[LaunchRequest, float]]:
-        rows = [(json.loads(text), at) for text, at in self._db.execute("select request, at from intents")]
-        return [(LaunchRequest(**freeze(fields)), at) for fields, at in rows]
+    def launches(self) -> list[Intent]:
+        rows = self._db.execute("select request, at from intents order by rowid")
+        found = [(fields := json.loads(text), at, fields.pop("withdrawn_at", None)) for text, at in rows]
+        return [
+            Intent(LaunchRequest(**freeze(fields)), at, withdrawn_at) for fields, at, withdrawn_at in found
+        ]
 
     def record(self, now: float, text: str, node: str | None = None, state: str | None = None) -> None:
         log.info("%s", ": ".join(filter(None, (node, state, text))))
@@ -116,8 +117,19 @@ class Journal:
         else:
             self._try("insert or replace into lessons values (?, ?, ?)", kind, key, json.dumps(value))
 
+    def promise(self, kind: str, key: str, value: object) -> None:
+        """A lesson that somebody relies on. Raises Unwritable."""
+        self._surely("insert or replace into lessons values (?, ?, ?)", kind, key, json.dumps(value))
+
     def close(self) -> None:
         self._db.close()
+
+    def _surely(self, statement: str, *values: object) -> None:
+        if self._trouble:
+            raise self._trouble
+        self._db.execute("pragma synchronous = full")
+        self._db.execute(statement, values)
+        self._db.execute("pragma synchronous = normal")
 
     def _try(self, statement: str, *values: object) -> int | None:
         """A full disk must not stop repairs and releases."""

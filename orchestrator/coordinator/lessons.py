@@ -9,7 +9,7 @@ from orchestrator.model.nodes import Node, State
 from orchestrator.model.recipes import has_other_hardware, start_digest
 from orchestrator.model.report import Notice
 from orchestrator.model.text import duration
-from orchestrator.model.view import Bar, Farewell, View
+from orchestrator.model.view import Bar, View
 from orchestrator.policy import backoff
 from orchestrator.policy.node.health import live_raylet
 from orchestrator.policy.scaling.shapes import Shapes
@@ -20,7 +20,6 @@ class Lessons:
         self._view, self._journal, self._announce = view, journal, announce
         view.shapes.update({key: Shape(**fields) for key, fields in journal.lessons("shape").items()})
         view.bars.update({name: Bar(**fields) for name, fields in journal.lessons("bar").items()})
-        view.farewells.update({key: Farewell(**each) for key, each in journal.lessons("farewell").items()})
         view.failed_hosts.update(journal.lessons("failed-host"))
 
     def refused(self, node_type: str, reason: str, now: float, at_least: float = 0) -> None:
@@ -31,45 +30,32 @@ class Lessons:
         for node_type in list(self._view.bars):
             self._lift(node_type)
 
+    def forgive_refusals(self) -> None:
+        for node_type in [name for name, bar in self._view.bars.items() if not bar.is_setup]:
+            self._lift(node_type)
+
     def note_move(self, old: Node | None, node: Node, now: float) -> None:
         view, node_type = self._view, node.machine.node_type
-        self._note_farewell(node)
         if node.is_head or old is None:
             return
         if node.state is State.READY and (old.state is not State.READY or node.record is not old.record):
             self._learn_shape(node)
             self._remember_host(node.id, None)
             bar = view.bars.get(node_type)
-            if bar and old.cluster_id is None and (bar.is_setup or node.created_at > bar.since):
+            if bar and old.cluster_id is None and (bar.is_setup or node.lease.created_at > bar.since):
                 self._lift(node_type)
-        elif node.is_replaced and not old.is_replaced:
-            if view.spec.has_fixed_hosts:
+        elif node.lease.is_replaced and not old.lease.is_replaced and not node.host.number:
+            if view.spec.traits.fixed_hosts:
                 self._remember_host(node.id, now)  # One host's trouble says nothing of the next.
             elif node.cluster_id is None:
-                self._bar(
-                    node_type,
-                    backoff.bar_after_failed_node(
-                        view.bars.get(node_type), old.reason if old.failure else node.reason, now
-                    ),
-                    now,
-                )
-
-    def _note_farewell(self, node: Node) -> None:
-        farewells, is_draining = self._view.farewells, node.state is State.DRAINING
-        if is_draining or node.state is State.RELEASING:
-            new = Farewell(node.machine.token, node.reason, node.is_replaced, is_draining, node.only_if_idle)
-            if new != farewells.get(node.id):
-                farewells[node.id] = new
-                self._journal.learn("farewell", node.id, asdict(new))
-        elif node.id in farewells:
-            del farewells[node.id]
-            self._journal.learn("farewell", node.id, None)
+                why = old.reason if old.trouble.failure else node.reason
+                self._bar(node_type, backoff.bar_after_failed_node(view.bars.get(node_type), why, now), now)
 
     def _learn_shape(self, node: Node) -> None:
         view, machine = self._view, node.machine
         raylet, start = live_raylet(view, node), node.record.start if node.record else None
         is_typical = machine.node_type in view.spec.node_types and not has_other_hardware(view.spec, machine)
-        if raylet and start and is_typical and start.digest == start_digest(view.deployment, machine):
+        if raylet and start and is_typical and start.digest == start_digest(view.deployment, node.host):
             for key, shape in Shapes(self._view).lessons(node, raylet).items():
                 self._view.shapes[key] = shape
                 self._journal.learn("shape", key, asdict(shape))

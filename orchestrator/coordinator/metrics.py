@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from orchestrator.coordinator.journal import Event
+from orchestrator.model.control import Event, Status
 from orchestrator.model.nodes import PIPELINE
 
 _UPDATING = {state.value for state in PIPELINE}
@@ -24,7 +23,7 @@ _COUNTERS = {
 class Metrics(Collector):
     """`status` is asked on each scrape, so nothing is kept up between scrapes but the counters."""
 
-    def __init__(self, head: str, status: Callable[[], dict[str, Any]]) -> None:
+    def __init__(self, head: str, status: Callable[[], Status]) -> None:
         self._head, self._status = head, status
         self._counts = Counter(dict.fromkeys(_COUNTERS, 0))
         self._states: dict[str, str] = {}
@@ -50,9 +49,9 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         status = self._status()
-        session = status["ray"]["session"] if status["ray"] else ""
-        nodes = status["nodes"]
-        workers = [node for node in nodes if not node["head"]]
+        session = status.ray.session if status.ray else ""
+        nodes = status.nodes
+        workers = [node for node in nodes if not node.head]
 
         def gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
             family = GaugeMetricFamily(name, text, labels=["SessionName", *filter(None, [label])])
@@ -61,10 +60,10 @@ class Metrics(Collector):
             return family
 
         def by_type(*states: str) -> dict[str, int]:
-            counts = Counter(node["type"] for node in nodes if node["state"] in states)
-            return {name: counts[name] for name in (*status["node_types"], *counts)}
+            counts = Counter(node.type for node in nodes if node.state in states)
+            return {name: counts[name] for name in (*status.node_types, *counts)}
 
-        updating = [node for node in workers if node["state"] in _UPDATING]
+        updating = [node for node in workers if node.state in _UPDATING]
         yield gauge("autoscaler_active_nodes", "Nodes that are ready", "NodeType", by_type("ready"))
         yield gauge(
             "autoscaler_pending_nodes", "Nodes on their way", "NodeType", by_type("requested", *_UPDATING)
@@ -79,22 +78,22 @@ class Metrics(Collector):
             "autoscaler_recovering_nodes",
             "Worker nodes being repaired",
             "",
-            {"": sum(bool(n["restarts"]) for n in updating)},
+            {"": sum(bool(n.restarts) for n in updating)},
         )
         yield gauge(
             "autoscaler_running_workers",
             "Worker nodes that exist",
             "",
-            {"": sum(bool(n["ip"]) for n in workers)},
+            {"": sum(bool(n.ip) for n in workers)},
         )
-        yield gauge("autoscaler_cluster_resources", "Resources in Ray", "resource", status["resources"])
+        yield gauge("autoscaler_cluster_resources", "Resources in Ray", "resource", status.resources)
         yield gauge(
-            "autoscaler_pending_resources", "Resources on their way", "resource", status["pending_resources"]
+            "autoscaler_pending_resources", "Resources on their way", "resource", status.pending_resources
         )
-        yield gauge("rayfleet_nodes", "Nodes by state", "state", Counter(node["state"] for node in nodes))
+        yield gauge("rayfleet_nodes", "Nodes by state", "state", Counter(node.state for node in nodes))
         waiting = Counter[str]()
-        for each in status["demand"]:
-            waiting[each["waits_for"]] += each["count"]
+        for each in status.demand:
+            waiting[each.waits_for] += each.count
         yield gauge("rayfleet_pending_requests", "Pending demand by what it waits for", "waits_for", waiting)
         for name, text in _COUNTERS.items():
             counter = CounterMetricFamily(f"autoscaler_{name}", text, labels=["SessionName"])

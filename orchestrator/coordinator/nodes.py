@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import cast
 
@@ -12,15 +12,17 @@ from orchestrator.coordinator.lessons import Lessons
 from orchestrator.model import jobs
 from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.machines import Machine
-from orchestrator.model.nodes import PIPELINE, Node, State
+from orchestrator.model.nodes import PIPELINE, Lease, Node, State
 from orchestrator.model.report import Notice
 from orchestrator.model.view import View
 from orchestrator.policy.node import outcomes
+from orchestrator.policy.node.transitions import follow
 
 log = logging.getLogger(__name__)
 
 _NEWS_FOR_DRIVERS = (State.READY, State.FAILED, State.RELEASING)
 _JOB_SECONDS = 900.0  # For jobs that run none of the user's commands. Each wait in them has a shorter limit.
+_LEASES = "farewell"  # Their kind in the journal.
 
 
 class Nodes:
@@ -29,13 +31,26 @@ class Nodes:
         self._view, self._journal, self._dispatcher = view, journal, dispatcher
         self._job_ids: dict[str, str] = {}
         self._last_error: dict[str, str] = {}
+        self._stored: dict[str, Lease | None] = {
+            key: Lease(**fields) for key, fields in journal.lessons(_LEASES).items()
+        }
 
-    def admit(self, machine: Machine, now: float, launched: bool) -> None:
-        node = outcomes.arrival(self._view, machine, now, launched)
-        self.put(
-            replace(node, host_key=self._journal.host_key(machine.id), listed_at=None if launched else now),
-            now,
-        )
+    def admit(self, machine: Machine, now: float) -> None:
+        """Those of its hosts that are not in the view yet."""
+        view, stored = self._view, self._stored.get(machine.id)
+        for host in (each for each in machine.hosts if each.id not in view.nodes):
+            if first := view.nodes.get(machine.id):
+                lease = first.lease
+            elif stored and stored.token == machine.token:
+                lease = replace(stored, created_at=now)
+            else:
+                intent = view.intents.get(
+                    machine.token
+                )  # One that is withdrawn may have been answered long ago.
+                is_new = intent is not None and intent.withdrawn_at is None
+                lease = Lease(machine.token, now, None if intent else now, is_unused=is_new)
+            node = outcomes.arrival(view, host, lease, now)
+            self.put(replace(node, host_key=self._journal.host_key(host.id)), now)
 
     def change(self, node_id: str, decide: Callable[[Node], Node], now: float) -> bool:
         """An error in deciding about one node stays with that node, and ends nothing."""
@@ -55,6 +70,29 @@ class Nodes:
         return True
 
     def put(self, node: Node, now: float) -> None:
+        """What it says of its machine holds for the machine's other nodes too."""
+        others = self._view.nodes_with(node)[1:]
+        self._store(node)
+        self._put(node, now)
+        for other in others:
+            if node.state is State.GONE:
+                self._put(other.moved(State.GONE, node.reason, now), now)
+            elif (other.lease, other.machine) != (node.lease, node.machine):
+                host = replace(other.host, machine=node.machine)
+                self._put(follow(replace(other, host=host), node.lease, now), now)
+
+    def _store(self, node: Node) -> None:
+        """Before any job is sent. A machine in ordinary use needs no entry."""
+        lease, key = node.lease, node.machine.id
+        is_notable = (lease.reason or lease.is_unused) and node.state is not State.GONE
+        kept = replace(lease, created_at=0.0, listed_at=None) if is_notable else None
+        if kept != self._stored.get(key):
+            self._stored[key] = kept
+            self._journal.learn(_LEASES, key, kept and asdict(kept))
+        if kept is None:
+            self._stored.pop(key, None)
+
+    def _put(self, node: Node, now: float) -> None:
         old = self._view.nodes.get(node.id)
         self._view.nodes[node.id] = node
         self._write_journal(old, node, now)
@@ -65,7 +103,7 @@ class Nodes:
             del self._view.nodes[node.id]
             self._last_error.pop(node.id, None)
             self._dispatcher.forget(node.id)
-            if not self._view.spec.has_fixed_hosts:
+            if not self._view.spec.traits.fixed_hosts:
                 self._journal.pin_host_key(node.id, None)
 
     def _write_journal(self, old: Node | None, node: Node, now: float) -> None:
@@ -87,6 +125,9 @@ class Nodes:
             return
         order = self._view.order(node, node.job)
         timeout = None if isinstance(node.job, jobs.Prepare | jobs.Start) else _JOB_SECONDS
+        if isinstance(node.job, jobs.Vacate):
+            settings = self._view.spec.settings
+            timeout = _JOB_SECONDS + len(settings.release_commands) * settings.release_command_minutes * 60
         self._job_ids[node.id] = self._dispatcher.send(
             order, timeout, partial(self._on_result, node.id), partial(self._on_progress, node.id)
         )

@@ -7,15 +7,15 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 from orchestrator import __version__
 from orchestrator.coordinator import control
-from orchestrator.coordinator.dispatch import Job
 from orchestrator.coordinator.engine import Engine, Observation
 from orchestrator.coordinator.event_log import EventLog
-from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.journal import Journal, Unwritable
 from orchestrator.coordinator.pace import Pace
+from orchestrator.coordinator.records import Records
 from orchestrator.coordinator.status import describe
 from orchestrator.coordinator.usage import usage
 from orchestrator.gcs.client import GcsError
@@ -23,9 +23,18 @@ from orchestrator.gcs.endpoint import Hints, join_address
 from orchestrator.gcs.prober import Prober
 from orchestrator.gcs.reporter import Reporter
 from orchestrator.gcs.watcher import GcsWatcher
+from orchestrator.model.control import (
+    Ask,
+    AskPlan,
+    AskStop,
+    Changes,
+    CoordinatorRow,
+    Status,
+    WorkerProcessRow,
+)
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles
-from orchestrator.model.jobs import Drain, OnNode
+from orchestrator.model.jobs import Drain, Job, OnNode
 from orchestrator.model.machines import node_marker
 from orchestrator.model.nodes import State
 from orchestrator.model.report import Notice
@@ -42,10 +51,10 @@ _MOST_EVENTS = 2000
 class Server:
     def __init__(self, files: HeadFiles) -> None:
         self._files = files
-        self._inbox: queue.SimpleQueue[Observation | control.Request] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[Observation | control.Call] = queue.SimpleQueue()
         self._pace = Pace(self._inbox)
         self._epoch = time.time() - time.monotonic()
-        self._deployment = Deployment.parse(files.deployment.read_bytes())
+        self._deployment = self._stored_deployment()
         journal = Journal(files.journal)
         self._size = size = self._deployment.spec.settings.process_count
         self._pool = Pool(
@@ -55,7 +64,7 @@ class Server:
         self._prober = Prober(lambda: self._watcher.client, self.now, self._inbox.put)
         self._reporter = Reporter(lambda: self._watcher.client)
         self._reported_at = 0.0
-        self._wants_restart = False
+        self._plans: list[tuple[control.Call, Deployment, Records]] = []
         journal.listeners.append(EventLog(files.event_log))
         self._metrics = self._serve_metrics(journal)
         self._last_before_start = journal.last_event()
@@ -66,7 +75,8 @@ class Server:
         """Reads like the wall clock, but never jumps."""
         return self._epoch + time.monotonic()
 
-    def run(self, keep_going: Callable[[], bool]) -> None:
+    def run(self, keep_going: Callable[[], bool]) -> bool:
+        """True once it has taken the cluster down."""
         stop = threading.Event()
         threads = [
             threading.Thread(target=self._watcher.run, args=(self._inbox.put, stop), daemon=True),
@@ -78,13 +88,16 @@ class Server:
         control.listen(self._files.socket, self._post_request)
         try:
             self._engine.decide(self.now())
-            while keep_going() and not self._wants_restart:
+            while keep_going() and not (
+                self._engine.closing.is_finished or self._engine.journal.can_move_to_disk()
+            ):
                 if not (self._pool.is_running() and all(thread.is_alive() for thread in threads)):
                     raise RuntimeError("one of the coordinator's threads died")
                 self._turn()
         finally:
             stop.set()
             self._pool.close()
+        return self._engine.closing.is_finished
 
     def submit(self, job_id: str, job: Job, key: str | None, timeout: float | None) -> None:
         if isinstance(job, OnNode) and isinstance(job.job, Drain):
@@ -107,9 +120,9 @@ class Server:
             return None
         from orchestrator.coordinator.metrics import Metrics  # Most clusters never pay for the import.
 
-        def status() -> dict[str, Any]:
-            self._inbox.put(request := control.Request({"op": "status"}))
-            return request.reply.result()
+        def status() -> Status:
+            self._inbox.put(call := control.Call(Ask(op="status")))
+            return cast(Status, call.reply.result())
 
         metrics = Metrics(self._deployment.head.id, status)
         journal.listeners.append(metrics.count)
@@ -127,28 +140,31 @@ class Server:
         except GcsError as error:
             self._inbox.put(Failed(job_id, "raised", f"the drain call failed: {error}"))
 
-    def _post_request(self, request: control.Request) -> None:
+    def _post_request(self, call: control.Call) -> None:
         """On the control socket's thread, which may wait for the GCS where the loop may not."""
         client = self._watcher.client
-        if request.fields.get("op") == "why" and client:
+        if call.request.op == "why" and client:
             with contextlib.suppress(GcsError):  # The names only add to the reasons.
-                request.fields["actors"] = client.actors()
-        self._inbox.put(request)
+                call.actors.update(client.actors())
+        self._inbox.put(call)
 
     def _turn(self) -> None:
-        requests = []
+        calls = []
         for item in self._pace.next_batch(is_at_rest=not self._watcher.is_awaited):
-            if isinstance(item, control.Request):
-                requests.append(item)
+            if isinstance(item, control.Call):
+                calls.append(item)
             elif not (isinstance(item, ProcessLost) and self._files.stopped.exists()):  # A stop ends all.
                 self._engine.observe(item, self.now())
         self._engine.decide(self.now())
-        for request in requests:
+        for call in calls:
             try:
-                request.reply.set_result(self._answer(request.fields))
-            except (ValueError, TypeError, OSError) as error:
-                request.reply.set_exception(error)
+                self._answer(call)
+            except (ValueError, OSError, Unwritable) as error:
+                call.reply.set_exception(error)
         view = self._engine.view
+        for call, deployment, records in (each for each in self._plans if not each[2].awaited):
+            call.reply.set_result(Changes(changes=preview(view, deployment, records.found)))
+        self._plans = [each for each in self._plans if each[2].awaited]
         self._prober.targets = probe_targets(view)
         self._watcher.is_awaited = bool(view.intents) or any(
             node.state is not State.READY or node.job for node in view.nodes.values()
@@ -157,42 +173,50 @@ class Server:
             self._reporter.report = report(view, self._engine.plan, self.now())
             self._reported_at = self.now()
 
-    def _answer(self, fields: dict[str, Any]) -> dict[str, Any]:
-        after = None if fields.get("after") is None else int(fields["after"])
-        if fields.get("op") == "apply":
-            after = self._last_before_start if after is None else after
-            self._wants_restart = not self._engine.journal.is_on_disk  # The disk has just taken a deployment.
-            self._deployment = Deployment.parse(self._files.deployment.read_bytes())
-            self._watcher.hints = self._hints()
-            self._engine.apply(self._deployment, self.now())
-            self._engine.decide(self.now())
-        elif fields.get("op") == "shed":
-            self._deployment = Deployment.parse(self._files.deployment.read_bytes())
-            self._engine.shed(self._deployment, self.now())
-        elif fields.get("op") == "plan":
-            changes = preview(self._engine.view, Deployment.model_validate(fields["deployment"]))
-            return {"changes": list(map(asdict, changes))}
-        elif fields.get("op") not in ("status", "why"):
-            raise ValueError(f"unknown request {fields.get('op')!r}")
-        events = self._engine.journal.events(after, 20 if after is None else _MOST_EVENTS)
-        status = describe(self._engine.view, self._engine.plan, self.now())
-        for node in status["nodes"] if "actors" in fields else ():
-            node["actors"] = fields["actors"].get(node["ray_node_id"], [])
-        return status | {
-            "coordinator": {
-                "pid": os.getpid(),
-                "version": __version__,
-                "processes": [asdict(each) | usage(each.pid) for each in self._pool.processes()],
-                "process_limit": self._size,
-                "metrics": self._metrics,
-                **usage(os.getpid()),
-            },
-            "events": list(map(asdict, events)),
-            "last_event": events[-1].seq if events else self._engine.journal.last_event(),
+    def _answer(self, call: control.Call) -> None:
+        engine, after = self._engine, call.request.after if isinstance(call.request, Ask) else None
+        match call.request:
+            case AskPlan(deployment=deployment):
+                self._plans.append((call, deployment, engine.read_records()))
+                return
+            case AskStop(command=command):
+                engine.closing.stop_after(command)
+            case Ask(op="apply"):
+                after = self._last_before_start if after is None else after
+                self._deployment = self._stored_deployment()
+                self._watcher.hints = self._hints()
+                engine.apply(self._deployment, self.now())
+                engine.decide(self.now())
+            case Ask(op="shed"):
+                self._deployment = self._stored_deployment()
+                engine.shed(self._deployment, self.now())
+            case Ask(op="close"):
+                engine.closing.close(self.now())
+        events = engine.journal.events(after, 20 if after is None else _MOST_EVENTS)
+        status = describe(engine.view, engine.plan, self.now(), self._own_row())
+        for node in status.nodes:
+            node.actors.extend(call.actors.get(node.ray_node_id or "", ()))
+        last_event = events[-1].seq if events else engine.journal.last_event()
+        call.reply.set_result(status.model_copy(update={"events": tuple(events), "last_event": last_event}))
+
+    def _own_row(self) -> CoordinatorRow:
+        processes = tuple(
+            WorkerProcessRow(**asdict(each), **usage(each.pid)) for each in self._pool.processes()
+        )
+        about: dict[str, Any] = {
+            "version": __version__,
+            "process_limit": self._size,
+            "metrics": self._metrics,
         }
+        return CoordinatorRow(pid=os.getpid(), processes=processes, **about | usage(os.getpid()))
+
+    def _stored_deployment(self) -> Deployment:
+        if deployment := Deployment.parse(self._files.deployment.read_bytes()):
+            return deployment
+        raise FileNotFoundError(f"{self._files.deployment} is damaged; `rayfleet up` writes it again")
 
     def _hints(self) -> Hints:
         deployment = self._deployment
-        marker = node_marker(deployment.spec.name, deployment.head)
+        marker = node_marker(deployment.spec.name, deployment.head.host)
         host, files = deployment.gcs_host or deployment.head.ip, self._files
         return Hints(host, deployment.gcs_port, marker, files.auth_token(), files.borrowed_environment)

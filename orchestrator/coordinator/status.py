@@ -1,11 +1,11 @@
-"""The view as the JSON that `status` prints and `up` follows."""
+"""The view as the status that `status` prints and `up` follows."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
-from typing import Any
 
+from orchestrator.model.control import CoordinatorRow, DemandRow, NodeRow, RayRow, Status
 from orchestrator.model.demand import Gang, Resources
+from orchestrator.model.machines import Refusal
 from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.plan import Pending, Plan
 from orchestrator.model.view import View
@@ -15,36 +15,33 @@ from orchestrator.policy.node.health import doubt, live_raylet
 from orchestrator.policy.node.transitions import what_next
 from orchestrator.policy.rollout import rollout, shortfall
 
-Json = dict[str, Any]
 
-
-def describe(view: View, plan: Plan, now: float) -> Json:
+def describe(view: View, plan: Plan, now: float, coordinator: CoordinatorRow) -> Status:
     ray, ready = view.ray, ready_counts(view)
-    nodes = [
-        _node(view, node, now) | {"held_by": _held_by(view, plan, node, ready, now)}
-        for node in view.nodes.values()
-    ]
-    return {
-        "cluster": view.spec.name,
-        "deployment": view.deployment.id,
-        "time": now,
-        "rollout": rollout(view).value,
-        "missing": shortfall(view),
-        "paused": doubt(view),
-        "ray": ray
-        and {
-            "address": ray.address,
-            "version": ray.versions.ray,
-            "python": ray.versions.python,
-            "session": ray.session,
-        },
-        "node_types": list(view.spec.node_types),
-        "resources": _total(node.own_resources for node in (ray.nodes if ray else ()) if node.alive),
-        "pending_resources": _total(_coming(view)),
-        "nodes": [*nodes, *_requested(view)],
-        "barred": {name: bar.reason for name, bar in view.bars.items() if now < bar.until},
-        "demand": list(map(_pending, plan.pending)),
-    }
+    nodes = [_node(view, node, _held_by(view, plan, node, ready, now), now) for node in view.nodes.values()]
+    return Status(
+        cluster=view.spec.name,
+        deployment=view.deployment.id,
+        time=now,
+        rollout=rollout(view),
+        missing=shortfall(view),
+        paused=doubt(view) or view.journal_error,
+        is_listed=view.listed_at is not None,
+        is_closing=view.is_closing,
+        ray=RayRow(
+            address=ray.address, version=ray.versions.ray, python=ray.versions.python, session=ray.session
+        )
+        if ray
+        else None,
+        node_types=list(view.spec.node_types),
+        resources=_total(node.own_resources for node in (ray.nodes if ray else ()) if node.alive),
+        pending_resources=_total(_coming(view)),
+        nodes=[*nodes, *_requested(view)],
+        stopped=tuple(machine.id for machine in view.stopped),
+        barred={name: bar.reason for name, bar in view.bars.items() if now < bar.until},
+        demand=list(map(_pending, plan.pending)),
+        coordinator=coordinator,
+    )
 
 
 def _coming(view: View) -> Iterator[Resources]:
@@ -73,7 +70,7 @@ def _held_by(view: View, plan: Plan, node: Node, ready: Counter[str], now: float
     return held or "the disruption budget is used up"
 
 
-def _pending(pending: Pending) -> Json:
+def _pending(pending: Pending) -> DemandRow:
     what = pending.what
     if isinstance(what, Gang):
         bundles = ", ".join(f"{count} x {bundle}" for bundle, count in Counter(what.bundles).items())
@@ -81,67 +78,53 @@ def _pending(pending: Pending) -> Json:
     else:
         source = "request_resources()" if pending.source == "request_resources" else "tasks or actors"
         description = f"{pending.count} x {what} for {source}"
-    return {
-        "kind": pending.source,
-        "count": pending.count,
-        "bundles": [dict(each.resources) for each in (what.bundles if isinstance(what, Gang) else (what,))],
-        "description": description,
-        "waits_for": pending.wait.on,
-        "reason": pending.wait.reason,
-        "fix": pending.wait.fix,
-    }
+    return DemandRow(
+        kind=pending.source,
+        count=pending.count,
+        bundles=[dict(each.resources) for each in (what.bundles if isinstance(what, Gang) else (what,))],
+        description=description,
+        waits_for=pending.wait.on,
+        reason=pending.wait.reason,
+        fix=pending.wait.fix,
+    )
 
 
-def _node(view: View, node: Node, now: float) -> Json:
-    raylet, failure = live_raylet(view, node), node.failure
-    return {
-        **_row(node.id, node.machine.node_type, node.state, node.reason, node.since),
-        "ip": node.machine.ip,
-        "head": node.is_head,
-        "ray_node_id": raylet.id if raylet else None,
-        "output": node.output,
-        "notes": list(node.notes),
-        "failure": failure and asdict(failure) | {"cause": failure.cause.value},
-        "attempts": node.attempts,
-        "restarts": node.restarts,
-        "next": what_next(node, now),
-        "ever_reached": node.reached or node.host_key is not None,
-        "launch_seconds": {state: round(seconds, 2) for state, seconds in node.spent.items()},
-        "machine": vars(node.machine),
-        "host_key": node.host_key,
-    }
+def _node(view: View, node: Node, held_by: str | None, now: float) -> NodeRow:
+    raylet, trouble = live_raylet(view, node), node.trouble
+    return NodeRow(
+        id=node.id,
+        ip=node.host.ip,
+        type=node.machine.node_type,
+        head=node.is_head,
+        state=node.state.value,
+        reason=node.reason,
+        since=node.since,
+        ray_node_id=raylet.id if raylet else None,
+        held_by=held_by,
+        output=node.output,
+        notes=node.notes,
+        failure=trouble.failure,
+        attempts=trouble.attempts,
+        restarts=trouble.restarts,
+        next=what_next(node, now),
+        ever_reached=node.reached or node.host_key is not None,
+        launch_seconds={state: round(seconds, 2) for state, seconds in node.spent.items()},
+        machine=node.machine,
+        host_number=node.host.number,
+        host_key=node.host_key,
+        is_refused=trouble.refusal is not None and trouble.refusal.refusal is not Refusal.RETRY,
+    )
 
 
-def _requested(view: View) -> Iterator[Json]:
+def _requested(view: View) -> Iterator[NodeRow]:
     for intent in view.intents.values():
         request = intent.request
         for n in range(intent.outstanding):
-            reason = intent.error or request.reason
-            row = _row(
-                f"{request.token[:6]}-{n + 1}", request.node_type, State.REQUESTED, reason, intent.since
+            yield NodeRow(
+                id=f"{request.token[:6]}-{n + 1}",
+                type=request.node_type,
+                state=State.REQUESTED.value,
+                reason=intent.error or request.reason,
+                since=intent.since,
+                attempts=intent.errors,
             )
-            yield row | {"attempts": intent.errors}
-
-
-def _row(node_id: str, node_type: str, state: State, reason: str, since: float) -> Json:
-    return {
-        "id": node_id,
-        "ip": None,
-        "type": node_type,
-        "head": False,
-        "state": state.value,
-        "reason": reason,
-        "since": since,
-        "ray_node_id": None,
-        "held_by": None,
-        "output": "",
-        "notes": [],
-        "failure": None,
-        "attempts": 0,
-        "restarts": 0,
-        "next": "",
-        "ever_reached": False,
-        "launch_seconds": {},
-        "machine": None,
-        "host_key": None,
-    }

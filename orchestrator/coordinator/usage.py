@@ -1,12 +1,12 @@
 """The CPU and memory of our own processes."""
 
 import time
+from typing import Any
 
 import psutil
 
 
-def usage(pid: int) -> dict[str, float | None]:
-    """`cpu_percent` is of one core, since the process began."""
+def usage(pid: int) -> dict[str, Any]:
     try:
         process = psutil.Process(pid)
         with process.oneshot():
@@ -18,4 +18,4 @@ def usage(pid: int) -> dict[str, float | None]:
                 "memory_bytes": process.memory_info().rss,
             }
     except psutil.Error:
-        return dict.fromkeys(("cpu_seconds", "cpu_percent", "memory_bytes"))
+        return {}

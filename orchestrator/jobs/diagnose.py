@@ -32,8 +32,8 @@ def explain(session: Session, failure: Failure, head: Versions | None) -> Failur
     reported = _MISMATCH.search(failure.output)
     if head and reported and (mismatch := _mismatch(Versions(*reported.groups()), head, exact=True)):
         return replace(failure, cause=Cause.VERSION, summary=mismatch)
-    start = only_ray_start(commands_of(session.spec, session.machine).start)
-    in_sandbox = session.spec.provider.type == "sandbox"
+    start = only_ray_start(commands_of(session.spec, session.host.machine).start)
+    in_sandbox = session.spec.traits.shares_our_machine
     folder = "." if in_sandbox else start and start.literal("--temp-dir")
     replies = session.inside.call("ray_complaints", folder or "")
     complaints = [plain_text(reply[1]) for reply in replies]

@@ -4,7 +4,6 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,23 +12,25 @@ from orchestrator.jobs.diagnose import explain
 from orchestrator.jobs.head_copy import HeadCopy
 from orchestrator.jobs.inspect import inspect
 from orchestrator.jobs.measure import measure
-from orchestrator.jobs.prepare import Preparation, shares_with_head
+from orchestrator.jobs.own_hosts import OwnHosts
+from orchestrator.jobs.prepare import Preparation, read_record, shares_with_head
 from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog
-from orchestrator.jobs.vacate import vacate
+from orchestrator.jobs.teardown import tear_down_from_head
+from orchestrator.jobs.vacate import PATIENCE, vacate
 from orchestrator.model import jobs
+from orchestrator.model.audience import Clock
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.head_files import HeadFiles
-from orchestrator.model.machines import Machine, ProviderError, Refusal
-from orchestrator.providers.base import Provider
-from orchestrator.providers.registry import create_provider, open_shell
+from orchestrator.model.machines import Host, ProviderError, Refusal
+from orchestrator.providers.contract import Client
+from orchestrator.providers.registry import connect, plugin_of
 from orchestrator.remote.calls import CallFailed, NoContainer
 from orchestrator.remote.session import Line, Session
 from procs.worker import JobContext
 
 _IDLE_LINE_SECONDS = 20.0  # An open connection costs a thread that wakes ten times a second.
-_VACATE_PATIENCE = 5.0
 _MOST_IDLE_PROVIDERS = 3
 
 
@@ -37,25 +38,34 @@ class Handler:
     def __init__(self, head_directory: str) -> None:
         self._files = HeadFiles(Path(head_directory))
         self._lock = threading.Lock()
-        self._idle_providers: list[tuple[str, Provider]] = []
+        self._idle_providers: list[tuple[str, Client]] = []
         self._idle_lines: dict[tuple[object, ...], tuple[Line, float]] = {}
         threading.Thread(target=self._hang_up_idle_lines, daemon=True).start()
 
-    def __call__(
-        self, order: tuple[Deployment, jobs.OnNode | jobs.ProviderJob], context: JobContext
-    ) -> object:
+    def __call__(self, order: tuple[Deployment, jobs.Job], context: JobContext) -> object:
         deployment, job = order
         if isinstance(job, jobs.OnNode):
             return self._on_node(deployment, job, context)
         try:
+            if isinstance(job, jobs.TearDown):
+                return self._tear_down(deployment, job, context)
             return self._ask(deployment, job)
         except ProviderError as error:
             return jobs.ProviderReply(error=error)
 
+    def _tear_down(self, deployment: Deployment, job: jobs.TearDown, context: JobContext) -> jobs.Ending:
+        def reach(host: Host) -> Session:
+            line, keys = self._new_line(deployment, host), job.host_keys.get(host.id, ())
+            return Session(deployment.spec, host, line, keys, JobContext(), PATIENCE * (not host.is_head))
+
+        hosts = OwnHosts(deployment, self._files, reach, context.report)
+        client = connect(deployment.spec, self._files, deployment.head)
+        return tear_down_from_head(client, hosts, hosts, Clock(sleep=context.sleep), job.known)
+
     def _on_node(self, deployment: Deployment, order: jobs.OnNode, context: JobContext) -> object:
-        patience = _VACATE_PATIENCE if isinstance(order.job, jobs.Vacate) else None
-        with self._line(deployment, order.machine) as line:
-            session = Session(deployment.spec, order.machine, line, order.host_keys, context, patience)
+        patience = PATIENCE if isinstance(order.job, jobs.Vacate | jobs.ReadRecord) else None
+        with self._line(deployment, order.host) as line:
+            session = Session(deployment.spec, order.host, line, order.host_keys, context, patience)
             try:
                 return self._run(deployment, session, order.job)
             except NodeError as error:
@@ -67,7 +77,7 @@ class Handler:
 
     def _run(self, deployment: Deployment, session: Session, job: jobs.NodeJob) -> object:
         files = self._files
-        log = NodeLog(files.node_log(session.machine.id))
+        log = NodeLog(files.node_log(session.host.id))
         head_copy = HeadCopy(deployment, files)
         match job:
             case jobs.Prepare():
@@ -83,12 +93,6 @@ class Handler:
                 return inspect(session)
             case jobs.Start():
                 return self._borrowing(session, start(session, job, files, log))
-            case jobs.Survey():
-                return head_copy.stamp()
-            case jobs.Sync(recipe_digest):
-                home = session.call("claim_home", deployment.id, session.machine.id)
-                head_copy.send(session, recipe_digest, None, log, partial(shares_with_head, home, deployment))
-                return None
             case jobs.Diagnose(symptom, head_versions):
                 return explain(session, Failure(Cause.START, symptom), head_versions)
             case jobs.Measure():
@@ -100,9 +104,11 @@ class Handler:
                     session.line.hang_up()  # Its shell would stay on a host that is no longer ours.
             case jobs.Drain():
                 raise TypeError("a drain is a call to the GCS, which the coordinator makes")
+            case _:
+                return _run_beside(deployment, session, job, head_copy, log)
 
     def _borrowing(self, session: Session, result: object) -> object:
-        if session.machine.is_head:
+        if session.host.is_head:
             with contextlib.suppress(NoContainer):
                 borrow(session, self._files)
         return result
@@ -112,22 +118,26 @@ class Handler:
         with self._lock:
             self._idle_providers = [each for each in self._idle_providers if each[0] == deployment.id]
             provider = self._idle_providers.pop()[1] if self._idle_providers else None
-        provider = provider or create_provider(deployment.spec, self._files, deployment.head)
+        provider = provider or connect(deployment.spec, self._files, deployment.head)
         reply = call_provider(provider, job)
         # After a fatal error it is dropped, so that the next one looks for new credentials.
         if reply.error is None or reply.error.refusal is not Refusal.FATAL:
             with self._lock:
                 self._idle_providers.append((deployment.id, provider))
                 del self._idle_providers[:-_MOST_IDLE_PROVIDERS]
-        # The SDK's own error types would make the coordinator import the SDK.
-        return replace(reply, error=reply.error and ProviderError(reply.error.refusal, reply.error.message))
+        return reply
+
+    def _new_line(self, deployment: Deployment, host: Host) -> Line:
+        return Line(
+            lambda keys: plugin_of(deployment.spec).shell(deployment.spec, host, keys, self._files, None)
+        )
 
     @contextlib.contextmanager
-    def _line(self, deployment: Deployment, machine: Machine) -> Iterator[Line]:
-        key = deployment.id, machine.id, machine.token, machine.ip  # A listing changes other fields.
+    def _line(self, deployment: Deployment, host: Host) -> Iterator[Line]:
+        key = deployment.id, host.id, host.machine.token, host.ip  # A listing changes other fields.
         with self._lock:
             line, _ = self._idle_lines.pop(key, (None, 0))
-        line = line or Line(partial(open_shell, deployment.spec, machine, head_files=self._files))
+        line = line or self._new_line(deployment, host)
         try:
             yield line
         finally:
@@ -148,15 +158,30 @@ class Handler:
                 line.hang_up()
 
 
-def call_provider(provider: Provider, job: jobs.ProviderJob) -> jobs.ProviderReply:
+def _run_beside(
+    deployment: Deployment, session: Session, job: jobs.SideJob, head_copy: HeadCopy, log: NodeLog
+) -> object:
+    match job:
+        case jobs.ReadRecord(recipe):
+            return read_record(session, recipe)
+        case jobs.HasEnded(flag, on_host):
+            return bool((session if on_host else session.inside).call("is_ours", flag))
+        case jobs.Survey():
+            return head_copy.stamp()
+        case jobs.Sync(recipe_digest):
+            home = session.call("claim_home", deployment.id, session.host.id)
+            head_copy.send(session, recipe_digest, None, log, partial(shares_with_head, home, deployment))
+            return None
+
+
+def call_provider(provider: Client, job: jobs.ProviderJob) -> jobs.ProviderReply:
     try:
         match job:
             case jobs.ListMachines():
-                return jobs.ProviderReply(tuple(provider.list_workers()))
+                return jobs.ProviderReply(tuple(provider.machines()))
             case jobs.Launch(request):
                 return provider.launch(request)
-            case jobs.Release(machines, discard):
-                provider.release(machines, discard)
-                return jobs.ProviderReply()
+            case jobs.Release(machines, disk):
+                return jobs.ProviderReply(outcomes=provider.release(machines, disk))
     except ProviderError as error:
         return jobs.ProviderReply(error=error)

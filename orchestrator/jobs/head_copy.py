@@ -89,7 +89,9 @@ class HeadCopy:
             source = os.path.join(os.path.expanduser("~"), os.path.expanduser(path))
             source = os.path.join(source, name) if name and os.path.isdir(source) else source
             return source if os.path.exists(source) else None
-        head = Session(spec, self._deployment.head, Line(lambda _: LocalShell()), (), JobContext(), 0).inside
+        head = Session(
+            spec, self._deployment.head.host, Line(lambda _: LocalShell()), (), JobContext(), 0
+        ).inside
         path = path_inside(path, name)
         found = listing(head, path)
         if found is None:

@@ -25,7 +25,7 @@ def measure(session: Session) -> Sample:
 
 
 def _sample(session: Session) -> Sample:
-    replies = session.call("list_usage", "marked" if session.spec.provider.type == "sandbox" else "")
+    replies = session.call("list_usage", "marked" if session.spec.traits.shares_our_machine else "")
     uptime, ticks_a_second = next(
         (float(reply[1]), int(reply[2])) for reply in replies if reply[0] == "clock"
     )

@@ -5,6 +5,7 @@ import json
 from dataclasses import asdict, dataclass, replace
 
 from orchestrator.config.defaults import RAY_VERSION_VARIABLE
+from orchestrator.config.frozen import freeze
 from orchestrator.jobs.head_copy import HeadCopy
 from orchestrator.jobs.mounts import OpenArchive, is_below, send_mount
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
@@ -13,8 +14,8 @@ from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause
 from orchestrator.model.inspection import Record, StartRecord
 from orchestrator.model.jobs import Phase, Prepare, SharedHome
-from orchestrator.model.recipes import Step
-from orchestrator.model.text import digest, one_line
+from orchestrator.model.recipes import SetupRecipe, Step
+from orchestrator.model.text import digest, one_line, stored_json
 from orchestrator.remote.calls import NoContainer, Reply
 from orchestrator.remote.library import needed_by, shell_text
 from orchestrator.remote.session import Session
@@ -37,8 +38,13 @@ class _Opened:
 
     @property
     def start(self) -> StartRecord | None:
-        fields = (reply := self.first("start")) and json.loads(reply[1])
-        return StartRecord(**fields | {"notes": tuple(fields["notes"])}) if fields else None
+        fields = stored_json(reply[1] if (reply := self.first("start")) else None)
+        return StartRecord(**freeze(fields)) if fields else None
+
+
+def read_record(session: Session, recipe: SetupRecipe) -> Record:
+    record = _Opened(session.inside.call("read_record", recipe.digest))
+    return Record(record.finished.keys() >= set(recipe.keys), record.start)
 
 
 def shares_with_head(replies: list[Reply], deployment: Deployment, path: str) -> bool:
@@ -68,11 +74,12 @@ class Preparation:
         session, job, recipe = self.session, self.job, self.job.recipe
         is_cautious = job.only_if_recorded or job.vouched_start is not None
         keeps_ray = "yes" * self.deployment.keeps_ray
-        claim = self.deployment.id, session.machine.id
+        claim = self.deployment.id, session.host.id
         host = _Opened(
             session.call("open_host_record", *claim, recipe.digest, "yes" * is_cautious, keeps_ray)
         )
-        if host.first("absent"):
+        # A damaged record is no reason to disturb a running Ray until an `up` has said so.
+        if host.first("absent") or (job.only_if_recorded and host.first("start") and not host.start):
             return self._vouch(job.vouched_start) if job.vouched_start else Record(prepared=False)
         home = host.first("home")
         is_done = not recipe.container and self._has_mounts(host) and host.finished.keys() >= set(recipe.keys)
@@ -126,7 +133,7 @@ class Preparation:
         session.call("mark_done", recipe.digest, "mounts", recipe.mounts_digest)
 
     def _sync(self, host: _Opened, record: _Opened) -> None:
-        if self.head_copy and self.session.spec.paths_synced_from_head and not self.session.machine.is_head:
+        if self.head_copy and self.session.spec.paths_synced_from_head and not self.session.host.is_head:
             self.head_copy.send(
                 self.session,
                 self.job.recipe.digest,
@@ -158,7 +165,7 @@ class Preparation:
 
     def _run(self, where: Session, steps: tuple[Step, ...], record: _Opened, functions: str = "") -> None:
         job, finished = self.job, record.finished
-        variables = {} if where.machine.is_head else {"RAY_HEAD_IP": self.deployment.head.ip}
+        variables = {} if where.host.is_head else {"RAY_HEAD_IP": self.deployment.head.ip}
         if job.ray_version is not None:
             variables[RAY_VERSION_VARIABLE] = job.ray_version
         runner = StepRunner(where, self.log, job.recipe.digest, job.attempt, exports(variables) + functions)

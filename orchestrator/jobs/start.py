@@ -39,12 +39,12 @@ def start(host: Session, job: Start, files: HeadFiles, log: NodeLog) -> StartRec
 
 
 def _run(host: Session, job: Start, files: HeadFiles, log: NodeLog) -> None:
-    session, is_head = host.inside, host.machine.is_head
+    session, is_head = host.inside, host.host.is_head
     for note in job.notes:
         log.heading(note)
     if (token := files.auth_token()) and _uses_token(session, job):
         session.call("keep_token", token)
-    if is_head and session.spec.provider.type != "sandbox":
+    if is_head and not session.spec.traits.shares_our_machine:
         session.call("stop_ray_autoscaler")
         session.retrying(lambda caller: caller.put(STUB_CONFIG, _stub_config(session)))
     environment = exports(job.recipe.environment, files.program.parent if is_head else None)
@@ -63,9 +63,9 @@ def _run(host: Session, job: Start, files: HeadFiles, log: NodeLog) -> None:
 
 def _uses_token(session: Session, job: Start) -> bool:
     """In Ray 2.60 the mere file turns authentication on for some commands, and not for others."""
-    if job.recipe.environment.get("RAY_AUTH_MODE") == "token" or session.spec.provider.type == "sandbox":
+    if job.recipe.environment.get("RAY_AUTH_MODE") == "token" or session.spec.traits.shares_our_machine:
         return True
-    if not session.machine.is_head:
+    if not session.host.is_head:
         return job.head_versions is None  # Else the GCS has been seen to need none.
     own = known_versions(session, job.recipe.commands)
     return own is None or not own.is_before(_FIRST_WITH_TOKEN)
@@ -73,7 +73,9 @@ def _uses_token(session: Session, job: Start) -> bool:
 
 def _check_gpus(host: Session, inside: Session) -> None:
     """Ray believes the file, and would place GPU work in a container that cannot run it."""
-    if inside.container is None or not host.spec.node_types[host.machine.node_type].all_resources.get("GPU"):
+    if inside.container is None or not host.spec.node_types[host.host.machine.node_type].all_resources.get(
+        "GPU"
+    ):
         return
     outer, inner = (int(each.call("count_gpus")[0][1]) for each in (host, inside))
     if outer and not inner:
@@ -88,7 +90,7 @@ def _json(record: StartRecord) -> str:
 
 def _stub_config(session: Session) -> bytes:
     """For a `ray start` that names --autoscaling-config: Ray's autoscaler can launch nothing with it."""
-    head_type = session.machine.node_type
+    head_type = session.host.machine.node_type
     stub = {
         "cluster_name": session.spec.name,
         "max_workers": 0,

@@ -67,7 +67,9 @@ class StepRunner:
         self._offset = 0
         self._log.heading(f"{step.title}: {step.command.strip()}")
         for _ in range(_RUNS_WITHOUT_STATUS):
-            ended = self._session.retrying(lambda caller: self._follow(caller, step, cause))
+            ended = self._session.retrying(
+                lambda caller: self._follow(caller, step, cause), follows_step=True
+            )
             if ended is None:
                 self._log.heading("it ended without an exit status")
                 continue

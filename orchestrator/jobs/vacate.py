@@ -1,15 +1,50 @@
 """Ends what we started on a machine."""
 
 import contextlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
+from orchestrator.model.audience import Audience
 from orchestrator.model.containers import runs_on_host
 from orchestrator.model.failures import Cause, Failure, NodeError
+from orchestrator.model.machines import Host, Machine
 from orchestrator.model.recipes import steps
-from orchestrator.remote.calls import NoContainer
-from orchestrator.remote.session import Session
+from orchestrator.remote.calls import CallFailed, NoContainer
+from orchestrator.remote.session import Session, problem_text
 
-_RELEASE_COMMAND_MINUTES = 5.0  # The machine costs money until they are done.
+PATIENCE = 10.0
+AT_ONCE = 64
+
+
+def vacate_for_good(
+    machines: Sequence[Machine],
+    reach: Callable[[Host], Session],
+    head_ip: str,
+    audience: Audience,
+    made_by_ray: bool = False,
+) -> dict[str, str]:
+    """Gives what went wrong, by machine. The records go too, so that the next `up` runs all setup again."""
+    problems = {}
+
+    def one(host: Host) -> None:
+        try:
+            session = reach(host)
+            with contextlib.ExitStack() as stack:
+                if not host.is_head:
+                    stack.callback(session.line.hang_up)
+                if failure := vacate(session, head_ip, NodeLog(None), made_by_ray):
+                    audience.warn(f"{host.id}: {failure.text}")
+                session.call("forget_node")
+        except (NodeError, CallFailed) as error:
+            problems[host.machine.id] = problem_text(error)
+
+    threads = ThreadPoolExecutor(AT_ONCE)
+    try:
+        list(threads.map(one, [host for machine in machines for host in machine.hosts]))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)  # An interrupt does not wait for release commands.
+    return problems
 
 
 def vacate(session: Session, head_ip: str, log: NodeLog, made_by_ray: bool = False) -> Failure | None:
@@ -18,8 +53,8 @@ def vacate(session: Session, head_ip: str, log: NodeLog, made_by_ray: bool = Fal
     if (container := session.spec.head_commands.container) and made_by_ray:
         session.call("adopt_container", container.engine, container.name)
     with contextlib.suppress(NoContainer):
-        failure = None if session.machine.is_head else _run_release_commands(session, head_ip, log)
-    if session.spec.provider.type == "sandbox":
+        failure = None if session.host.is_head else _run_release_commands(session, head_ip, log)
+    if session.spec.traits.shares_our_machine:
         session.call("stop_marked")  # The machine is the user's own, so only the marker says what is ours.
     else:
         session.call("vacate", *(["unmarked"] if made_by_ray else []))
@@ -30,7 +65,7 @@ def _run_release_commands(session: Session, head_ip: str, log: NodeLog) -> Failu
     """Once for each time that Ray was started there: the keys go with the start."""
     settings = session.spec.settings
     for _, digest in session.inside.call("started_record") if settings.release_commands else ():
-        minutes = settings.command_timeout_minutes or _RELEASE_COMMAND_MINUTES
+        minutes = settings.release_command_minutes
         environment = exports({"RAY_HEAD_IP": head_ip})
         try:
             for step in steps("run-release", "release", settings.release_commands):

@@ -2,27 +2,27 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from orchestrator.jobs.vacate import AT_ONCE
 from orchestrator.launcher.errors import LaunchError
-from orchestrator.launcher.head import Head, connect
-from orchestrator.launcher.sweep import AT_ONCE, problem_text
-from orchestrator.launcher.watching import Audience
+from orchestrator.launcher.head import Head
+from orchestrator.model.audience import Audience
 from orchestrator.model.failures import NodeError
 from orchestrator.model.machines import Machine
-from orchestrator.providers.registry import create_provider
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.private_keys import KeyFile, new_key, private_text, public_text
+from orchestrator.remote.session import problem_text
 
 
 def give_head_a_key(head: Head, audience: Audience) -> None:
     """A key that its owner has locked, or keeps in an agent, stays on the launching machine where it can."""
     spec, files = head.spec, head.files
-    if spec.provider.type == "sandbox":
+    if spec.traits.shares_our_machine:
         return
     file = KeyFile.read(spec.auth.ssh_private_key) if spec.auth.ssh_private_key else None
     if file and b"PRIVATE KEY" in file.content and not (file.is_locked or file.certificate):
         head.write(files.ssh_key, file.content)
         head.script('rm -f "$1"', files.cluster_public_key)
-    elif spec.has_fixed_hosts:
+    elif spec.traits.fixed_hosts:
         _authorize_everywhere(head, _cluster_key(head), audience)
     elif file:  # A cloud gives new machines only the key that the file names.
         if head.read(files.ssh_key) is None:
@@ -43,10 +43,8 @@ def _cluster_key(head: Head) -> str:
 
 
 def _authorize_everywhere(head: Head, public_key: str, audience: Audience) -> None:
-    via = head.shell
-
     def authorize(machine: Machine) -> None:
-        session = connect(head.spec, machine, 0, via=via)
+        session = head.reach(machine.host)
         try:
             session.call("authorize_key", public_key)
         except (NodeError, CallFailed) as error:
@@ -58,4 +56,4 @@ def _authorize_everywhere(head: Head, public_key: str, audience: Audience) -> No
             session.line.hang_up()
 
     with ThreadPoolExecutor(AT_ONCE) as threads:
-        list(threads.map(authorize, create_provider(head.spec).list_workers()))
+        list(threads.map(authorize, map(Machine.listed, head.spec.worker_hosts)))

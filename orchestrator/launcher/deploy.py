@@ -13,19 +13,21 @@ from orchestrator.gcs.endpoint import token_in
 from orchestrator.jobs.prepare import Preparation
 from orchestrator.jobs.steps import NodeLog
 from orchestrator.launcher.cluster_key import give_head_a_key
-from orchestrator.launcher.head import Head, Status
+from orchestrator.launcher.head import Head, Refused
 from orchestrator.launcher.mounts import Mounts
 from orchestrator.launcher.runtime.install import NoPython, install_runtime
 from orchestrator.launcher.trust import Trust
-from orchestrator.launcher.watching import COORDINATOR_PATIENCE, Audience
+from orchestrator.launcher.watching import COORDINATOR_PATIENCE
+from orchestrator.model.audience import Audience
+from orchestrator.model.control import AskStop, Status
 from orchestrator.model.deployment import Deployment
-from orchestrator.model.jobs import Prepare
+from orchestrator.model.jobs import HasEnded, Prepare
 from orchestrator.model.machines import Machine
 from orchestrator.model.recipes import setup_recipe
 
 
 def new_deployment(spec: ClusterSpec, head: Machine, mounts: Mounts, **fields: Any) -> Deployment:
-    trust = Trust(spec.name)
+    trust = Trust(spec)
     known = {
         host.id: keys
         for host in spec.worker_hosts
@@ -82,19 +84,38 @@ def deploy(
         head.script('rm -f "$1"', files.token)
     before = head.ask("status") if earlier else None
     program = _runtime(head, deployment, mounts, audience.say)
-    is_outdated = head.read(files.program) != program
-    if is_outdated or (earlier and _fixed_at_start(earlier) != _fixed_at_start(deployment)):
-        head.stop_coordinator()  # Steps are detached and Ray is not its child, so this disturbs no node.
-        head.write(files.program, program, "700")
+    _put_program(head, program, earlier is None or _fixed_at_start(earlier) != _fixed_at_start(deployment))
     head.write(files.deployment, deployment.model_dump_json().encode())
     head.start_coordinator()
-    last_seen = before["last_event"] if before else None
+    last_seen = before.last_event if before else None
     status = head.ask("apply", last_seen, COORDINATOR_PATIENCE)
     if status is None:
         raise head.silence()
-    if (metrics := status["coordinator"]["metrics"]) and metrics["error"]:
+    if (metrics := status.coordinator.metrics) and metrics["error"]:
         audience.warn(metrics["error"])
     return status
+
+
+def stop_after(head: Head, on_host: bool) -> str:
+    """Has the coordinator take the cluster down once a detached command makes the file that this gives."""
+    request = AskStop(
+        op="stop-after", command=HasEnded(f"/tmp/rayfleet-ended-{secrets.token_hex(8)}", on_host)
+    )
+    with contextlib.suppress(Refused):  # By a coordinator of the first release, which is then replaced.
+        if head.request(request):
+            return request.command.flag
+    if head.deployment():
+        _put_program(head, install_runtime(head, Audience().say))
+        head.start_coordinator()
+    if head.request(request, COORDINATOR_PATIENCE) is None:
+        raise head.silence()
+    return request.command.flag
+
+
+def _put_program(head: Head, program: bytes, must_restart: bool = False) -> None:
+    if must_restart or head.read(head.files.program) != program:
+        head.stop_coordinator()  # Steps are detached and Ray is not its child, so this disturbs no node.
+        head.write(head.files.program, program, "700")
 
 
 def _fixed_at_start(deployment: Deployment) -> tuple[object, ...]:

@@ -1,66 +1,139 @@
-"""`down`: stop the coordinator first, so that nothing comes back, and then sweep every machine."""
+"""`down`: the teardown, run from the launching machine."""
+
+import contextlib
+from collections.abc import Sequence
 
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.launcher.cloud_down import cloud_down
+from orchestrator.coordinator.journal import Journal
+from orchestrator.jobs.teardown import Hosts, Teardown
+from orchestrator.jobs.vacate import PATIENCE, vacate_for_good
+from orchestrator.launcher.bill import Bill
 from orchestrator.launcher.errors import LaunchError
-from orchestrator.launcher.head import Head
-from orchestrator.launcher.sweep import PATIENCE, Sweeper, problem_text
+from orchestrator.launcher.head import Head, Refused, open_session
+from orchestrator.launcher.head_launch import launch_journal
 from orchestrator.launcher.takeover import stop_rays_autoscaler
-from orchestrator.launcher.watching import Audience
+from orchestrator.launcher.trust import Trust
+from orchestrator.model.audience import Audience, Clock
+from orchestrator.model.control import Status
 from orchestrator.model.failures import NodeError
-from orchestrator.model.machines import Machine
-from orchestrator.model.text import counted
-from orchestrator.providers.cloud import Cloud
-from orchestrator.providers.registry import create_provider
+from orchestrator.model.machines import Host, Machine, ProviderError
+from orchestrator.model.text import counted, names
+from orchestrator.providers.contract import Client
+from orchestrator.remote.boot_hook import forget_head
 from orchestrator.remote.calls import CallFailed
+from orchestrator.remote.session import Session, problem_text
+
+_ANSWER_SECONDS = 5.0  # A coordinator that takes longer is stopped unasked.
 
 
 def down(spec: ClusterSpec, audience: Audience, terminate: bool = False) -> None:
-    provider = create_provider(spec)
-    if isinstance(provider, Cloud):
-        cloud_down(provider, audience, terminate)
-        return
-    head = Head.find(spec, PATIENCE)
-    problems: dict[str, str] = {}
-    workers: dict[str, Machine] = {}
-    untouched: set[str] = set()
-    made_by_ray = False
-    if head:
-        try:
-            workers, untouched = _close_head(head)
-            made_by_ray = spec.has_fixed_hosts and stop_rays_autoscaler(head, audience)
-            audience.say("stopped the coordinator")
-        except (NodeError, CallFailed) as error:
-            problems[head.machine.id] = problem_text(error)
-    workers |= {machine.id: machine for machine in provider.list_workers()}
-    sweeper = Sweeper(
-        spec, head.machine.ip if head else "", audience, made_by_ray, None if problems else head
-    )
-    results = sweeper.workers(list(workers.values()))
-    for node_id, problem in results.items():
-        if problem and node_id in untouched:
-            audience.warn(f"{node_id} was not checked ({problem}), but this cluster never reached it either")
-        elif problem:
-            problems[node_id] = problem
-    if head and head.machine.id not in problems and (problem := sweeper.head(head)):
-        problems[head.machine.id] = problem
-    if problems:
-        lines = "".join(f"\n  {node_id}: {problem}" for node_id, problem in problems.items())
+    bill = Bill.of(spec)
+    if spec.traits.fixed_hosts:
+        bill.client.resolve()
+    take_down(bill, _Logins(bill.client, audience), launch_journal(spec), audience, Clock(), terminate)
+
+
+def take_down(
+    bill: Bill, hosts: Hosts, journal: Journal, audience: Audience, clock: Clock, terminate: bool
+) -> None:
+    client, spec, launches = bill.client, bill.client.spec, journal.launches()
+    teardown = Teardown(client, bill.machines, hosts, audience, clock, "discard" if terminate else "usual")
+    teardown.known = list(map(Machine.listed, spec.worker_hosts))  # From here, any of them may be in use.
+    teardown.is_certain = not any(intent.request.count for intent in launches)
+    try:
+        teardown.run()
+    except ProviderError as error:
         raise LaunchError(
-            f"Ray may still run on {counted(len(problems), 'machine')}; run `down` again:{lines}"
+            f"{spec.name} may still run; run `down` again once this is mended: {error}"
+        ) from error
+    finally:
+        bill.is_unsettled = not teardown.is_certain
+    for intent in launches:
+        journal.end_launch(intent.request.token)
+    heads = {machine.id for machine in (*teardown.listed, *teardown.released) if machine.is_head}
+    for machine_id, problem in teardown.not_vacated.items() if spec.traits.bills else ():
+        if machine_id not in heads:
+            audience.warn(f"the release commands did not run on {machine_id}: {problem}")
+    if refused := {machine_id: why for machine_id, why in teardown.refused.items() if why}:
+        what = "could not be removed" if spec.traits.bills else "may still run Ray"
+        lines = "".join(f"\n  {machine_id}: {why}" for machine_id, why in refused.items())
+        raise LaunchError(f"{counted(len(refused), 'machine')} {what}; run `down` again:{lines}")
+    released = counted(len({m.id for m in teardown.released if m.phase == "up"}), "machine")
+    if spec.traits.bills:
+        audience.say(f"{spec.name} is down: {released} released, and none runs")
+        _name_what_is_left(teardown, audience)
+    else:
+        done = f"{spec.name} is down: nothing of it runs on {released}"
+        audience.say(done if teardown.released else "nothing runs")
+
+
+def _name_what_is_left(teardown: Teardown, audience: Audience) -> None:
+    if stopped := [machine.id for machine in teardown.listed if machine.phase == "stopped"]:
+        audience.warn(
+            f"the disks of stopped machines still cost money: {', '.join(stopped)}. "
+            "`up` uses them again while their node_config is the same, and `down --terminate` removes them"
         )
-    provider.release([*workers.values(), *([head.machine] if head else [])])
-    swept = sum(problem is None for problem in results.values()) + (head is not None)
-    audience.say(
-        f"{spec.name} is down: nothing of it runs on {counted(swept, 'machine')}" if swept else "nothing runs"
-    )
+    if disks := {
+        disk for machine in teardown.released if machine.id not in stopped for disk in machine.lasting_disks
+    }:
+        audience.warn(f"these disks outlive their machines, and still cost money: {', '.join(sorted(disks))}")
+    if not teardown.is_certain:
+        audience.warn(
+            "a launch may have been under way. If its machine shows later, `rayfleet down` removes it"
+        )
+    with contextlib.suppress(ProviderError):
+        if others := teardown.client.namesakes():
+            zones, ids = (
+                ", ".join(sorted({each.zone for each in others})),
+                names([each.id for each in others]),
+            )
+            audience.warn(f"a cluster of the same name in {zones} was left alone, and costs money: {ids}")
 
 
-def _close_head(head: Head) -> tuple[dict[str, Machine], set[str]]:
-    """Gives the hosts that the head knows of, even if the file does not, and those it never reached."""
-    status, earlier = head.ask("status"), head.deployment()
-    head.retire_coordinator()
-    known = create_provider(earlier.spec).list_workers() if earlier else []
-    nodes = status["nodes"] if status else []
-    untouched = {node["id"] for node in nodes if not node["ever_reached"]}
-    return {machine.id: machine for machine in known}, untouched
+class _Logins:
+    def __init__(self, client: Client, audience: Audience) -> None:
+        self._client, self._audience, self._spec = client, audience, client.spec
+        self._heads: dict[str, Head] = {}  # Those that let us in.
+        self._head_ip, self._made_by_ray = "", False
+        self._never_reached: set[str] = set()
+
+    def stop_launches(self, head: Machine) -> tuple[Sequence[Machine], bool]:
+        self._spec, self._head_ip = self._client.for_head(head), head.ip
+        link = Head.at(self._spec, head, PATIENCE)
+        status, earlier = _last_status(link), link.deployment()
+        link.stop_coordinator()
+        self._made_by_ray = stop_rays_autoscaler(link, self._audience)
+        self._audience.say("stopped the coordinator")
+        self._heads[head.id], nodes = link, status.nodes if status else []
+        self._never_reached = {node.id for node in nodes if not node.ever_reached}
+        listed = map(Machine.listed, earlier.spec.worker_hosts if earlier else ())
+        known = [*listed, *(node.machine for node in nodes if node.machine and not node.head)]
+        return known, status is not None and status.is_listed and all(node.machine for node in nodes)
+
+    def vacate(self, machines: Sequence[Machine]) -> dict[str, str]:
+        problems = vacate_for_good(machines, self._reach, self._head_ip, self._audience, self._made_by_ray)
+        for node_id in problems.keys() & self._never_reached:
+            self._audience.warn(
+                f"{node_id} was not checked ({problems.pop(node_id)}); the cluster never reached it either"
+            )
+        return problems
+
+    def forget_head(self, head: Machine) -> None:
+        link = self._heads[head.id]
+        try:
+            link.session.retrying(lambda caller: forget_head(caller, link.files))
+        except (NodeError, CallFailed) as error:
+            self._audience.warn(f"our files stay on {head.id}: {problem_text(error)}")
+        Trust(self._spec).forget(head.host)
+
+    def _reach(self, host: Host) -> Session:
+        link = self._heads.get(host.id) or next(iter(self._heads.values()), None)
+        return link.reach(host, PATIENCE) if link else open_session(self._spec, host, PATIENCE)
+
+
+def _last_status(head: Head) -> Status | None:
+    """Told to close, a coordinator launches no more, and finishes the teardown unless we stop it."""
+    try:
+        return head.ask("close", silence=_ANSWER_SECONDS)
+    except Refused:  # It is of the first release.
+        return head.ask("status", silence=_ANSWER_SECONDS)

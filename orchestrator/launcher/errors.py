@@ -1,7 +1,8 @@
 """Why a command could not do its work."""
 
+from orchestrator.jobs.teardown import Reopened
 from orchestrator.model.deployment import NewerFormat
-from orchestrator.model.failures import Failure, NodeError
+from orchestrator.model.failures import NodeError
 from orchestrator.model.machines import ProviderError
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.shell import AccessDenied, ConnectionLost
@@ -23,6 +24,7 @@ EXPECTED = (
     CallFailed,
     ProviderError,
     NewerFormat,
+    Reopened,
     AccessDenied,
     ConnectionLost,
     OSError,
@@ -31,12 +33,5 @@ EXPECTED = (
 
 def message_of(error: Exception) -> str:
     if isinstance(error, NodeError):
-        return f"{error.node or 'the head'}: {failure_text(error.failure)}"
+        return f"{error.node or 'the head'}: {error.failure.text}"
     return f"a command of ours failed on the head: {error}" if isinstance(error, CallFailed) else str(error)
-
-
-def failure_text(failure: Failure) -> str:
-    lines = [failure.summary]
-    if failure.command:
-        lines += [f"  $ {line}" for line in failure.command.strip().splitlines()]
-    return "\n".join(lines + [f"  | {line}" for line in failure.output.splitlines()])

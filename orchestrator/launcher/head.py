@@ -6,25 +6,22 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any
 
-from orchestrator.config.frozen import freeze
 from orchestrator.config.spec import ClusterSpec
+from orchestrator.launcher.bill import Bill
 from orchestrator.launcher.errors import LaunchError, UsageError
-from orchestrator.launcher.runtime.boot_hook import install_boot_hook, remove_boot_hook
 from orchestrator.launcher.trust import Trust
+from orchestrator.model.control import Ask, NodeRow, Request, Status, Verb
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles
-from orchestrator.model.machines import Machine
+from orchestrator.model.machines import Host, Machine, oldest_head
 from orchestrator.model.text import names, plain_text
-from orchestrator.providers.cloud import Cloud, with_key
-from orchestrator.providers.registry import create_provider, open_shell
-from orchestrator.remote.calls import Caller, Conversation
+from orchestrator.providers.registry import plugin_of
+from orchestrator.remote.boot_hook import install_boot_hook, remove_boot_hook
+from orchestrator.remote.calls import SILENCE_SECONDS, Caller, Conversation
 from orchestrator.remote.local import COORDINATOR_MARKER, LocalShell
 from orchestrator.remote.session import Line, Session
-from orchestrator.remote.shell import ConnectionLost, Shell
+from orchestrator.remote.shell import ConnectionLost, Shell, Silent
 from procs.worker import JobContext
-
-Status = dict[str, Any]
-NodeRow = dict[str, Any]
 
 _START_SUPERVISOR = f"""
 rm -f "$1/stopped"; cd "$1" || return; set -m
@@ -36,57 +33,59 @@ stop_marked "{COORDINATOR_MARKER}=$1"
 """
 
 
-def machine_of(node: NodeRow) -> Machine:
-    return Machine(**freeze(node["machine"]))
+class Refused(LaunchError):
+    """The coordinator has answered, but not done it."""
 
 
 def node_called(name: str, status: Status) -> NodeRow:
     """By its id, one of its addresses or the word "head"."""
-    nodes: list[NodeRow] = status["nodes"]
-    for node in nodes:
-        public = node["machine"] and node["machine"]["public_ip"]
-        if name in (node["id"], node["ip"], public) or (name == "head" and node["head"]):
+    for node in status.nodes:
+        if name in (node.id, node.ip, node.machine and node.machine.public_ip) or (
+            name == "head" and node.head
+        ):
             return node
-    raise UsageError(f"there is no node {name!r}; the nodes are {names([node['id'] for node in nodes])}")
+    raise UsageError(f"there is no node {name!r}; the nodes are {names([node.id for node in status.nodes])}")
 
 
-def connect(
+def open_session(
     spec: ClusterSpec,
-    machine: Machine,
+    host: Host,
     patience: float | None = None,
     context: JobContext | None = None,
     via: Shell | None = None,
     head_files: HeadFiles | None = None,
     pinned: str | None = None,
 ) -> Session:
-    keys = () if spec.provider.type == "sandbox" else Trust(spec.name).keys_of(machine)
-    line = Line(partial(open_shell, spec, machine, head_files=head_files, via=via))
-    return Session(
-        spec, machine, line, keys or ((pinned,) if pinned else ()), context or JobContext(), patience
-    )
+    keys = Trust(spec).keys_of(host) or ((pinned,) if pinned else ())
+    line = Line(lambda keys: plugin_of(spec).shell(spec, host, keys, head_files, via))
+    return Session(spec, host, line, keys, context or JobContext(), patience)
 
 
 class Head:
     def __init__(self, session: Session, is_here: bool = False) -> None:
-        self.session, self.spec, self.machine = session, session.spec, session.machine
+        self.session, self.spec, self.machine = session, session.spec, session.host.machine
         self.is_here = is_here
         self._conversation: Conversation | None = None
 
     @classmethod
     def here(cls, spec: ClusterSpec, machine: Machine) -> "Head":
-        return cls(Session(spec, machine, Line(lambda _: LocalShell()), (), JobContext(), patience=0), True)
+        return cls(
+            Session(spec, machine.host, Line(lambda _: LocalShell()), (), JobContext(), patience=0), True
+        )
 
     @classmethod
-    def find(cls, spec: ClusterSpec, patience: float = 0) -> "Head | None":
+    def find(cls, spec: ClusterSpec) -> "Head | None":
         """This machine, if it holds the cluster's coordinator. Otherwise wherever the provider says."""
-        provider = create_provider(spec)
-        machine = provider.find_head()
-        if machine and isinstance(provider, Cloud):
-            spec = with_key(spec, provider.key_file(machine))
-        here = cls.here(spec, machine or Machine("head", spec.head_node_type, "", is_head=True))
-        if here.is_on_this_machine():
-            return here
-        return cls(connect(spec, machine, patience)) if machine else None
+        bill = Bill.of(spec)
+        if machine := oldest_head(bill.machines()):
+            return cls.at(bill.client.for_head(machine), machine)
+        here = cls.here(spec, Machine("head", spec.head_node_type, "", is_head=True))
+        return here if here.is_on_this_machine() else None
+
+    @classmethod
+    def at(cls, spec: ClusterSpec, machine: Machine, patience: float = 0) -> "Head":
+        here = cls.here(spec, machine)
+        return here if here.is_on_this_machine() else cls(open_session(spec, machine.host, patience))
 
     def is_on_this_machine(self) -> bool:
         root = Path.home() / ".rayfleet"
@@ -99,24 +98,24 @@ class Head:
     def files(self) -> HeadFiles:
         ((_, cluster_directory, _),) = self.session.call("where")
         if self.session.line.shell:
-            Trust(self.spec.name).pin(self.machine, self.session.line.shell.host_key)
+            Trust(self.spec).pin(self.machine.host, self.session.line.shell.host_key)
         return HeadFiles(Path(cluster_directory) / "head")
 
     @property
     def shell(self) -> Shell:
         return self.session.retrying(lambda caller: caller.shell)
 
-    def reach(self, machine: Machine, patience: float = 0, pinned: str | None = None) -> Session:
+    def reach(self, host: Host, patience: float = 0, pinned: str | None = None) -> Session:
         """Through the head, since it may be the only machine that can reach the worker nodes."""
-        if machine.is_head:
+        if host.is_head:
             return self.session
         files = self.files if self.is_here else None
-        return connect(self.spec, machine, patience, via=self.shell, head_files=files, pinned=pinned)
+        return open_session(self.spec, host, patience, via=self.shell, head_files=files, pinned=pinned)
 
     def reach_node(self, node: NodeRow) -> Session:
-        if node["machine"] is None:
-            raise LaunchError(f"{node['id']} has no machine yet")
-        return self.reach(machine_of(node), pinned=node["host_key"])
+        if node.machine is None:
+            raise LaunchError(f"{node.id} has no machine yet")
+        return self.reach(Host(node.machine, node.host_number), pinned=node.host_key)
 
     def read(self, path: Path | str, last_lines: int | None = None) -> bytes | None:
         return self.session.retrying(lambda caller: caller.get(path, last_lines))
@@ -128,6 +127,7 @@ class Head:
         return self.session.retrying(lambda caller: caller.script(text, *map(str, arguments)))
 
     def deployment(self) -> Deployment | None:
+        """None if there is none, or it is damaged."""
         content = self.read(self.files.deployment)
         return Deployment.parse(content) if content else None
 
@@ -144,23 +144,31 @@ class Head:
 
     def retire_coordinator(self) -> None:
         self.stop_coordinator()
-        if self.spec.provider.type != "sandbox":
+        if not self.spec.traits.shares_our_machine:
             self.session.retrying(lambda caller: remove_boot_hook(caller, self.files))
 
-    def ask(self, op: str, after: int | None = None, patience: float = 0, **fields: object) -> Status | None:
+    def ask(
+        self, op: Verb, after: int | None = None, patience: float = 0, silence: float = SILENCE_SECONDS
+    ) -> Status | None:
+        reply = self.request(Ask(op=op, after=after), patience, silence)
+        return Status.model_validate(reply) if reply else None
+
+    def request(
+        self, request: Request, patience: float = 0, silence: float = SILENCE_SECONDS
+    ) -> dict[str, Any] | None:
         """None if no coordinator answers within `patience` seconds."""
         deadline, grace = time.monotonic() + patience, time.monotonic() + 3
-        request = json.dumps({"op": op, "after": after, **fields})
-        while (line := self.session.retrying(partial(self._exchange, request))) is None:
+        text = json.dumps(request.model_dump(mode="json", exclude_unset=True))
+        while (line := self.session.retrying(partial(self._exchange, text, silence))) is None:
             if time.monotonic() >= deadline or (time.monotonic() > grace and not self._is_supervised()):
                 return None
             time.sleep(0.1)
-        reply: Status = json.loads(line)
+        reply: dict[str, Any] = json.loads(line)
         if not reply.pop("ok"):
-            raise LaunchError(f"the coordinator refused the request: {reply['error']}")
+            raise Refused(f"the coordinator refused the request: {reply['error']}")
         return reply
 
-    def status(self, op: str = "status") -> Status:
+    def status(self, op: Verb = "status") -> Status:
         """Waits out a restart of the coordinator, but not one that is stopped or was never there."""
         status = self.ask(op)
         if status is None and self._is_supervised():
@@ -185,13 +193,15 @@ class Head:
         self._hang_up()
         self.session.line.hang_up()
 
-    def _exchange(self, request: str, caller: Caller) -> str | None:
+    def _exchange(self, request: str, silence: float, caller: Caller) -> str | None:
         if self._conversation is None:
             self._conversation = caller.converse(
                 str(self.files.program), "internal", "relay", str(self.files.root)
             )
         try:
-            line = self._conversation.ask(request)
+            line = self._conversation.ask(request, silence)
+        except Silent:  # The coordinator is frozen. Were it the line, the next call would find that out.
+            line = None
         except ConnectionLost:
             self._hang_up()
             raise

@@ -1,6 +1,7 @@
 """From what a user calls a cluster to its spec, or to its head."""
 
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,11 @@ import yaml
 
 from orchestrator.config.document import MAX_BYTES
 from orchestrator.config.reader import NO_OVERRIDES, Overrides, Reading, read_bytes, read_file
+from orchestrator.launcher import bill
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head
 from orchestrator.model.deployment import Deployment
+from orchestrator.providers.registry import plugin_called
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -24,16 +27,20 @@ def read(source: Source, overrides: Overrides = NO_OVERRIDES) -> Reading:
     if isinstance(source, Mapping):
         try:
             return read_bytes(
-                yaml.safe_dump(dict(source), sort_keys=False).encode(), "cluster_config", overrides
+                yaml.safe_dump(dict(source), sort_keys=False).encode(),
+                "cluster_config",
+                plugin_called,
+                overrides,
             )
         except yaml.YAMLError as error:
             raise UsageError(f"cluster_config holds something that a cluster file cannot: {error}") from error
     name = os.fspath(source)
+    bill.target.set(shlex.join([name, *(["-n", overrides.cluster_name] if overrides.cluster_name else [])]))
     if name.startswith(("http://", "https://")):
-        return read_bytes(_fetch(name), name, overrides)
+        return read_bytes(_fetch(name), name, plugin_called, overrides)
     if name == SANDBOX and not os.path.isfile(name):
-        return read_bytes(_BUILT_IN, SANDBOX, overrides)
-    return read_file(os.path.expanduser(name), overrides)
+        return read_bytes(_BUILT_IN, SANDBOX, plugin_called, overrides)
+    return read_file(os.path.expanduser(name), plugin_called, overrides)
 
 
 def _fetch(url: str) -> bytes:
@@ -52,7 +59,7 @@ def heads_here() -> list[Head]:
     bases = (Path.home() / ".rayfleet", Path(f"/var/tmp/rayfleet-{os.getuid()}"))
     paths = (path for base in bases for path in sorted(base.glob("clusters/*/head/deployment.json")))
     deployments = (Deployment.parse(path.read_bytes()) for path in paths if path.stat().st_uid == os.getuid())
-    heads = (Head.here(deployment.spec, deployment.head) for deployment in deployments)
+    heads = (Head.here(deployment.spec, deployment.head) for deployment in deployments if deployment)
     return [head for head in heads if head.files.deployment.exists()]
 
 

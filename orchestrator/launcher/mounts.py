@@ -14,7 +14,7 @@ from orchestrator.jobs.mounts import SMALL_ARCHIVE
 from orchestrator.launcher.errors import UsageError
 from orchestrator.launcher.head import Head
 from orchestrator.model.deployment import Deployment, Mount
-from orchestrator.model.text import counted
+from orchestrator.model.text import counted, stored_json
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.trees import Tree
 
@@ -84,7 +84,7 @@ class Mounts:
     def _patch(self, head: Head, old: Mount, new: Mount, say: Callable[[str], None]) -> bool:
         """The head makes the new archive from the old one and what has changed."""
         had, manifest = (
-            json.loads(head.read(head.files.manifest(old.digest)) or b"{}"),
+            stored_json(head.read(head.files.manifest(old.digest))),
             self.trees[new].manifest,
         )
         changed = [name for name, hashed in manifest.items() if had.get(name) != hashed]

@@ -16,18 +16,19 @@ from orchestrator.config.spec import ClusterSpec
 from orchestrator.gcs.endpoint import Hints, join_address, token_in
 from orchestrator.gcs.watcher import GcsWatcher
 from orchestrator.jobs.inspect import inspect
+from orchestrator.launcher.bill import Bill
 from orchestrator.launcher.deploy import deploy, local_token, new_deployment
 from orchestrator.launcher.errors import LaunchError, UsageError
-from orchestrator.launcher.head import Head, Status
+from orchestrator.launcher.head import Head
 from orchestrator.launcher.mounts import Mounts
 from orchestrator.launcher.takeover import stop_rays_autoscaler
-from orchestrator.launcher.watching import Audience
-from orchestrator.model.machines import node_marker
+from orchestrator.model.audience import Audience
+from orchestrator.model.control import Status
+from orchestrator.model.machines import node_marker, oldest_head
 from orchestrator.model.ray_state import RayOutage
 from orchestrator.model.recipes import INERT_AUTOSCALER
 from orchestrator.policy.node import ports
 from orchestrator.policy.node.starting import port_rules
-from orchestrator.providers.registry import create_provider
 
 
 def is_under_coordinator() -> bool:
@@ -45,18 +46,18 @@ def ray_command(*arguments: str) -> list[str]:
 def start(
     spec: ClusterSpec, ray_flags: Sequence[str], address: str | None, audience: Audience
 ) -> tuple[Head, Status]:
-    if spec.provider.type == "sandbox":
+    if spec.traits.shares_our_machine:
         raise UsageError("a sandbox brings its own head: use `rayfleet up`")
     if spec.head_commands.container:
         raise UsageError("with a `docker` section the head's Ray belongs in a container: use `rayfleet up`")
     if address and ray_flags:
         raise UsageError(f"with --address Ray is not started, so {ray_flags[0]} would have no effect")
     mounts = Mounts.read(spec)
-    provider = create_provider(spec)
-    machine = provider.find_head()
+    bill = Bill.of(spec)
+    machine = oldest_head(bill.machines())
     if machine is None:
         raise UsageError("no machine is tagged as this cluster's head; `rayfleet up` makes one")
-    spec = provider.resolve()
+    spec = bill.client.resolve()
     head = Head.here(spec, machine)
     earlier = head.deployment()
     port: int | None
@@ -112,7 +113,7 @@ def _start_ray(head: Head, flags: Sequence[str], audience: Audience) -> int | No
         os.environ
         | INERT_AUTOSCALER
         | {
-            "RAYFLEET_NODE": node_marker(spec.name, head.machine),
+            "RAYFLEET_NODE": node_marker(spec.name, head.machine.host),
             "SPT_NOENV": "1",  # Or Ray's agents write their titles over the marker.
             "RAY_CLOUD_INSTANCE_ID": head.machine.id,
             "RAY_NODE_TYPE_NAME": head.machine.node_type,
@@ -134,7 +135,7 @@ def block(head: Head, status: Status, stops_ray: bool, audience: Audience) -> No
         while not head.files.stopped.exists() and head.files.deployment.exists():
             audience.show(status)
             time.sleep(0.5)
-            status = head.ask("status", status["last_event"]) or status | {"events": []}
+            status = head.ask("status", status.last_event) or status.model_copy(update={"events": ()})
     except KeyboardInterrupt:
         audience.say(stop(head, keep_ray=not stops_ray))
 

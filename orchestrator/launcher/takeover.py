@@ -1,7 +1,7 @@
 """The first step in taking over a cluster that `ray up` made."""
 
 from orchestrator.launcher.head import Head
-from orchestrator.launcher.watching import Audience
+from orchestrator.model.audience import Audience
 from orchestrator.remote.calls import NoContainer
 
 # The note outlives the autoscaler, so that a launch that is interrupted here still knows what it found.

@@ -1,17 +1,19 @@
 """The host keys that the launching machine trusts: the user's known_hosts, and our own pins."""
 
 import contextlib
+import tempfile
 from pathlib import Path
 
-from orchestrator.model.machines import Machine
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.machines import Host
 from orchestrator.model.text import slug
-from orchestrator.remote.keys import KnownHosts
+from orchestrator.remote.keys import KnownHosts, is_key_text
 from orchestrator.remote.ssh_config import USUAL_PORT, settings_for
 
 
 class Trust:
-    def __init__(self, cluster: str) -> None:
-        self._pins = Path.home() / ".rayfleet" / "host_keys" / slug(cluster)
+    def __init__(self, spec: ClusterSpec) -> None:
+        self._traits, self._pins = spec.traits, Path.home() / ".rayfleet" / "host_keys" / slug(spec.name)
         self._files: dict[str, KnownHosts] = {}
 
     def known(self, name: str, port: int) -> tuple[str, ...]:
@@ -25,28 +27,37 @@ class Trust:
             key for file in settings.known_hosts_files for key in self._known_hosts(file).keys_of(*place)
         )
 
-    def keys_of(self, machine: Machine) -> tuple[str, ...]:
+    def keys_of(self, host: Host) -> tuple[str, ...]:
         """known_hosts comes first, so that it is the way to accept a reinstalled host."""
         # A cloud gives the same address to one machine after another, so there only our pins count.
-        name = machine.public_ip or machine.ssh_alias or machine.ip
-        known = () if machine.zone else self.known(name, machine.ssh_port)
+        if self._traits.shares_our_machine:
+            return ()
+        name = host.ip if host.number else host.machine.public_ip or host.machine.ssh_alias or host.ip
+        known = () if self._traits.bills else self.known(name, host.machine.ssh_port)
+        return known or self._pinned(host)
+
+    def _pinned(self, host: Host) -> tuple[str, ...]:
         with contextlib.suppress(OSError):
-            return known or (self._pin(machine).read_text(),)
+            if is_key_text(key := self._pin(host).read_text(errors="replace")):
+                return (key,)
+            self._pin(host).rename(f"{self._pin(host)}.damaged")
         return ()
 
-    def pin(self, machine: Machine, key: str | None) -> None:
-        if key:
+    def pin(self, host: Host, key: str | None) -> None:
+        if key and self._pinned(host) != (key,):
             with contextlib.suppress(OSError):  # A read-only home only means first use every time.
                 self._pins.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self._pin(machine).write_text(key)
+                with tempfile.NamedTemporaryFile("w", dir=self._pins, delete=False) as partial:
+                    partial.write(key)
+                Path(partial.name).replace(self._pin(host))
 
-    def forget(self, machine: Machine) -> None:
+    def forget(self, host: Host) -> None:
         with contextlib.suppress(OSError):
-            self._pin(machine).unlink(missing_ok=True)
+            self._pin(host).unlink(missing_ok=True)
             self._pins.rmdir()
 
-    def _pin(self, machine: Machine) -> Path:
-        return self._pins / slug(machine.id)
+    def _pin(self, host: Host) -> Path:
+        return self._pins / slug(host.id)
 
     def _known_hosts(self, file: str) -> KnownHosts:
         if file not in self._files:

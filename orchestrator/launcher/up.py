@@ -7,60 +7,48 @@ from collections.abc import Callable
 
 from orchestrator.config.bindings import bindings
 from orchestrator.config.spec import ClusterSpec
+from orchestrator.coordinator.intents import Intents
 from orchestrator.jobs.inspect import inspect
-from orchestrator.launcher.cloud_head import CloudHead, LostRace
+from orchestrator.launcher.bill import Bill
 from orchestrator.launcher.deploy import deploy, local_token, new_deployment
 from orchestrator.launcher.errors import LaunchError
-from orchestrator.launcher.head import Head, Status, connect
+from orchestrator.launcher.head import Head, open_session
+from orchestrator.launcher.head_launch import HeadLaunch, LostRace, launch_journal
 from orchestrator.launcher.mounts import Mounts
 from orchestrator.launcher.runtime.install import install_runtime
 from orchestrator.launcher.takeover import stop_rays_autoscaler
 from orchestrator.launcher.update import Update, changes_on, describe
-from orchestrator.launcher.watching import Audience, follow
-from orchestrator.model.failures import NodeError
+from orchestrator.launcher.watching import follow
+from orchestrator.model.audience import Audience, Clock
+from orchestrator.model.control import Change, Status
+from orchestrator.model.deployment import Deployment
 from orchestrator.model.inspection import Inspection
 from orchestrator.model.jobs import Output, Phase
 from orchestrator.model.machines import Machine, ProviderError
 from orchestrator.policy.node.ports import taken_gcs_port
 from orchestrator.policy.node.starting import port_rules
-from orchestrator.policy.preview import Change
 from orchestrator.providers import tags
-from orchestrator.providers.cloud import Cloud
-from orchestrator.providers.registry import create_provider
-from orchestrator.remote.calls import CallFailed, NoContainer
+from orchestrator.remote.calls import NoContainer
 from procs.worker import JobContext
 
 
 def up(spec: ClusterSpec, audience: Audience, update: Update) -> Status:
-    mounts = Mounts.read(spec)
-    provider = create_provider(spec)
-    if isinstance(provider, Cloud):
-        return _up_on_cloud(provider, mounts, audience, update)
-    spec, machine = provider.resolve(), provider.find_head()
-    assert machine is not None
-    return _launch(spec, machine, mounts, audience, update, lambda urgent: None)
-
-
-def _up_on_cloud(cloud: Cloud, mounts: Mounts, audience: Audience, update: Update) -> Status:
-    written = cloud.spec
-    audience.say(f"checking the {written.provider.type} account")
-    cloud.resolve()
-    head = CloudHead(cloud, audience)
-    try:
-        while True:
-            with contextlib.suppress(LostRace):
-                machine = head.acquire()
-                spec = cloud.for_head(machine, written)
-                status = _launch(spec, machine, mounts, audience, update, head.check_when)
-                break
-            audience.say("another `up` made its head first; released ours, and going on with that one")
-    except (NodeError, CallFailed, LaunchError, ProviderError, KeyboardInterrupt):
-        if cost := head.cost():
-            audience.warn(cost)
-        raise
-    if status["rollout"] != "failed":
+    mounts, bill = Mounts.read(spec), Bill.of(spec)
+    if spec.traits.bills:
+        audience.say(f"checking the {spec.provider.type} account")
+    bill.client.resolve()
+    head = HeadLaunch(bill, Intents(launch_journal(spec), spec.traits.longest_lag), audience, Clock())
+    while True:
+        with contextlib.suppress(LostRace):
+            machine = head.acquire()
+            status = _launch(
+                bill.client.for_head(machine), machine, mounts, audience, update, head.check_when
+            )
+            break
+        audience.say("another `up` made its head first; released ours, and going on with that one")
+    if status.rollout != "failed":
         with contextlib.suppress(ProviderError):  # Only Ray's own commands look for this.
-            cloud.tag(machine, {tags.STATUS: tags.UP_TO_DATE})
+            bill.client.tag(machine, {tags.STATUS: tags.UP_TO_DATE})
     return status
 
 
@@ -84,8 +72,8 @@ def _launch(
             check_head(False)
 
     audience.say(f"connecting to the head, {machine.id}")
-    with contextlib.closing(Head(connect(spec, machine, context=JobContext(on_progress)))) as head:
-        earlier, seen = head.deployment(), inspect(head.session)
+    with contextlib.closing(Head(open_session(spec, machine.host, context=JobContext(on_progress)))) as head:
+        earlier, seen = _earlier_deployment(head, audience), inspect(head.session)
         # The coordinator checks every port before each start. This one is worth knowing before all else.
         if taken := taken_gcs_port(spec.head_commands.start, seen, port_rules(spec)):
             raise LaunchError(f"{machine.id}: {taken}")
@@ -107,16 +95,30 @@ def _launch(
             _announce(changes, audience)
         status = deploy(head, deployment, earlier, mounts, _token(head, changes, takes_over), audience)
         check_head(True)
-        if spec.provider.type != "sandbox" and not head.outlive_reboots():
+        if not spec.traits.shares_our_machine and not head.outlive_reboots():
             audience.warn(
                 "the head runs no cron for this user, so after a reboot of it, run `rayfleet up` again"
             )
         return follow(head, status, deployment, audience)
 
 
+def _earlier_deployment(head: Head, audience: Audience) -> Deployment | None:
+    stored = head.read(head.files.deployment)
+    if stored is None:
+        return None
+    if (status := head.ask("status")) and status.is_closing:
+        audience.say("the coordinator was taking the cluster down; stopping that")
+        head.stop_coordinator()
+    if (earlier := Deployment.parse(stored)) is None:
+        audience.warn(f"{head.files.deployment} is damaged, so setup may run again and Ray restart")
+        audience.confirm("Go on?")
+        head.write(head.files.deployment.with_suffix(".damaged"), stored)
+    return earlier
+
+
 def _address_hint(spec: ClusterSpec, trouble: str) -> str:
     by_public_address = not (
-        spec.has_fixed_hosts or spec.provider.use_internal_ips or spec.auth.ssh_proxy_command
+        spec.traits.fixed_hosts or spec.provider.use_internal_ips or spec.auth.ssh_proxy_command
     )
     hint = " (if only its private address takes SSH, set `provider.use_internal_ips: true`)"
     return hint if by_public_address and trouble.startswith("no answer") else ""
@@ -124,7 +126,7 @@ def _address_hint(spec: ClusterSpec, trouble: str) -> str:
 
 def _take_over(head: Head, seen: Inspection, audience: Audience) -> bool:
     """Whether `ray up` made the cluster that runs here."""
-    if head.spec.provider.type == "sandbox" or "unmarked" not in seen.ray_processes.values():
+    if head.spec.traits.shares_our_machine or "unmarked" not in seen.ray_processes.values():
         return False
     install_runtime(head, audience.say)  # If this fails, Ray's own autoscaler goes on.
     if stop_rays_autoscaler(head, audience) or head.machine.is_vouched:
@@ -158,4 +160,4 @@ def _token(head: Head, changes: list[Change], takes_over: bool) -> str | None:
         return kept.decode().strip()
     if takes_over and not any(each.head and each.ends_work for each in changes):
         return None
-    return secrets.token_hex(32) if head.spec.provider.type == "sandbox" else local_token()
+    return secrets.token_hex(32) if head.spec.traits.shares_our_machine else local_token()

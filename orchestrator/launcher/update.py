@@ -5,17 +5,20 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from orchestrator.config.frozen import FrozenDict
+from orchestrator.config.schema import Settings
 from orchestrator.config.spec import ClusterSpec, Commands
 from orchestrator.launcher.deploy import new_deployment
 from orchestrator.launcher.errors import UsageError
 from orchestrator.launcher.head import Head
+from orchestrator.launcher.head_launch import is_replaced
 from orchestrator.launcher.mounts import Mounts
+from orchestrator.model.control import AskPlan, Change, Changes
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.machines import Machine
-from orchestrator.model.recipes import has_other_hardware, launch_digest
+from orchestrator.model.recipes import launch_digest
 from orchestrator.model.text import counted, names
-from orchestrator.policy.preview import Change, creations, recipe_change
-from orchestrator.providers.registry import create_provider
+from orchestrator.policy.preview import creations, recipe_change
+from orchestrator.providers.registry import connect
 
 
 @dataclass(frozen=True)
@@ -78,13 +81,12 @@ def plan(spec: ClusterSpec, update: Update) -> list[Change]:
             first,
             *creations({name: each.min_workers for name, each in spec.node_types.items()}, Counter()),
         ]
-    if spec.provider.type in ("local", "sandbox"):
-        spec = create_provider(spec).resolve()
+    if not spec.traits.bills:
+        spec = connect(spec).resolve()
     changes = changes_on(
         head, earlier, update.applied_to(new_deployment(spec, head.machine, mounts), earlier)
     )
-    is_other = head.machine.node_type != spec.head_node_type or has_other_hardware(spec, head.machine)
-    if head.machine.zone and is_other and not spec.provider.disable_launch_config_check:
+    if is_replaced(spec, head.machine):
         reason = "its node_config changed, so it is replaced, and its disk is lost"
         replaced = Change("replace", reason, True, head.machine.id, head.machine.node_type, head=True)
         return [replaced, *(each for each in changes if not each.head)]
@@ -96,15 +98,17 @@ def changes_on(head: Head, earlier: Deployment, new: Deployment) -> list[Change]
         raise UsageError(
             "this head was started with `rayfleet start`; run that again, or `rayfleet down` first"
         )
-    if reply := head.ask("plan", deployment=new.model_dump(mode="json")):
-        return [Change(**fields) for fields in reply["changes"]]
+    # Settings change no node, and an older coordinator would refuse those that it does not know.
+    asked = new.model_copy(update={"spec": new.spec.model_copy(update={"settings": Settings()})})
+    if reply := head.request(AskPlan(op="plan", deployment=asked)):
+        return Changes.model_validate(reply).changes
     # No coordinator knows the nodes, so one of each type stands for them all.
     machines = [earlier.head] + [
         Machine(
             f"nodes of type {name}",
             name,
             "",
-            launch_digest="" if new.spec.has_fixed_hosts else launch_digest(each),
+            launch_digest="" if new.spec.traits.fixed_hosts else launch_digest(each),
         )
         for name, each in earlier.spec.node_types.items()
         if name in new.spec.node_types and each.max_workers
@@ -112,7 +116,7 @@ def changes_on(head: Head, earlier: Deployment, new: Deployment) -> list[Change]
     return [
         replace(change, node=machine.id, node_type=machine.node_type, head=machine.is_head)
         for machine in machines
-        if (change := recipe_change(earlier, machine, new))
+        if (change := recipe_change(earlier, machine.host, new))
     ]
 
 

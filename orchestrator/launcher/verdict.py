@@ -3,46 +3,40 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from orchestrator.launcher.errors import failure_text
-from orchestrator.launcher.head import NodeRow, Status
-from orchestrator.model.failures import Cause, Failure
+from orchestrator.model.control import NodeRow, Status
 from orchestrator.model.text import names
 
 
 def label(node: NodeRow) -> str:
-    return f"{node['id']} (head)" if node["head"] and node["id"] != "head" else str(node["id"])
+    return f"{node.id} (head)" if node.head and node.id != "head" else str(node.id)
 
 
 def folded_failures(nodes: Sequence[NodeRow]) -> list[str]:
     groups = defaultdict(list)
     for node in nodes:
-        if failure := node["failure"]:
-            groups[failure["summary"], failure["command"]].append(node)
+        if failure := node.failure:
+            groups[failure.summary, failure.command].append((node, failure))
     blocks = []
     for group in groups.values():
-        first = group[0]
-        text = failure_text(Failure(**first["failure"] | {"cause": Cause(first["failure"]["cause"])}))
-        remarks = [f"attempt {first['attempts']}", first["next"]]
-        if any(node["failure"]["output"] != first["failure"]["output"] for node in group):
-            remarks.append(f"the output is from {first['id']}")
-        blocks.append(f"{names(list(map(label, group)))}: {text}\n  ({'; '.join(filter(None, remarks))})")
+        first, failure = group[0]
+        remarks = [f"attempt {first.attempts}", first.next]
+        if any(other.output != failure.output for _, other in group):
+            remarks.append(f"the output is from {first.id}")
+        who = names([label(node) for node, _ in group])
+        blocks.append(f"{who}: {failure.text}\n  ({'; '.join(filter(None, remarks))})")
     return blocks
 
 
 def troubles(status: Status) -> list[str]:
-    barred = [f"{name} is not launched for now: {reason}" for name, reason in status["barred"].items()]
-    stuck = {
-        f"{n['type']}: {n['reason']}" for n in status["nodes"] if n["state"] == "requested" and n["attempts"]
-    }
-    head_is_up = any(node["head"] and node["state"] == "ready" for node in status["nodes"])
-    paused = (
-        [f"nothing is launched or released: {status['paused']}"] if status["paused"] and head_is_up else []
-    )
-    return folded_failures(status["nodes"]) + barred + sorted(stuck) + paused + _in_the_way(status)
+    barred = [f"{name} is not launched for now: {reason}" for name, reason in status.barred.items()]
+    stuck = {f"{n.type}: {n.reason}" for n in status.nodes if n.state == "requested" and n.attempts}
+    head_is_up = any(node.head and node.state == "ready" for node in status.nodes)
+    paused = [f"nothing is launched or released: {status.paused}"] if status.paused and head_is_up else []
+    return folded_failures(status.nodes) + barred + sorted(stuck) + paused + _in_the_way(status)
 
 
 def _in_the_way(status: Status) -> list[str]:
-    draining = [node["id"] for node in status["nodes"] if node["state"] == "draining"]
-    if status["rollout"] != "short" or not draining:
+    draining = [node.id for node in status.nodes if node.state == "draining"]
+    if status.rollout != "short" or not draining:
         return []
     return [f"{names(draining)}: still draining, which takes up room; `rayfleet why` names the work there"]

@@ -1,12 +1,20 @@
 """What one `up` or `start` hands to the coordinator, and where that lies on the head."""
 
 import json
+from typing import Any
+
+from pydantic import model_validator
 
 from orchestrator.config.frozen import Frozen, FrozenDict, FrozenMap
-from orchestrator.config.spec import ClusterSpec
+from orchestrator.config.spec import CLOUD, HOST_LIST, THIS_MACHINE, ClusterSpec
 from orchestrator.model.machines import Machine
 
 FORMAT = 1
+# The first release stored neither a plug-in nor its traits. It had these four, so the table is closed.
+_FIRST_PROVIDERS = {
+    name: {"plugin": f"orchestrator.providers.{name}.plugin:{name.title()}", "traits": traits}
+    for name, traits in {"aws": CLOUD, "gcp": CLOUD, "local": HOST_LIST, "sandbox": THIS_MACHINE}.items()
+}
 
 
 class NewerFormat(Exception):
@@ -37,11 +45,20 @@ class Deployment(Frozen):
     gcs_port: int | None = None  # None where the start commands hide it.
     gcs_host: str | None = None  # Where it is not the head's address.
 
+    @model_validator(mode="before")
     @classmethod
-    def parse(cls, content: bytes) -> "Deployment":
-        fields = json.loads(content)
-        if fields["format"] > FORMAT:
-            raise NewerFormat(
-                f"this cluster is stored in format {fields['format']}, which needs a newer rayfleet"
-            )
-        return cls.model_validate(fields)
+    def _upgraded(cls, fields: Any) -> Any:
+        if isinstance(spec := fields["spec"], dict) and "plugin" not in spec:
+            return fields | {"spec": spec | _FIRST_PROVIDERS[spec["provider"]["type"]]}
+        return fields
+
+    @classmethod
+    def parse(cls, content: bytes) -> "Deployment | None":
+        """None if it is damaged."""
+        try:
+            fields = json.loads(content)
+            if (found := fields["format"]) > FORMAT:
+                raise NewerFormat(f"this cluster is stored in format {found}, which needs a newer rayfleet")
+            return cls.model_validate(fields)
+        except (ValueError, KeyError, TypeError):
+            return None

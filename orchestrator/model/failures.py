@@ -25,6 +25,12 @@ class Failure:
     exit_status: int | None = None
     output: str = ""
 
+    @property
+    def text(self) -> str:
+        """With the whole command, and its output."""
+        lines = [self.summary, *(f"  $ {line}" for line in (self.command or "").strip().splitlines())]
+        return "\n".join(lines + [f"  | {line}" for line in self.output.splitlines()])
+
     def __str__(self) -> str:
         return f"{self.summary}: {one_line(self.command)}" if self.command else self.summary
 

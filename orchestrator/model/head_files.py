@@ -1,10 +1,9 @@
 """The coordinator's directory on the head."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.model.text import slug
+from orchestrator.model.text import slug, stored_json
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class HeadFiles:
 
     def borrowed_environment(self) -> dict[str, str]:
         try:
-            return dict(json.loads(self.borrowed.read_text()))
+            return stored_json(self.borrowed.read_bytes())
         except FileNotFoundError:
             return {}
 

@@ -1,10 +1,11 @@
 """The jobs that the coordinator hands out, their progress and their results. Each is safe to repeat."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.model.inspection import Moves, Versions
-from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
+from orchestrator.model.machines import Disk, Host, LaunchRequest, Machine, Outcome, ProviderError
 from orchestrator.model.recipes import SetupRecipe, StartRecipe
 
 
@@ -26,6 +27,21 @@ class Prepare:
 class SharedHome:
     owner: str  # The first node that was seen there.
     is_busy: bool  # One of its steps is running already.
+
+
+@dataclass(frozen=True)
+class ReadRecord:
+    """Changes nothing. Gives a Record."""
+
+    recipe: SetupRecipe
+
+
+@dataclass(frozen=True)
+class HasEnded:
+    """On the head: whether a detached command has made its flag. Gives a bool."""
+
+    flag: str
+    on_host: bool
 
 
 @dataclass(frozen=True)
@@ -94,17 +110,18 @@ class DrainReply:
 
 @dataclass(frozen=True)
 class Vacate:
-    """Run the release commands, and stop all that we started on the machine. Gives None."""
+    """Run the release commands, and stop all that we started on the host. Gives None."""
 
 
-NodeJob = Prepare | Inspect | StopRay | Start | Diagnose | Measure | Drain | Vacate | Survey | Sync
+SideJob = ReadRecord | HasEnded | Survey | Sync  # These run beside a node's own job.
+NodeJob = Prepare | Inspect | StopRay | Start | Diagnose | Measure | Drain | Vacate | SideJob
 
 
 @dataclass(frozen=True)
 class OnNode:
     """Any node job can give a Failure in place of its result."""
 
-    machine: Machine
+    host: Host
     host_keys: tuple[str, ...]
     job: NodeJob
 
@@ -126,10 +143,20 @@ class Release:
     """Gives a ProviderReply."""
 
     machines: tuple[Machine, ...]
-    discard: bool = False  # They failed, so they are not kept for another time.
+    disk: Disk = "usual"
 
 
+@dataclass(frozen=True)
+class TearDown:
+    """On the head: takes the cluster down, with these machines even if unlisted. Gives an Ending."""
+
+    known: tuple[Machine, ...]
+    host_keys: Mapping[str, tuple[str, ...]]
+
+
+Ending = Literal["done", "unfinished", "reopened"]
 ProviderJob = ListMachines | Launch | Release
+Job = OnNode | ProviderJob | TearDown
 
 
 @dataclass(frozen=True)
@@ -138,11 +165,8 @@ class ProviderReply:
     error: ProviderError | None = None
     place: str = ""  # Of a launch: where it was tried, and whether there are places left to try.
     has_more: bool = False
-
-    @property
-    def is_worth_going_on(self) -> bool:
-        """A quota or a refusal holds in every zone."""
-        return self.has_more and (self.error is None or self.error.refusal is Refusal.ELSEWHERE)
+    is_restart: bool = False  # They were stopped machines.
+    outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # Of a release, by machine.
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,23 @@
-"""Machines as a provider knows them, and requests for more."""
+"""Machines as a provider knows them, their hosts, and requests for more."""
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
-from orchestrator.config.spec import ClusterSpec
+from orchestrator.config.spec import ClusterSpec, ListedHost
 from orchestrator.model.text import slug
 
 Phase = Literal["up", "stopping", "stopped", "ending", "gone"]
+# What a release does with a machine's disk: as the cluster file says, or whatever that says.
+Disk = Literal["usual", "discard", "keep"]
 
 
 @dataclass(frozen=True)
 class Machine:
+    """What a provider sells and releases as one. Its address fields are those of its first host."""
+
     id: str
     node_type: str
     ip: str  # The address that the other nodes use.
@@ -36,6 +42,41 @@ class Machine:
     key_name: str = ""
     spot_request: str = ""
     lasting_disks: tuple[str, ...] = ()
+    more_hosts: tuple[str, ...] = ()  # Their addresses.
+
+    @classmethod
+    def listed(cls, host: ListedHost, node_type: str = "") -> "Machine":
+        return cls(
+            host.id, node_type, host.name, ssh_port=host.port, ssh_user=host.user, ssh_alias=host.alias
+        )
+
+    @property
+    def host(self) -> "Host":
+        return Host(self)
+
+    @property
+    def hosts(self) -> list["Host"]:
+        return [Host(self, number) for number in range(1 + len(self.more_hosts))]
+
+
+@dataclass(frozen=True)
+class Host:
+    """An address that we log into."""
+
+    machine: Machine
+    number: int = 0
+
+    @cached_property
+    def id(self) -> str:
+        return f"{self.machine.id}/{self.number}" if self.number else self.machine.id
+
+    @property
+    def ip(self) -> str:
+        return self.machine.more_hosts[self.number - 1] if self.number else self.machine.ip
+
+    @property
+    def is_head(self) -> bool:
+        return self.machine.is_head
 
 
 @dataclass(frozen=True)
@@ -46,7 +87,7 @@ class LaunchRequest:
     node_type: str
     count: int
     reason: str = ""
-    hosts: tuple[str, ...] = ()  # Which ones, where machines come from a list.
+    hosts: tuple[str, ...] = ()  # Which ones: of a list, or stopped ones to start again.
     is_head: bool = False
     tried: tuple[str, ...] = ()  # Places that earlier requests for the same nodes have asked.
     avoid: tuple[str, ...] = ()  # Places that were sold out lately, to be asked last.
@@ -55,6 +96,24 @@ class LaunchRequest:
     def in_next_place(self, token: str, tried: str, count: int) -> "LaunchRequest":
         """A token holds for one zone only, so each place gets a request of its own."""
         return replace(self, token=token, count=count, tried=(*self.tried, tried), attempt=0)
+
+
+@dataclass(frozen=True)
+class Intent:
+    """A launch whose outcome is not settled."""
+
+    request: LaunchRequest
+    since: float
+    withdrawn_at: float | None = None  # It is not sent again, but what it made may still show in a listing.
+    arrived: frozenset[str] = frozenset()
+    errors: int = 0
+    error: str = ""
+    retry_at: float = 0.0
+    alone_since: float | None = None  # It has failed since then, while the provider's other calls worked.
+
+    @property
+    def outstanding(self) -> int:
+        return max(self.request.count - len(self.arrived), 0)
 
 
 class Refusal(enum.Enum):
@@ -72,18 +131,39 @@ class ProviderError(Exception):
     def __str__(self) -> str:
         return self.message
 
+    def __reduce__(self) -> tuple[type, tuple[Refusal, str]]:
+        """A subclass would make the coordinator import its SDK."""
+        return ProviderError, (self.refusal, self.message)
 
-def node_marker(cluster: str, machine: Machine) -> str:
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one machine's release."""
+
+    error: ProviderError | None = None
+    is_kept: bool = False  # It is only stopped.
+
+
+def oldest_head(machines: Iterable[Machine]) -> Machine | None:
+    """Of the running ones. Of two that were made at once, the older stays."""
+    heads = (machine for machine in machines if machine.is_head and machine.phase == "up")
+    return min(heads, key=lambda machine: (machine.created_at, machine.id), default=None)
+
+
+def node_marker(cluster: str, host: Host) -> str:
     """The value of RAYFLEET_NODE in every process that we start for a node."""
-    return f"{slug(cluster)}/{slug(machine.id)}"
+    return f"{slug(cluster)}/{slug(host.id)}"
+
+
+def usual_address(spec: ClusterSpec, machine: Machine) -> str | None:
+    provider = spec.provider
+    is_inside = provider.use_internal_ips and not (machine.is_head and provider.use_external_head_ip)
+    return machine.ip if is_inside else machine.public_ip
 
 
 def outside_address(spec: ClusterSpec, machine: Machine) -> str | None:
-    """Where the launching machine reaches it."""
-    provider = spec.provider
-    if provider.type in ("local", "sandbox"):
+    """Where the launching machine logs in to it."""
+    if not spec.traits.bills:
         return machine.public_ip or machine.ssh_alias or machine.ip
-    if spec.auth.ssh_proxy_command and spec.auth.ssh_proxy_use_node_id:
-        return machine.id
-    is_inside = provider.use_internal_ips and not (machine.is_head and provider.use_external_head_ip)
-    return machine.ip if is_inside else machine.public_ip
+    by_id = spec.auth.ssh_proxy_command and spec.auth.ssh_proxy_use_node_id
+    return machine.id if by_id else usual_address(spec, machine)

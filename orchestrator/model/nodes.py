@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.model.failures import Failure
 from orchestrator.model.inspection import Activity, Inspection, Record
 from orchestrator.model.jobs import NodeJob, SharedHome
-from orchestrator.model.machines import Machine
+from orchestrator.model.machines import Host, Machine, ProviderError
 from orchestrator.model.ray_state import Probe
 
 
@@ -32,29 +32,75 @@ _ASIDE = frozenset({State.FAILED, State.DRAINING, State.RELEASING})
 # The pipeline skips what a node's record shows as done, and starts over when the recipe changes.
 TRANSITIONS: dict[State, frozenset[State]] = {
     State.REQUESTED: frozenset({State.BOOTING, State.READY}),
-    State.BOOTING: PIPELINE | _ASIDE,
-    State.SYNCING: PIPELINE | _ASIDE,
-    State.SETTING_UP: PIPELINE | _ASIDE,
+    **dict.fromkeys(PIPELINE | {State.READY, State.FAILED}, PIPELINE | _ASIDE),
     State.STARTING: PIPELINE | _ASIDE | {State.READY},
-    State.READY: PIPELINE | _ASIDE,
-    State.FAILED: PIPELINE | _ASIDE,
     State.DRAINING: frozenset({State.READY, State.FAILED, State.RELEASING}),
     State.RELEASING: frozenset({State.GONE}),
     State.GONE: frozenset(),
 }
+# How long a node may wait in a state for us, for the cloud or for Ray. Jobs have deadlines of their own.
+DEADLINES = {
+    State.REQUESTED: 300.0,  # Of a launch that gets no answer while listings do.
+    **dict.fromkeys(PIPELINE, 300.0),
+    State.READY: 3600.0,  # Of an idle raylet that does not answer the head.
+    State.DRAINING: 900.0,  # Of an empty raylet that does not exit.
+}
+
+
+@dataclass(frozen=True)
+class Lease:
+    """What we know of a machine, from launch to release. All of its nodes hold the same."""
+
+    token: str
+    created_at: float = 0.0
+    listed_at: float | None = None  # A new machine can be missing from listings for a while.
+    is_unused: bool = False  # We launched it, and have never started Ray there.
+
+    reason: str = ""  # Why it goes. Empty while it stays.
+    is_draining: bool = False  # Otherwise a machine that goes is being released.
+    only_if_idle: bool = False  # Of its drain.
+    is_replaced: bool = False  # It goes because it failed.
+    is_doomed: bool = False  # The cloud has given notice, so it no longer counts against the limits.
+    is_paced: bool = False  # Its drain counts against the disruption budget.
+    is_lost: bool = False  # There is nothing left to log into.
+
+
+@dataclass(frozen=True)
+class Trip:
+    """What one pass through the pipeline, or out of the cluster, has learnt. The next finds it out again."""
+
+    waits_for_head: bool = False
+    home: SharedHome | None = None  # While it waits for its turn at a shared home, or has it.
+    inspection: Inspection | None = None
+    ports_busy_since: float | None = None
+    joining: str | None = None  # The cluster id of the GCS when its start began.
+    started_at: float | None = None  # When the start commands ended.
+    drain_again_at: float = 0.0
+    vacated: bool = False
+
+
+@dataclass(frozen=True)
+class Trouble:
+    failure: Failure | None = None
+    failed_at: float = 0.0
+    attempts: int = 0
+    restarts: int = 0
+    retry_at: float = 0.0
+    refusal: ProviderError | None = None  # Of its release.
 
 
 @dataclass(frozen=True)
 class Node:
-    machine: Machine
+    host: Host
+    lease: Lease
     state: State
     reason: str
     since: float
-    created_at: float
+    trip: Trip = Trip()
+    trouble: Trouble = Trouble()
     job: NodeJob | None = None  # Setting it sends the job; replacing it cancels the one before.
+    result_at: float = 0.0  # Of its last job.
     output: str = ""
-    listed_at: float | None = None  # A new machine can be missing from listings for a while.
-    is_new: bool = False  # This coordinator launched it.
     reached: bool = False
     host_key: str | None = None
     spent: Mapping[str, float] = field(default_factory=dict)  # Seconds by state, on its last way to ready.
@@ -63,39 +109,27 @@ class Node:
     record_at: float = 0.0
     has_had_record: bool = False
     adopted: bool = False  # Found alive in Ray by a new coordinator, and not touched since.
-    waits_for_head: bool = False
-    home: SharedHome | None = None  # While it waits for its turn at a shared home, or has it.
-    inspection: Inspection | None = None
-    inspected_at: float = 0.0
-    ports_busy_since: float | None = None
     notes: tuple[str, ...] = ()  # On the ports that were moved for the current start.
-    joining: str | None = None  # The cluster id of the GCS when its start began.
-    started_at: float | None = None  # When the start commands ended, until the node is ready.
 
     probe: Probe | None = None
-    cluster_id: str | None = None  # Of the GCS that it was last ready in.
-    failure: Failure | None = None
-    failed_at: float = 0.0
-    attempts: int = 0
-    restarts: int = 0
-    retry_at: float = 0.0
-
     activity: Activity | None = None
-    only_if_idle: bool = False  # Of its drain.
-    is_doomed: bool = False  # The cloud has given notice, so it no longer counts against the limits.
-    is_paced: bool = False  # Its drain counts against the disruption budget.
-    drain_again_at: float = 0.0
-    is_replaced: bool = False  # It goes because it failed.
-    vacated: bool = False
-    release_errors: int = 0
+    cluster_id: str | None = None  # Of the GCS that it was last ready in.
 
     @property
     def id(self) -> str:
-        return self.machine.id
+        return self.host.id
+
+    @property
+    def machine(self) -> Machine:
+        return self.host.machine
 
     @property
     def is_head(self) -> bool:
-        return self.machine.is_head
+        return self.host.machine.is_head
+
+    @property
+    def is_vacated(self) -> bool:
+        return self.trip.vacated or self.lease.is_lost
 
     def moved(self, state: State, reason: str, now: float, **changes: Any) -> "Node":
         if state is self.state:
@@ -111,3 +145,12 @@ class Node:
 
     def because(self, reason: str) -> "Node":
         return self if reason == self.reason else replace(self, reason=reason)
+
+    def with_trip(self, **changes: Any) -> "Node":
+        return replace(self, trip=replace(self.trip, **changes))
+
+    def with_trouble(self, **changes: Any) -> "Node":
+        return replace(self, trouble=replace(self.trouble, **changes))
+
+    def with_lease(self, **changes: Any) -> "Node":
+        return replace(self, lease=replace(self.lease, **changes))

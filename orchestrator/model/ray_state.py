@@ -6,7 +6,7 @@ from functools import cached_property
 
 from orchestrator.model.demand import Demand, Labels, Resources, is_bundle_resource
 from orchestrator.model.inspection import Versions
-from orchestrator.model.machines import Machine
+from orchestrator.model.machines import Host
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,11 @@ class RayState:
     session: str = ""
     needs_token: bool = False
 
-    def node_on(self, machine: Machine) -> RayNode | None:
-        """The newest live raylet of a machine, or else its last one."""
-        if machine.is_head:
+    def node_on(self, host: Host) -> RayNode | None:
+        """The newest live raylet of a host, or else its last one."""
+        if host.machine.is_head:
             return self._newest.get(("head", ""))
-        found = (self._newest.get(("instance", machine.id)), self._newest.get(("ip", machine.ip)))
+        found = (self._newest.get(("instance", host.id)), self._newest.get(("ip", host.ip)))
         return max(filter(None, found), key=_recency, default=None)
 
     def has_live_twin(self, raylet: RayNode) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from orchestrator.config.spec import ClusterSpec, Commands, NodeType
 from orchestrator.model.containers import pull_command, run_command
 from orchestrator.model.deployment import Deployment, Mount
-from orchestrator.model.machines import Machine
+from orchestrator.model.machines import Host, Machine
 from orchestrator.model.text import digest
 
 
@@ -94,15 +94,15 @@ def setup_recipe(deployment: Deployment, machine: Machine) -> SetupRecipe:
     )
 
 
-def start_digest(deployment: Deployment, machine: Machine) -> str:
-    commands = commands_of(deployment.spec, machine).start
-    resources = deployment.spec.node_types[machine.node_type].resources
-    return digest(commands, _identity(deployment, machine), resources, deployment.start_epoch)
+def start_digest(deployment: Deployment, host: Host) -> str:
+    commands = commands_of(deployment.spec, host.machine).start
+    resources = deployment.spec.node_types[host.machine.node_type].resources
+    return digest(commands, _identity(deployment, host), resources, deployment.start_epoch)
 
 
-def _identity(deployment: Deployment, machine: Machine) -> dict[str, str]:
-    spec = deployment.spec
-    environment = {"RAY_CLOUD_INSTANCE_ID": machine.id, "RAY_NODE_TYPE_NAME": machine.node_type}
+def _identity(deployment: Deployment, host: Host) -> dict[str, str]:
+    spec, machine = deployment.spec, host.machine
+    environment = {"RAY_CLOUD_INSTANCE_ID": host.id, "RAY_NODE_TYPE_NAME": machine.node_type}
     if labels := spec.node_types[machine.node_type].labels:
         environment["RAY_OVERRIDE_LABELS"] = json.dumps(dict(labels), sort_keys=True)
     if spec.auth_mode:
@@ -112,8 +112,8 @@ def _identity(deployment: Deployment, machine: Machine) -> dict[str, str]:
     return environment
 
 
-def start_recipe(deployment: Deployment, machine: Machine) -> StartRecipe:
-    spec, environment = deployment.spec, _identity(deployment, machine)
+def start_recipe(deployment: Deployment, host: Host) -> StartRecipe:
+    spec, machine, environment = deployment.spec, host.machine, _identity(deployment, host)
     node_type = spec.node_types[machine.node_type]
     # What follows is ours, not the user's: a change to it is no reason to restart a running Ray.
     resources = node_type.all_resources
@@ -124,14 +124,14 @@ def start_recipe(deployment: Deployment, machine: Machine) -> StartRecipe:
     if resources:
         whole = {name: int(n) if n.is_integer() else n for name, n in resources.items()}
         environment["RAY_OVERRIDE_RESOURCES"] = json.dumps(whole, sort_keys=True)
-    environment["RAYFLEET_NODE_IP"] = machine.ip
+    environment["RAYFLEET_NODE_IP"] = host.ip
     if machine.machine_type:
         environment["RAY_CLOUD_INSTANCE_TYPE_NAME"] = machine.machine_type
     if not deployment.usage_stats:
         environment["RAY_USAGE_STATS_ENABLED"] = "0"
     if machine.is_head:
         environment |= INERT_AUTOSCALER
-    return StartRecipe(start_digest(deployment, machine), commands_of(spec, machine).start, environment)
+    return StartRecipe(start_digest(deployment, host), commands_of(spec, machine).start, environment)
 
 
 # Ray's tools then read our reports, and its own autoscaler ticks once and sleeps.

@@ -1,11 +1,13 @@
 """What a new deployment would do to the nodes that run."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import replace
 
+from orchestrator.model.control import Change
 from orchestrator.model.deployment import Deployment
-from orchestrator.model.machines import Machine
+from orchestrator.model.inspection import Record
+from orchestrator.model.machines import Host
 from orchestrator.model.nodes import LEAVING, Node, State
 from orchestrator.model.recipes import commands_of, has_other_hardware, setup_recipe, start_recipe
 from orchestrator.model.text import counted
@@ -14,38 +16,32 @@ from orchestrator.policy.leaving.holders import work_on
 from orchestrator.policy.leaving.surplus import is_outdated, surplus
 from orchestrator.policy.node.health import live_raylet
 
-Action = Literal["create", "set-up", "sync", "restart", "retry", "replace", "remove"]
 
-
-@dataclass(frozen=True)
-class Change:
-    action: Action
-    reason: str
-    ends_work: bool = False
-    node: str | None = None  # None for nodes that are yet to be made.
-    node_type: str = ""
-    head: bool = False
-    count: int = 1
-    work: str | None = None  # What the node holds now.
-
-
-def preview(view: View, new: Deployment) -> list[Change]:
+def preview(view: View, new: Deployment, records: Mapping[str, Record]) -> list[Change]:
+    """`records` are those that have just been read: `up` reads them again, and acts on what it finds."""
     after = replace(view, deployment=new)
     leaving = surplus(after)
     changes = []
     staying: Counter[str] = Counter()
     for node in (each for each in view.nodes.values() if each.state not in LEAVING):
-        if node.id in leaving:
-            change: Change | None = Change("remove", f"{leaving[node.id]}, so it goes once it is empty")
+        if why := leaving.get(node.machine.id):
+            change: Change | None = Change("remove", f"{why}, so it goes once it is empty")
         else:
-            change = _change_for(view, node, new)
-            staying[node.machine.node_type] += not (node.is_head or is_outdated(after, node))
+            change = _change_for(view, node, new, records.get(node.id))
+            staying[node.machine.node_type] += not (
+                node.is_head or node.host.number or is_outdated(after, node)
+            )
         if change:
             raylet = live_raylet(view, node)
             work = work_on(raylet) if raylet else None
             changes.append(
                 replace(change, node=node.id, node_type=node.machine.node_type, head=node.is_head, work=work)
             )
+    for machine in view.stopped if not new.spec.provider.disable_launch_config_check else ():
+        is_useless = machine.node_type not in new.spec.node_types or has_other_hardware(new.spec, machine)
+        if is_useless and machine.token and not machine.is_head:
+            why = "it is stopped and no longer as the file says, so it goes with its disk"
+            changes.append(Change("remove", why, node=machine.id, node_type=machine.node_type))
     for intent in view.intents.values():
         staying[intent.request.node_type] += intent.outstanding
     return changes + creations(
@@ -61,18 +57,24 @@ def creations(minimums: dict[str, int], have: Counter[str]) -> list[Change]:
     ]
 
 
-def _change_for(view: View, node: Node, new: Deployment) -> Change | None:
-    start = node.record.start if node.record else None
-    change = recipe_change(view.deployment, node.machine, new, start.digest if start else None)
+def _change_for(view: View, node: Node, new: Deployment, read: Record | None) -> Change | None:
+    record = read or node.record
+    start = record.start if record else None
+    change = recipe_change(view.deployment, node.host, new, start.digest if start else None)
+    if read and not (read.prepared and start) and not (change and change.ends_work):
+        if read.prepared:
+            return Change("restart", "its record of Ray's start is lost or damaged, so Ray restarts", True)
+        return Change("set-up", "its record is lost or damaged, so setup runs again and Ray restarts", True)
     if change is None and node.state is State.FAILED:
         return Change("retry", f"it has failed, and is tried again: {node.reason}")
     return change
 
 
 def recipe_change(
-    earlier: Deployment, was: Machine, new: Deployment, started_as: str | None = None
+    earlier: Deployment, old_host: Host, new: Deployment, started_as: str | None = None
 ) -> Change | None:
-    machine = new.head if was.is_head else was
+    host = new.head.host if old_host.is_head else old_host
+    was, machine = old_host.machine, host.machine
     if was.node_type not in earlier.spec.node_types:
         return Change("set-up", "its node type is back in the cluster file", True)
     before, setup = setup_recipe(earlier, was), setup_recipe(new, machine)
@@ -90,8 +92,8 @@ def recipe_change(
         and not new.spec.provider.disable_launch_config_check
     ):
         return Change("replace", "its node_config changed, so it is replaced once it is empty")
-    if not new.keeps_ray and start_recipe(new, machine).digest != (
-        started_as or start_recipe(earlier, was).digest
+    if not new.keeps_ray and start_recipe(new, host).digest != (
+        started_as or start_recipe(earlier, old_host).digest
     ):
         asked = earlier.start_epoch != new.start_epoch
         return Change(

@@ -17,12 +17,12 @@ def report(view: View, plan: Plan, now: float) -> Report:
         for _ in range(intent.outstanding)
     )
     pending = tuple(
-        PendingNode(node.machine.node_type, node.id, node.machine.ip, f"{node.state.value}: {node.reason}")
+        PendingNode(node.machine.node_type, node.id, node.host.ip, f"{node.state.value}: {node.reason}")
         for node in view.workers
         if node.state in PIPELINE and not live_raylet(view, node)
     )
     failed = [
-        FailedNodes(node.machine.node_type, f"{node.id}: {node.reason}", node.created_at, node.since)
+        FailedNodes(node.machine.node_type, f"{node.id}: {node.reason}", node.lease.created_at, node.since)
         for node in view.workers
         if node.state is State.FAILED
     ]
@@ -47,6 +47,6 @@ def _groups(view: View) -> tuple[Group, ...]:
         if any(not each.is_seen and "CPU" not in each.declared for each in expected):
             return ()
         for resources, count in Counter(tuple(each.shape.resources.items()) for each in expected).items():
-            limit = min(count, most) if spec.has_fixed_hosts else most
+            limit = min(count, most) if spec.traits.fixed_hosts else most
             groups.append(Group(name, dict(resources), min(node_type.min_workers, limit), limit))
     return tuple(groups)

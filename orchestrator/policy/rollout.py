@@ -1,33 +1,26 @@
 """When `up` may return, and with what verdict."""
 
-import enum
-
+from orchestrator.model.control import Rollout
 from orchestrator.model.machines import Refusal
 from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.view import View
 from orchestrator.policy.backoff import AWAITED_RETRIES
-from orchestrator.policy.node.health import Health, health
+from orchestrator.policy.node.health import Health, health, will_start_again
 
 _DRAIN_SECONDS = 30.0  # An empty node goes sooner.
 
 
-class Rollout(enum.Enum):
-    WORKING = "working"
-    READY = "ready"
-    SHORT = "short"  # The head is up, but the minimum of worker nodes is not.
-    FAILED = "failed"
-
-
 def rollout(view: View) -> Rollout:
-    if view.head.state is State.FAILED or (view.head.state is State.READY and view.head.failure):
-        return Rollout.FAILED
+    head = view.head
+    if head.trouble.failure and head.state in (State.FAILED, State.READY) and not will_start_again(head):
+        return "failed"
     if not _is_current(view, view.head) or _awaits_first_listing(view):
-        return Rollout.WORKING
+        return "working"
     if any(node.cluster_id and _is_undecided(view, node) for node in view.workers):
-        return Rollout.WORKING
+        return "working"
     short = shortfall(view)
     if not short:
-        return Rollout.READY
+        return "ready"
     launching = any(
         each.request.node_type in short and each.errors <= AWAITED_RETRIES for each in view.intents.values()
     )
@@ -35,13 +28,13 @@ def rollout(view: View) -> Rollout:
         _makes_room_soon(view, node) or (node.machine.node_type in short and _is_undecided(view, node))
         for node in view.workers
     )
-    return Rollout.WORKING if launching or settling else Rollout.SHORT
+    return "working" if launching or settling else "short"
 
 
 def shortfall(view: View) -> dict[str, int]:
     missing = {name: node_type.min_workers for name, node_type in view.spec.node_types.items()}
-    for node in view.workers:
-        if node.machine.node_type in missing and _is_current(view, node):
+    for node in view.machines:
+        if node.machine.node_type in missing and all(_is_current(view, n) for n in view.nodes_with(node)):
             missing[node.machine.node_type] -= 1
     return {name: count for name, count in missing.items() if count > 0}
 
@@ -57,7 +50,7 @@ def _is_current(view: View, node: Node) -> bool:
 
 
 def _is_undecided(view: View, node: Node) -> bool:
-    if node.failure or node.machine.node_type not in view.spec.node_types:
+    if node.trouble.failure or node.machine.node_type not in view.spec.node_types:
         return False
     return node.state in PIPELINE or (node.state is State.READY and not _is_current(view, node))
 
@@ -65,4 +58,4 @@ def _is_undecided(view: View, node: Node) -> bool:
 def _makes_room_soon(view: View, node: Node) -> bool:
     if node.state is State.DRAINING:
         return view.ray_checked_at - node.since < _DRAIN_SECONDS
-    return node.state is State.RELEASING and not node.release_errors
+    return node.state is State.RELEASING and not node.trouble.refusal

@@ -2,14 +2,15 @@
 
 import contextlib
 import fcntl
-import json
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from pathlib import Path
 
-from orchestrator.config.frozen import freeze
+from pydantic import TypeAdapter
+
 from orchestrator.model.machines import LaunchRequest, Machine
 from orchestrator.model.text import slug
+
+_MACHINE = TypeAdapter(Machine)
 
 
 class Claims:
@@ -21,8 +22,8 @@ class Claims:
     def machines(self) -> list[Machine]:
         found = []
         for path in sorted(self._folder.glob("*.json")):
-            with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
-                found.append(Machine(**freeze(json.loads(path.read_text()))))
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                found.append(_MACHINE.validate_json(path.read_bytes()))
         return found
 
     def take(self, request: LaunchRequest, candidates: Iterable[Machine]) -> list[Machine]:
@@ -33,7 +34,7 @@ class Claims:
             free = (machine for machine in candidates if machine.id not in used)
             while len(taken) < request.count and (machine := next(free, None)):
                 partial = self._folder / "partial"
-                partial.write_text(json.dumps(asdict(machine)))
+                partial.write_bytes(_MACHINE.dump_json(machine))
                 partial.replace(self._path(machine))
                 taken.append(machine)
             return taken

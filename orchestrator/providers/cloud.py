@@ -2,62 +2,49 @@
 
 import abc
 import os
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+
+import tenacity
 
 from orchestrator.config.frozen import FrozenDict, freeze, thaw
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.jobs import ProviderReply
-from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
+from orchestrator.model.machines import Disk, LaunchRequest, Machine, Outcome, ProviderError, Refusal
 from orchestrator.model.recipes import launch_digest
 from orchestrator.providers import tags
+from orchestrator.providers.contract import Client
 
 Result = TypeVar("Result")
 Config = dict[str, Any]
 STOPPED_MACHINES = "stopped machines"  # Tried like a zone, and before any.
 USUAL_USER = "ubuntu"
+Errors = list[ProviderError | None]  # One for each machine.
 
 
-class Cloud(abc.ABC):
+class Cloud(Client):
     caches_by_default: bool
 
     def __init__(self, spec: ClusterSpec) -> None:
-        self.spec = spec
+        super().__init__(spec)
+        self._written = spec
         chosen = spec.provider.cache_stopped_nodes
         self.caches = self.caches_by_default if chosen is None else chosen
 
     @abc.abstractmethod
-    def resolve(self) -> ClusterSpec:
-        """Does the account's first-run set-up, and fills in what a launch needs."""
+    def _key_file(self, head: Machine) -> str | None:
+        """The key that an earlier `up` from this machine made for the head."""
 
-    @abc.abstractmethod
-    def machines(self) -> list[Machine]:
-        """Every machine of this cluster, in any phase."""
-
-    @abc.abstractmethod
-    def key_file(self, head: Machine) -> str | None:
-        """The key that an earlier `up` from this machine made for the head. It creates nothing."""
-
-    @abc.abstractmethod
-    def tag(self, machine: Machine, values: Mapping[str, str]) -> None: ...
-
-    def for_head(self, head: Machine, written: ClusterSpec) -> ClusterSpec:
-        """The resolved spec, with the key that this head was made with. It need not be today's choice."""
-        key = self.key_file(head)
-        if written.auth.ssh_private_key or key is None or not os.path.exists(key):
-            return self.spec
+    def for_head(self, head: Machine) -> ClusterSpec:
+        key = self._key_file(head)
+        if self._written.auth.ssh_private_key or key is None or not os.path.exists(key):
+            return with_key(self.spec, key)
         resolved = thaw(self.spec.resolved)
-        for config in resolved["types"].values() if head.key_name else ():
+        for config in resolved.get("types", {}).values() if head.key_name else ():
             config["KeyName"] = head.key_name
-        return self.spec.model_copy(
-            update={"auth": with_key(written, key).auth, "resolved": freeze(resolved)}
-        )
-
-    def namesakes(self) -> list[Machine]:
-        """Machines under the same cluster name that are out of this file's reach."""
-        return []
+        auth = with_key(self._written, key).auth
+        return self.spec.model_copy(update={"auth": auth, "resolved": freeze(resolved)})
 
     @abc.abstractmethod
     def _zones(self, request: LaunchRequest) -> list[str]: ...
@@ -66,51 +53,48 @@ class Cloud(abc.ABC):
     def _create(self, request: LaunchRequest, zone: str) -> list[Machine]: ...
 
     @abc.abstractmethod
-    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> list[ProviderError | None]:
-        """Tags them with the request's token first, so that a repeat finds them. Gives an outcome each."""
+    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> Errors:
+        """Tags them with the request's token first, so that a repeat finds them."""
 
     @abc.abstractmethod
-    def _stop(self, machines: list[Machine]) -> None: ...
+    def _stop(self, machines: list[Machine]) -> Errors: ...
 
     @abc.abstractmethod
-    def _terminate(self, machines: list[Machine]) -> None: ...
-
-    def heads(self) -> list[Machine]:
-        """The running ones, oldest first. Of two that were made at once, the older stays."""
-        running = (machine for machine in self.machines() if machine.is_head and machine.phase == "up")
-        return sorted(running, key=lambda machine: (machine.created_at, machine.id))
-
-    def find_head(self) -> Machine | None:
-        return next(iter(self.heads()), None)
-
-    def list_workers(self) -> list[Machine]:
-        return [machine for machine in self.machines() if not machine.is_head]
+    def _terminate(self, machines: list[Machine]) -> Errors: ...
 
     def launch(self, request: LaunchRequest) -> ProviderReply:
         """One place a call, fixed by the request alone, so that asking again never launches in a second."""
         zones = sorted(self._zones(request), key=lambda zone: zone in request.avoid)
-        places = [place for place in [STOPPED_MACHINES] * self.caches + zones if place not in request.tried]
+        reuses = self.caches or (request.is_head and bool(request.hosts))
+        places = [place for place in [STOPPED_MACHINES] * reuses + zones if place not in request.tried]
         if not places:
             return ProviderReply()
-        reply = ProviderReply(place=places[0], has_more=len(places) > 1)
+        reply = ProviderReply(
+            place=places[0], has_more=len(places) > 1, is_restart=places[0] == STOPPED_MACHINES
+        )
         try:
-            made = self._reuse(request) if places[0] == STOPPED_MACHINES else self._create(request, places[0])
+            made = self._reuse(request) if reply.is_restart else self._create(request, places[0])
         except ProviderError as error:
             return replace(reply, error=error)
         return replace(reply, machines=tuple(machine for machine in made if machine.phase == "up"))
 
-    def release(self, machines: Sequence[Machine], discard: bool = False) -> None:
+    def release(self, machines: Sequence[Machine], disk: Disk = "usual") -> dict[str, Outcome]:
         """Stops those that may be used again, and terminates the rest."""
         existing = [machine for machine in machines if machine.phase not in ("ending", "gone")]
-        kept = [] if discard else [machine for machine in existing if self.would_keep(machine)]
-        if ended := [machine for machine in existing if machine not in kept]:
-            self._terminate(ended)
-        if running := [machine for machine in kept if machine.phase == "up"]:
-            self._stop(running)
+        kept = {m.id for m in existing if not m.is_spot and (disk == "keep" or self._would_keep(m, disk))}
+        outcomes = {machine.id: Outcome(is_kept=machine.id in kept) for machine in machines}
+        for act, chosen in (
+            (self._terminate, [machine for machine in existing if machine.id not in kept]),
+            (self._stop, [machine for machine in existing if machine.id in kept and machine.phase == "up"]),
+        ):
+            errors = zip(chosen, act(chosen) if chosen else (), strict=True)
+            outcomes |= {machine.id: Outcome(error) for machine, error in errors if error}
+        return outcomes
 
-    def would_keep(self, machine: Machine) -> bool:
+    def _would_keep(self, machine: Machine, disk: Disk) -> bool:
         """A head's disk holds the user's own work, so it is kept even when it will not be used again."""
-        return self.caches and not machine.is_spot and (machine.is_head or self.is_current(machine))
+        is_exempt = machine.phase == "stopped" and self.spec.provider.disable_launch_config_check
+        return disk == "usual" and self.caches and (machine.is_head or is_exempt or self.is_current(machine))
 
     def is_current(self, machine: Machine) -> bool:
         """Of a machine that Ray made, only the machine type can be compared with the file."""
@@ -222,22 +206,21 @@ def machine_resources(cpus: int, memory_mib: int, is_head_type: bool) -> dict[st
 
 def until(done: Callable[[], Result | None], what: str, seconds: float = 120) -> Result:
     """Polls for something that the cloud has accepted and does not show yet, or that another launch holds."""
-    deadline, pause = time.monotonic() + seconds, 0.2
-    while not (result := done()):
-        if time.monotonic() > deadline:
-            raise ProviderError(Refusal.FATAL, f"gave up waiting for {what} after {seconds:.0f} s")
-        time.sleep(pause)
-        pause = min(pause * 2, 3)
-    return result
+    retrying = tenacity.Retrying(
+        stop=tenacity.stop_after_delay(seconds),
+        wait=tenacity.wait_exponential(0.2, max=3),
+        retry=tenacity.retry_if_not_result(bool),
+    )
+    try:
+        return cast(Result, retrying(done))
+    except tenacity.RetryError:
+        raise ProviderError(Refusal.FATAL, f"gave up waiting for {what} after {seconds:.0f} s") from None
 
 
-def patiently(call: Callable[[], Result]) -> Result:
-    """A few quick tries for passing trouble. Longer outages are the coordinator's to wait out."""
-    for pause in (0.2, 0.4, 0.8, 1.6, 3.2):
-        try:
-            return call()
-        except ProviderError as error:
-            if error.refusal is not Refusal.RETRY:
-                raise
-        time.sleep(pause)
-    return call()
+# A few quick tries for passing trouble. Longer outages are the caller's to wait out.
+patiently = tenacity.retry(
+    stop=tenacity.stop_after_attempt(6),
+    wait=tenacity.wait_exponential(0.2),
+    retry=tenacity.retry_if_exception(lambda e: isinstance(e, ProviderError) and e.refusal is Refusal.RETRY),
+    reraise=True,
+)

@@ -9,7 +9,6 @@ from orchestrator.remote.calls import Caller, CallFailed, decode
 from orchestrator.remote.local import LocalShell
 from orchestrator.remote.shell import ConnectionLost
 
-CLOUD_PREFIXES = ("AWS_", "GOOGLE_", "CLOUDSDK_", "GCE_", "NO_GCE_", "HTTPLIB2_")
 _PRINT = r"""printf '\n@rf\tenvironment\t%s\n' "$(env -0 | base64 | tr -d '\n')" """
 
 
@@ -22,10 +21,10 @@ def login_environment(caller: Caller) -> dict[str, str]:
     return next((variables_in(encoded) for _, encoded in caller.call("in_login_shell", _PRINT)), {})
 
 
-def adopt_login_environment(files: HeadFiles) -> None:
+def adopt_login_environment(files: HeadFiles, prefixes: tuple[str, ...]) -> None:
     """Called before each new client on the head, as the head's setup may only just have written them."""
     found = {}
     with contextlib.suppress(CallFailed, ConnectionLost):  # The SDK then says which credentials it misses.
-        found = login_environment(Caller(LocalShell(), "", Machine("", "", "")))
+        found = login_environment(Caller(LocalShell(), "", Machine("", "", "").host))
     found |= files.borrowed_environment()
-    os.environ.update({name: value for name, value in found.items() if name.startswith(CLOUD_PREFIXES)})
+    os.environ.update({name: value for name, value in found.items() if name.startswith(prefixes)})

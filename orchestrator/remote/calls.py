@@ -10,10 +10,10 @@ from collections.abc import Callable, Generator, Iterator
 from typing import IO
 
 from orchestrator.config.spec import Container
-from orchestrator.model.machines import Machine
+from orchestrator.model.machines import Host
 from orchestrator.model.text import digest, plain_text, slug
 from orchestrator.remote.library import needed_by
-from orchestrator.remote.shell import ConnectionLost, Shell, Stream
+from orchestrator.remote.shell import ConnectionLost, Shell, Silent, Stream
 
 Reply = list[str]
 SILENCE_SECONDS = 60.0
@@ -38,8 +38,8 @@ def decode(field: str) -> bytes:
     return base64.b64decode(field)
 
 
-def init_call(cluster: str, machine: Machine) -> str:
-    return shlex.join(["init", slug(cluster), slug(machine.id), digest(cluster, machine.id)])
+def init_call(cluster: str, host: Host) -> str:
+    return shlex.join(["init", slug(cluster), slug(host.id), digest(cluster, host.id)])
 
 
 class Caller:
@@ -49,12 +49,12 @@ class Caller:
         self,
         shell: Shell,
         cluster: str,
-        machine: Machine,
+        host: Host,
         on_wait: Callable[[], None] = lambda: None,
         container: Container | None = None,
     ) -> None:
         self.shell, self.container = shell, container
-        self._init = init_call(cluster, machine)
+        self._init = init_call(cluster, host)
         self._on_wait = on_wait
 
     def call(
@@ -177,7 +177,7 @@ def _lines(stream: Stream, silence: float, on_wait: Callable[[], None]) -> Itera
             chunk = stream.recv(1 << 18)
         except TimeoutError:
             if time.monotonic() - heard_at > silence:
-                raise ConnectionLost(f"the node was silent for {silence:.0f} s") from None
+                raise Silent(f"the node was silent for {silence:.0f} s") from None
             continue
         except OSError:
             return
@@ -194,11 +194,11 @@ class Conversation:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
 
-    def ask(self, request: str) -> str | None:
+    def ask(self, request: str, silence: float) -> str | None:
         """The next line of JSON, or None if the program has ended."""
         with contextlib.suppress(OSError, EOFError):
             self._stream.sendall(f"{request}\n".encode())
-        lines = _lines(self._stream, SILENCE_SECONDS, lambda: None)
+        lines = _lines(self._stream, silence, lambda: None)
         return next((line for line in lines if line.startswith('{"ok"')), None)
 
     def close(self) -> None:

@@ -32,6 +32,8 @@ get() {
     size=$(stat -Lc %s "$path") && reply file "$(head -c "$size" "$path" | tail -n "${2:-+1}" | encode)" "$size"
 }
 
+is_ours() { [[ ! -O $1 ]] || reply ours; }
+
 # get_from PATH OFFSET: the same for a log that is being followed. One that was rotated is read from its start.
 get_from() {
     local path size offset=$2

@@ -10,6 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 
 import paramiko
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from orchestrator.remote.private_keys import KeyFile, private_text
@@ -55,6 +57,14 @@ def _load(file: KeyFile, certificate: Path | None) -> paramiko.PKey:
 
 def key_text(key: paramiko.PKey) -> str:
     return f"{key.get_name()} {key.get_base64()}"
+
+
+def is_key_text(text: str) -> bool:
+    try:
+        serialization.load_ssh_public_key(text.encode())
+    except (ValueError, UnsupportedAlgorithm):
+        return False
+    return True
 
 
 def fingerprint(text: str) -> str:

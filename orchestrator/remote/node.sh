@@ -147,7 +147,6 @@ record_is() { read_line "$node_dir/record" && [[ $line == "$(identity) $1" ]]; }
 
 # open_record DIGEST ONLY_IF_RECORDED KEEP_START: reports what is done, after forgetting a record of other work.
 open_record() {
-    local file
     if ! record_is "$1"; then
         if [[ ${line%% *} =~ ^[0-9]+$ ]] && ((${line%% *} > RECORD_FORMAT)); then
             echo "its record was written by a newer rayfleet (format ${line%% *})"
@@ -168,6 +167,13 @@ open_record() {
         make_dirs "$node_dir/steps" && write_line "$node_dir/record" "$(identity) $1" || return
     fi
     [[ ! -e $node_dir/container ]] || check_container || return
+    read_record "$1"
+}
+
+# read_record DIGEST: changes nothing.
+read_record() {
+    local file
+    record_is "$1" || return 0
     for file in "$node_dir"/steps/*.status; do
         read_line "$file"
         file=${file##*/}

@@ -10,16 +10,19 @@ from typing import IO, TypeVar
 from orchestrator.config.spec import ClusterSpec, Container
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.jobs import Output, Reached
-from orchestrator.model.machines import Machine
-from orchestrator.remote.calls import Caller, Reply
-from orchestrator.remote.shell import AccessDenied, ConnectionLost, Shell
+from orchestrator.model.machines import Host
+from orchestrator.remote.calls import Caller, CallFailed, Reply
+from orchestrator.remote.shell import AccessDenied, ConnectionLost, Shell, Silent
 from procs.worker import JobContext
 
 Result = TypeVar("Result")
 
-PRIVATE_HOST_PATIENCE = 30.0
-CLOUD_PATIENCE = 600.0
 _MOST_DROPS = 20
+_SILENT_TRIES_SECONDS = 600.0  # In all.
+
+
+def problem_text(error: NodeError | CallFailed) -> str:
+    return error.failure.summary if isinstance(error, NodeError) else str(error)
 
 
 @dataclass
@@ -39,17 +42,15 @@ class Session:
     def __init__(
         self,
         spec: ClusterSpec,
-        machine: Machine,
+        host: Host,
         line: Line,
         host_keys: tuple[str, ...],
         context: JobContext,
         patience: float | None = None,
     ) -> None:
-        self.spec, self.machine, self.line, self.context = spec, machine, line, context
+        self.spec, self.host, self.line, self.context = spec, host, line, context
         self._host_keys = host_keys
-        self._is_cloud = spec.provider.type not in ("local", "sandbox")
-        usual = CLOUD_PATIENCE if self._is_cloud else PRIVATE_HOST_PATIENCE
-        self._patience = usual if patience is None else patience
+        self._patience = spec.traits.boot_seconds if patience is None else patience
         self._announced = False
         self.container: Container | None = None  # Set where calls are made inside it.
 
@@ -67,22 +68,27 @@ class Session:
     def call(self, *words: str, data: IO[bytes] | None = None) -> list[Reply]:
         return self.retrying(lambda caller: caller.call(*words, data=data))
 
-    def retrying(self, work: Callable[[Caller], Result]) -> Result:
-        """`work` is run again from its start after a lost connection, so it must be safe to repeat."""
-        drops = 0
+    def retrying(self, work: Callable[[Caller], Result], follows_step: bool = False) -> Result:
+        """`work` is run again from its start after a lost connection, so it must be safe to repeat.
+
+        Only a step may go on for ever: it is the user's, and is followed from where it was.
+        """
+        drops, silent_for = 0, 0.0
         while True:
             shell, began = self._reach(), time.monotonic()
             try:
                 return work(
-                    Caller(
-                        shell, self.spec.name, self.machine, self.context.raise_if_cancelled, self.container
-                    )
+                    Caller(shell, self.spec.name, self.host, self.context.raise_if_cancelled, self.container)
                 )
             except ConnectionLost as error:
                 self.line.hang_up()
-                drops = drops + 1 if time.monotonic() - began < 300 else 1
+                lasted = time.monotonic() - began
+                drops = 1 if follows_step and lasted > 300 else drops + 1
+                silent_for += lasted * (isinstance(error, Silent) and not follows_step)
+                if silent_for > _SILENT_TRIES_SECONDS:
+                    raise CallFailed(f"it hangs: {error}") from error
                 if drops > _MOST_DROPS or not self._patience:
-                    raise NodeError(Failure(Cause.UNREACHABLE, str(error)), self.machine.id) from error
+                    raise NodeError(Failure(Cause.UNREACHABLE, str(error)), self.host.id) from error
                 self.context.sleep(0.1 * (drops - 1))
 
     def _reach(self) -> Shell:
@@ -102,10 +108,10 @@ class Session:
 
     def _wait_or_fail(self, error: ConnectionLost | AccessDenied, deadline: float) -> None:
         denied = isinstance(error, AccessDenied)
-        final = isinstance(error, AccessDenied) and not (error.may_pass and self._is_cloud)
+        final = isinstance(error, AccessDenied) and not (error.may_pass and self.spec.traits.bills)
         if final or time.monotonic() > deadline:
             raise NodeError(
-                Failure(Cause.ACCESS if denied else Cause.UNREACHABLE, str(error)), self.machine.id
+                Failure(Cause.ACCESS if denied else Cause.UNREACHABLE, str(error)), self.host.id
             ) from error
         self.context.report(Output(str(error)))
         self.context.sleep(random.uniform(0.3, 0.7))  # Spread out, as sshd drops a crowd of handshakes.

@@ -10,6 +10,10 @@ class ConnectionLost(Exception):
     """The machine cannot be reached just now. Trying again may work."""
 
 
+class Silent(ConnectionLost):
+    """Either the line is dead, or what runs at its end hangs."""
+
+
 class AccessDenied(Exception):
     def __init__(self, message: str, may_pass: bool = False) -> None:
         super().__init__(message)

@@ -87,7 +87,7 @@ def download(
     """Raises FileNotFoundError if the node has no `source`. `delete` removes what the node no longer has."""
     found = listing(session, source)
     if found is None:
-        raise FileNotFoundError(f"{source} does not exist on {session.machine.id}")
+        raise FileNotFoundError(f"{source} does not exist on {session.host.id}")
     folder, last = posixpath.split(source)
     if last in ("", ".", "..", "~"):
         folder, looks = source, {name: look for name, look in found.looks.items() if name}

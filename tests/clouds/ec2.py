@@ -216,4 +216,8 @@ class Ec2(Emulator):
     def _StopInstances(self, request, fields):
         return self._switch(request, fields, self.power_off)
 
-    _TerminateInstances = _StopInstances
+    def _TerminateInstances(self, request, fields):
+        for instance_id in self.protected.intersection(fields.values()):  # It fails the whole call.
+            message = f"The instance '{instance_id}' may not be terminated."
+            return _error(400, "OperationNotPermitted", message)
+        return self._StopInstances(request, fields)

@@ -28,6 +28,7 @@ class Emulator:
         self.drop_chance = self.throttle_chance = 0
         self.operation_seconds = 0  # Where the cloud has operations.
         self.denied = set()
+        self.protected = set()  # Instances that cannot be terminated.
         self.late_listings = 0  # A new instance is missing from this many listings.
         self.capacity = {}  # How many more instances a zone, or a machine type, has to give.
         self.quota = None

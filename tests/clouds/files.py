@@ -1,6 +1,6 @@
 """Cluster files for the emulated clouds."""
 
-from orchestrator.providers.registry import create_provider
+from orchestrator.providers.registry import connect
 from tests.reading import read
 
 HEAD, WORKER = "ray.head.default", "ray.worker.default"
@@ -19,6 +19,6 @@ def cluster_file(cloud, min_workers=0, spot=False, provider=None, worker=None, *
 
 
 def resolved(config):
-    provider = create_provider(read(**config).spec)
+    provider = connect(read(**config).spec)
     provider.resolve()
     return provider

@@ -331,6 +331,8 @@ class Gce(Emulator):
 
     def _instances_delete(self, body, query, **where):
         vm = self._instances_get(None, query, **where)
+        if vm["name"] in self.protected:
+            raise Refused(400, "invalid", "Resource cannot be deleted if it's protected against deletion.")
         if self.deletes_hang:
             vm["status"] = "STOPPING"
             return self._operation("delete", where["zone"], status="RUNNING")

@@ -13,7 +13,6 @@ from orchestrator.model.machines import LaunchRequest, ProviderError, Refusal
 from orchestrator.providers.cloud import STOPPED_MACHINES
 from orchestrator.providers.key_files import public_key
 from tests.clouds.files import HEAD, WORKER, cluster_file, resolved
-from tests.reading import read
 
 on_aws, on_gcp = (pytest.mark.parametrize("kind", [name]) for name in ("aws", "gcp"))
 NO_CACHE = {"cache_stopped_nodes": False}
@@ -39,7 +38,7 @@ def test_tags_are_rays_and_set_in_the_create_call_and_resources_are_detected(bar
         "ray-node-status": "uninitialized",
     }.items() <= vm.tags.items()
     assert vm.tags["Name" if bare_cloud.kind == "aws" else "ray-node-name"] == "ray-lab-worker"
-    assert machine.node_type == provider.list_workers()[0].node_type == WORKER
+    assert machine.node_type == provider.machines()[0].node_type == WORKER
     head, worker = (provider.spec.node_types[name].all_resources for name in (HEAD, WORKER))
     assert (head, worker["CPU"], worker["memory"] > 5e9) == ({"CPU": 2}, 2, True)
 
@@ -203,7 +202,7 @@ def test_a_cluster_of_the_same_name_in_another_zone_is_not_ours(bare_cloud):
         resolved(cluster_file(bare_cloud, provider={"availability_zone": z})) for z in bare_cloud.zones
     )
     machines = launch(there)
-    assert (here.list_workers(), here.namesakes()) == ([], list(machines))
+    assert (here.machines(), here.namesakes()) == ([], list(machines))
 
 
 @on_gcp
@@ -261,7 +260,7 @@ def test_a_mistake_in_the_users_rules_does_not_cost_the_group_ours(bare_cloud):
 def test_worker_nodes_get_the_key_that_the_running_head_has(bare_cloud):
     (head,) = launch(resolved(cluster_file(bare_cloud, provider=NO_CACHE)), is_head=True)
     config = cluster_file(bare_cloud, provider={"key_pair": {"key_name": "newer"}})
-    spec = resolved(config).for_head(head, read(**config).spec)
+    spec = resolved(config).for_head(head)
     assert spec.resolved["types"][WORKER]["KeyName"] == Path(spec.auth.ssh_private_key).stem == head.key_name
 
 

@@ -10,12 +10,15 @@ from orchestrator.coordinator.journal import Journal
 from orchestrator.jobs.handler import call_provider
 from orchestrator.model import jobs
 from orchestrator.model.deployment import Deployment
+from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.inspection import Versions
 from orchestrator.model.machines import LaunchRequest, Machine, ProviderError
 from orchestrator.model.ray_state import RayNode, RayState
 from orchestrator.providers.gcp.api import _sorted_errors
 from procs.messages import Done
 from tests.clouds.files import HEAD, WORKER, cluster_file, resolved
+
+NO_ANSWER = Failure(Cause.UNREACHABLE, "no answer on its SSH port 22")
 
 
 class Coordinator:
@@ -33,7 +36,7 @@ class Coordinator:
         self.engine = Engine(self.deployment, self.journal, self, self._ray(), self.now)
 
     def submit(self, job_id, job, key, timeout):
-        if not isinstance(job, jobs.OnNode) or isinstance(job.job, jobs.Vacate):
+        if not isinstance(job, jobs.OnNode) or isinstance(job.job, jobs.Vacate | jobs.Measure):
             self.queue.append((job_id, job))
 
     def cancel(self, job_id):
@@ -48,7 +51,7 @@ class Coordinator:
             self.engine.decide(self.now)
             while self.queue:
                 job_id, job = self.queue.pop(0)
-                result = None if isinstance(job, jobs.OnNode) else call_provider(self.provider, job)
+                result = NO_ANSWER if isinstance(job, jobs.OnNode) else call_provider(self.provider, job)
                 if until():
                     return
                 self.engine.observe(Done(job_id, result), self.now)
@@ -202,7 +205,7 @@ def test_1200_instances_are_all_listed(bare_cloud):
     provider = Coordinator(bare_cloud, provider={"cache_stopped_nodes": False}).provider
     made = [m for n in range(6) for m in provider.launch(LaunchRequest(f"t{n}", WORKER, 200)).machines]
     bare_cloud.calls.clear()
-    assert sorted(machine.id for machine in provider.list_workers()) == sorted(ids(made))
+    assert sorted(machine.id for machine in provider.machines()) == sorted(ids(made))
     assert (len(ids(made)), bare_cloud.calls[bare_cloud.list_call] > 1) == (1200, True)
 
 

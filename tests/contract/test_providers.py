@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrator.model.head_files import HeadFiles
-from orchestrator.model.machines import LaunchRequest
-from orchestrator.providers.registry import create_provider
-from orchestrator.providers.sandbox import provider as sandbox
+from orchestrator.model.machines import LaunchRequest, Outcome
+from orchestrator.providers.registry import connect
+from orchestrator.providers.sandbox import plugin as sandbox
 from tests.clouds.files import WORKER, cluster_file, resolved
 from tests.reading import LOCAL, read
 
@@ -39,7 +39,7 @@ def new_client(kind, request, tmp_path, monkeypatch):
         provider = LOCAL if kind == "local" else {"type": "sandbox"}
         types = {"head_node_type": "head", "available_node_types": {"head": {}, WORKER: {}}}
         (tmp_path / cluster).mkdir(exist_ok=True)
-        return create_provider(
+        return connect(
             read(cluster_name=cluster, provider=provider, **types).spec, HeadFiles(tmp_path / cluster)
         )
 
@@ -56,8 +56,8 @@ def launch(provider, token, count, first_host=0):
 def running(provider):
     return {
         (m.id, m.token, m.node_type, m.is_head, bool(m.ip))
-        for m in provider.list_workers()
-        if m.phase == "up"
+        for m in provider.machines()
+        if m.phase == "up" and not m.is_head
     }
 
 
@@ -89,5 +89,6 @@ def test_a_release_touches_only_its_machines_and_can_be_repeated(new_client):
     )
     provider.release([first])
     assert {entry[:2] for entry in running(provider)} == {(second.id, "a"), (third.id, "b")}
-    provider.release([first, second, third])
+    outcomes = provider.release([first, second, third])
+    assert outcomes == dict.fromkeys({first.id, second.id, third.id}, Outcome())
     assert running(provider) == set()

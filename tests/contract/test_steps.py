@@ -49,7 +49,7 @@ class Node:
 
     def session(self, context=None):
         line = Line(lambda _: LocalShell({"HOME": str(self.home), "PATH": os.defpath}))
-        return Session(self.deployment.spec, self.machine, line, (), context or JobContext(), patience=0)
+        return Session(self.deployment.spec, self.machine.host, line, (), context or JobContext(), patience=0)
 
     def prepare(self, attempt="a", context=None, **options):
         job = Prepare(setup_recipe(self.deployment, self.machine), attempt, has_turn=True, **options)
@@ -58,7 +58,10 @@ class Node:
         ).run()
 
     def start(self, token="t"):
-        recipes = setup_recipe(self.deployment, self.machine), start_recipe(self.deployment, self.machine)
+        recipes = (
+            setup_recipe(self.deployment, self.machine),
+            start_recipe(self.deployment, self.machine.host),
+        )
         return start(
             self.session(), Start(*recipes, token, {}, (), None), HeadFiles(self.home), NodeLog(None)
         )
@@ -235,12 +238,12 @@ def test_psutil_and_the_shell_agree_on_who_listens(node):
 def test_a_node_keeps_its_connection_when_a_listing_tells_more_about_it(tmp_path, monkeypatch):
     node, opened = Node(tmp_path), []
 
-    def open_shell(spec, machine, host_keys, head_files):
-        opened.append(machine.token)
+    def log_in(spec, host, host_keys, files, via):
+        opened.append(host.machine.token)
         return node.session().line.connect(host_keys)
 
-    monkeypatch.setattr("orchestrator.jobs.handler.open_shell", open_shell)
+    monkeypatch.setattr("orchestrator.providers.contract.log_in", log_in)
     handler = Handler(str(tmp_path))
     for news in ({}, {"public_ip": "10.1.0.2", "created_at": 5.0}, {"token": "launched again"}):
-        handler((node.deployment, OnNode(replace(node.machine, **news), (), Inspect())), JobContext())
+        handler((node.deployment, OnNode(replace(node.machine, **news).host, (), Inspect())), JobContext())
     assert opened == ["", "launched again"]

@@ -35,7 +35,7 @@ FILES = {
 @pytest.fixture
 def session(tmp_path):
     line = Line(lambda _: LocalShell({"HOME": str(tmp_path), "PATH": os.defpath}))
-    return Session(read().spec, Machine("n", "t", ""), line, (), JobContext(), patience=0)
+    return Session(read().spec, Machine("n", "t", "").host, line, (), JobContext(), patience=0)
 
 
 @pytest.fixture

@@ -15,7 +15,11 @@ from tests.lab.cluster import Cluster
 from tests.lab.hosts import PROJECT, Lab
 
 pytestmark = [pytest.mark.slow, pytest.mark.lab, pytest.mark.timeout(1200)]
-PINS = "from orchestrator.launcher.runtime.build import pins; print(*pins('local'))"
+PINS = """
+from orchestrator.launcher.runtime.build import pins
+from orchestrator.providers.registry import plugin_called
+print(*pins(plugin_called("local")))
+"""
 
 
 def run(*command, **options):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.launcher.runtime.build import pins
+from orchestrator.providers.registry import plugin_called
 from tests.lab.cluster import HEAD_START, Cluster
 from tests.lab.hosts import ONLY_RAY
 
@@ -23,7 +24,7 @@ def wheels():
         "--quiet",
         "--no-deps",
         f"--dest={folder}",
-        *pins("local"),
+        *pins(plugin_called("local")),
     ]
     subprocess.run(command, check=True)
     return folder

@@ -19,8 +19,8 @@ _STAND_IN = "/run/lab/stand-in/bin"
 # Both launchers use the same names, so this spares Ray's the sleeps of its first run too.
 _SET_UP_ACCOUNT = """
 from orchestrator.launcher.loading import read
-from orchestrator.providers.registry import create_provider
-create_provider(read("cluster.yaml").spec).resolve()
+from orchestrator.providers.registry import connect
+connect(read("cluster.yaml").spec).resolve()
 """
 
 

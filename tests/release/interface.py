@@ -108,7 +108,7 @@ def printed(tmp_path, verb):
 
 
 def metrics(world):
-    families = Metrics("head", world.status).collect()
+    families = Metrics("head", world.report).collect()
     return {each.name: [family.type, sorted(each.labels)] for family in families for each in family.samples}
 
 

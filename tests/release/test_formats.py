@@ -4,20 +4,24 @@ import json
 import sqlite3
 from dataclasses import asdict
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
+from orchestrator.coordinator.engine import Engine
 from orchestrator.coordinator.journal import Journal
-from orchestrator.coordinator.lessons import Lessons
 from orchestrator.launcher.trust import Trust
+from orchestrator.model.control import Status
 from orchestrator.model.deployment import Deployment, NewerFormat
 from orchestrator.model.machines import LaunchRequest, Machine
+from orchestrator.model.ray_state import RayOutage
 from orchestrator.model.recipes import launch_digest, setup_recipe, start_recipe
-from orchestrator.model.view import View
 from orchestrator.providers.claims import Claims
+from orchestrator.providers.registry import plugin_called, plugin_of
 from orchestrator.remote.calls import CallFailed
 from tests.clouds.files import HEAD, WORKER, cluster_file, resolved
 from tests.contract.test_steps import Node
+from tests.reading import read
 from tests.release.interface import broken
 
 KEPT = Path(__file__).parent / "1"
@@ -50,7 +54,7 @@ def test_a_node_repeats_no_setup_and_its_start_still_stands(node):
     assert not (node.home / "runs").exists()
     assert (record.start.state, record.start.digest) == (
         "done",
-        start_recipe(node.deployment, node.machine).digest,
+        start_recipe(node.deployment, node.machine.host).digest,
     )
 
 
@@ -58,7 +62,7 @@ def test_the_digests_in_records_and_tags_mean_what_they_did():
     kept = deployment("cloud-deployment")
     setup, node_type = setup_recipe(kept, kept.head), kept.spec.node_types[kept.head.node_type]
     assert (setup.digest, setup.container[1].key) == ("f86949bcbf6eab29", "container-f9d5dacc5d3f9360")
-    assert (start_recipe(kept, kept.head).digest, launch_digest(node_type)) == (
+    assert (start_recipe(kept, kept.head.host).digest, launch_digest(node_type)) == (
         "c44afd90bd99047d",
         "28d621a2acc2ed39",
     )
@@ -68,13 +72,19 @@ def test_the_journal_opens_whole(tmp_path):
     sqlite3.connect(tmp_path / "journal.db").executescript(
         (KEPT / "journal.sql").read_text()
     ).connection.close()
-    journal, view = Journal(tmp_path / "journal.db"), View(deployment())
-    Lessons(view, journal, print)
-    assert [(request.token, request.hosts, at) for request, at in journal.launches()] == [
-        ("token", ("10.0.0.2",), 100)
-    ]
+    journal = Journal(tmp_path / "journal.db")
+    assert [
+        (each.request.token, each.request.hosts, each.since, each.withdrawn_at) for each in journal.launches()
+    ] == [("token", ("10.0.0.2",), 100, None)]
     assert [(event.node, event.state) for event in journal.events(None, 9)] == [("10.0.0.2", "booting")]
-    assert [(each.token, each.is_draining) for each in view.farewells.values()] == [("old", True)]
+    engine = Engine(deployment(), journal, Mock(), RayOutage(0, "", True), 0)
+    engine._machines.admit([Machine("10.0.0.4", "local.cluster.node", "10.0.0.4", token="old")], 0)
+    view, (leaving,) = engine.view, engine.view.workers
+    assert (leaving.state.value, leaving.reason, leaving.lease.only_if_idle) == (
+        "draining",
+        "idle for 5 min",
+        True,
+    )
     assert journal.host_key("10.0.0.2") == "ssh-ed25519 AAAA"
     assert (view.bars["big"].reason, view.shapes["key"].resources, view.failed_hosts) == (
         "no capacity",
@@ -96,7 +106,9 @@ def test_a_newer_record_or_deployment_is_refused_and_left_as_it_is(node):
 def test_host_key_pins_and_claims_of_hosts_are_found(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     pin, claim = _lay_out(json.loads((KEPT / "files.json").read_text()), tmp_path)
-    assert Trust("kept 1").keys_of(Machine("me@10.0.0.1:22", "t", "10.0.0.1")) == (pin,)
+    assert Trust(read(cluster_name="kept 1").spec).keys_of(
+        Machine("me@10.0.0.1:22", "t", "10.0.0.1").host
+    ) == (pin,)
     (machine,) = Claims(tmp_path / "claims").machines()
     assert broken(json.loads(claim), json.loads(json.dumps(asdict(machine)))) == []
 
@@ -105,6 +117,26 @@ def test_host_key_pins_and_claims_of_hosts_are_found(tmp_path, monkeypatch):
 def test_no_field_of_a_deployment_is_lost(name):
     kept = json.loads((KEPT / f"{name}.json").read_text())
     assert broken(kept, deployment(name).model_dump(mode="json")) == []
+
+
+@pytest.mark.parametrize("provider", ["aws", "gcp", "local", "sandbox"])
+def test_a_deployment_gets_the_plugin_and_the_traits_of_its_provider(provider):
+    kept = json.loads((KEPT / "deployment.json").read_text())
+    kept["spec"]["provider"]["type"] = provider
+    spec, plugin = Deployment.parse(json.dumps(kept)).spec, plugin_called(provider)
+    assert (plugin_of(spec), spec.traits) == (plugin, plugin.traits)
+
+
+def test_the_status_of_a_coordinator_that_still_runs_is_understood():
+    sent = json.loads((KEPT / "status.json").read_text())
+    read_back = Status.model_validate(sent).model_dump(mode="json")
+    assert (
+        broken(
+            sent | {"nodes": dict(enumerate(sent["nodes"]))},
+            read_back | {"nodes": dict(enumerate(read_back["nodes"]))},
+        )
+        == []
+    )
 
 
 def test_a_clouds_tags_are_read_and_written_as_they_were(bare_cloud):

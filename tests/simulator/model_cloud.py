@@ -1,23 +1,31 @@
-"""A model provider: idempotent launches, late listings, and limits that it only watches."""
+"""A model provider: idempotent launches, late listings, single refusals, and limits that it only watches."""
 
 import itertools
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from orchestrator.model.jobs import Launch, ListMachines, ProviderReply
+from orchestrator.coordinator.journal import Journal
+from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import Machine, ProviderError, Refusal
 from orchestrator.model.recipes import launch_digest
+from orchestrator.providers import tags
+from orchestrator.providers.cloud import Cloud
 
 NEVER = float("inf")
 
 
 @dataclass(eq=False)
 class Instance:
+    """One host, from a boot to the end of its machine. The first host of a machine holds the others."""
+
     machine: Machine
     resources: dict
     booted_at: float
     listed_from: float
+    number: int = 0
+    more: list = field(default_factory=list)
     ended_at: float = NEVER
+    is_stopped: bool = False
     cut_off_until: float = 0
     raylet: object = None
     setup: tuple | None = None  # The digest, when it ends, and the attempt in which it fails, if it does.
@@ -25,7 +33,13 @@ class Instance:
     start: object = None
     starts: int = 0
     start_began: float = 0
+    vacated_at: float = NEVER
     processes: list = field(default_factory=list)
+    disk: object = None  # A head's.
+
+    @property
+    def host(self):
+        return self.machine.hosts[self.number]
 
     def run_process(self, since, until):
         self.processes.append((since, until))
@@ -37,11 +51,20 @@ class Instance:
         return any(since <= now < until for since, until in self.processes)
 
 
+@dataclass
+class HeadDisk:
+    deployment: object
+    journal: Journal = field(default_factory=lambda: Journal(None))
+    is_stopped: bool = False  # The coordinator, on purpose.
+
+
 class ModelCloud:
-    def __init__(self, world, boot_seconds=10, listing_lag=0):
+    def __init__(self, world, boot_seconds=10, listing_lag=0, zones=("a",), head_boot_seconds=45):
         self.world, self.boot_seconds, self.listing_lag = world, boot_seconds, listing_lag
-        self.instances = []
-        self.sold_out, self.throttled = set(), set()
+        self.zones, self.head_boot_seconds = zones, head_boot_seconds
+        self.instances, self.heads = [], []
+        self.sold_out, self.throttled, self.protected = set(), set(), set()  # By type or zone; type; id.
+        self.over_quota, self.without_address, self.hosts_of = set(), set(), {}  # By type.
         self.failing_until, self.failure = 0, ProviderError(Refusal.RETRY, "the API is down")
         self.calls = Counter()
         self._tokens, self._by_key, self._latest = {}, {}, {}
@@ -49,63 +72,173 @@ class ModelCloud:
 
     @property
     def running(self):
+        """Worker machines."""
         return [each for each in self.instances if each.ended_at == NEVER]
 
-    def find(self, machine):
-        return self._by_key.get(_key(machine)) or next(
-            each for each in self.instances if _key(each.machine) == _key(machine)
-        )
+    @property
+    def billing(self):
+        return [each for each in self.heads + self.instances if each.ended_at == NEVER]
 
-    def serve(self, job, spec):
-        now = self.world.now
-        self.calls[type(job).__name__] += 1
-        if now < self.failing_until:
-            return ProviderReply(error=self.failure)
-        if isinstance(job, ListMachines):
-            seen = (
-                each for each in self.instances if each.listed_from <= now < each.ended_at + self.listing_lag
-            )
-            return ProviderReply(tuple(each.machine for each in seen))
-        if isinstance(job, Launch) and job.request.node_type in self.throttled:
-            return ProviderReply(error=ProviderError(Refusal.RETRY, "RequestLimitExceeded"))
-        if isinstance(job, Launch):
-            return self._launch(job.request, spec)
-        for instance in map(self.find, job.machines):
-            self.world.check_not_busy(instance, "released")
-            self.end(instance)
-        return ProviderReply()
+    @property
+    def stopped(self):
+        return [each for each in self._latest.values() if each.is_stopped]
 
-    def end(self, instance):
-        instance.ended_at = min(instance.ended_at, self.world.now)
-        instance.processes = []
-        self.world.ray.end(instance.raylet, "silent")
+    def find(self, host):
+        first = self._by_key[host.machine.id, host.machine.token]
+        return [first, *first.more][host.number]
 
-    def _launch(self, request, spec):
+    def add(self, instance):
+        machine = instance.machine
+        self._by_key[machine.id, machine.token] = self._latest[machine.id] = instance
+        (self.heads if machine.is_head else self.instances).append(instance)
+        return instance
+
+    def answer(self, call):
+        self.calls[call] += 1
+        if self.world.now < self.failing_until:
+            raise self.failure
+
+    def listing(self):
+        now, shown = self.world.now, {}
+        for each in (each for each in self.heads + self.instances if each.listed_from <= now):
+            if now < each.ended_at + self.listing_lag:
+                shown[each.machine.id] = each.machine
+            else:
+                shown[each.machine.id] = replace(each.machine, phase="stopped") if each.is_stopped else None
+        return list(filter(None, shown.values()))
+
+    def tag(self, machine, values):
+        if tags.CLOSING in values:
+            instance = self._latest[machine.id]
+            instance.machine = replace(instance.machine, closing_since=int(values[tags.CLOSING] or 0) or None)
+
+    def release(self, machine, keep):
+        if machine.id in self.protected:
+            return ProviderError(Refusal.FATAL, "OperationNotPermitted")
+        # A cloud knows a machine by its id alone. A claim on a host holds for one use.
+        by_id = self.world.spec.traits.bills
+        instance = self._latest[machine.id] if by_id else self._by_key.get((machine.id, machine.token))
+        if instance:
+            for each in (instance, *instance.more):
+                self.world.check_not_busy(each, "released")
+            keep = keep and (instance.ended_at == NEVER or instance.is_stopped)
+            self.end(instance, keep)
+        return None
+
+    def end(self, instance, keep=False):
+        if instance.ended_at == NEVER and instance is self.world.head:
+            self.world.lose_head()
+        instance.is_stopped = keep
+        for each in (instance, *instance.more):
+            each.ended_at, each.processes = min(each.ended_at, self.world.now), []
+            self.world.ray.end(each.raylet, "silent")
+
+    def create(self, request, zone, spec):
+        if request.node_type in self.throttled:
+            raise ProviderError(Refusal.RETRY, "RequestLimitExceeded")
         if request.token not in self._tokens:
-            sold_out = request.node_type in self.sold_out
-            names = request.hosts or [f"i-{next(self._ids)}" for _ in range(request.count)]
+            if request.node_type in self.over_quota:
+                raise ProviderError(Refusal.QUOTA, "VcpuLimitExceeded")
+            is_listed = spec.traits.fixed_hosts
+            names = request.hosts if is_listed else (f"i-{next(self._ids)}" for _ in range(request.count))
+            is_sold_out = {request.node_type, zone} & self.sold_out
             self._tokens[request.token] = (
-                None if sold_out else [self._create(n, request, spec) for n in names]
+                None if is_sold_out else [self.boot(n, request, spec) for n in names]
             )
-            self.world.check_limits(spec)
         made = self._tokens[request.token]
         if made is None:
-            return ProviderReply(error=ProviderError(Refusal.ELSEWHERE, "InsufficientInstanceCapacity"))
-        return ProviderReply(tuple(each.machine for each in made if each.ended_at == NEVER))
+            raise ProviderError(Refusal.ELSEWHERE, "InsufficientInstanceCapacity")
+        return [each.machine for each in made if each.ended_at == NEVER]
 
-    def _create(self, name, request, spec):
+    def restart(self, request, machine, spec):
+        old = self._latest[machine.id]
+        if old.ended_at == NEVER and old.machine.token == request.token:
+            return None
+        if not old.is_stopped:
+            return ProviderError(Refusal.FATAL, "IncorrectInstanceState")
+        new = self.boot(machine.id, request, spec)
+        new.setup, new.disk = old.setup, old.disk
+        if new.disk:  # Its boot hook.
+            self.world.at(self.head_boot_seconds, lambda: self.world.boot_head(new))
+        return None
+
+    def boot(self, name, request, spec):
         now, node_type = self.world.now, spec.node_types[request.node_type]
         assert name not in self._latest or self._latest[name].ended_at != NEVER, f"{name} is doubled"
-        made_from = "" if spec.has_fixed_hosts else launch_digest(node_type)
-        machine = Machine(name, request.node_type, f"ip-{name}", token=request.token, launch_digest=made_from)
-        hardware = self.world.hardware.get(name) or self.world.hardware.get(request.node_type, {})
-        lag = self.world.random.uniform(0, self.listing_lag)
-        self.instances.append(
-            Instance(machine, hardware | node_type.resources, now + self.boot_seconds, now + lag)
+        machine = Machine(
+            name,
+            request.node_type,
+            "" if request.node_type in self.without_address else f"ip-{name}",
+            is_head=request.is_head,
+            token=request.token,
+            public_ip=f"public-{name}",
+            launch_digest="" if spec.traits.fixed_hosts else launch_digest(node_type),
+            created_at=now,
+            more_hosts=tuple(f"ip-{name}-{n}" for n in range(1, self.hosts_of.get(request.node_type, 1))),
         )
-        self._by_key[_key(machine)] = self._latest[name] = self.instances[-1]
-        return self.instances[-1]
+        hardware = self.world.hardware.get(name) or self.world.hardware.get(request.node_type, {})
+        booted_at = now + (self.head_boot_seconds if request.is_head else self.boot_seconds)
+        listed_from = now + self.world.random.uniform(0, self.listing_lag)
+        first, *more = (
+            Instance(machine, hardware | node_type.resources, booted_at, listed_from, host.number)
+            for host in machine.hosts
+        )
+        first.more = more
+        self.add(first)
+        self.world.check_limits(spec)
+        return first
 
 
-def _key(machine):
-    return machine.id, machine.token
+class ModelClient(Cloud):
+    """The real handling of zones, stopped machines and outcomes. `step` is called around every effect."""
+
+    caches_by_default = False
+
+    def __init__(self, cloud, spec, step=lambda: None):
+        super().__init__(spec)
+        self._cloud, self._step = cloud, step
+        self.shown = set()
+
+    def _call(self, name, effect):
+        self._step()
+        self._cloud.answer(name)
+        result = effect()
+        self._step()
+        return result
+
+    def _each(self, name, effect, machines):
+        try:
+            return self._call(name, lambda: list(map(effect, machines)))
+        except ProviderError as error:
+            return [error] * len(machines)
+
+    def machines(self):
+        listed = self._call("ListMachines", self._cloud.listing)
+        self.shown.update(machine.id for machine in listed if machine.phase == "up")
+        return listed
+
+    def tag(self, machine, values):
+        self._call("Tag", lambda: self._cloud.tag(machine, values))
+
+    def launch(self, request):
+        if self.spec.traits.bills:
+            return super().launch(request)
+        return ProviderReply(tuple(self._create(request, "")))
+
+    def _key_file(self, head):
+        return None
+
+    def _zones(self, request):
+        return list(self._cloud.zones)
+
+    def _create(self, request, zone):
+        return self._call("Launch", lambda: self._cloud.create(request, zone, self.spec))
+
+    def _restart(self, request, machines):
+        return self._each("Launch", lambda each: self._cloud.restart(request, each, self.spec), machines)
+
+    def _stop(self, machines):
+        return self._each("Release", lambda each: self._cloud.release(each, keep=True), machines)
+
+    def _terminate(self, machines):
+        return self._each("Release", lambda each: self._cloud.release(each, keep=False), machines)

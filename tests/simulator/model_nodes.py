@@ -11,15 +11,15 @@ GIVE_UP_SECONDS = 20  # `ray start` keeps trying a GCS that is not there.
 
 
 def run_job(world, order, report):
-    instance = world.head if order.machine.is_head else world.cloud.find(order.machine)
-    patience = 5 if isinstance(order.job, jobs.Vacate) else 30 if world.spec.has_fixed_hosts else 600
+    instance = world.cloud.find(order.host)
+    patience = 5 if isinstance(order.job, jobs.Vacate) else world.spec.traits.boot_seconds
     deadline = world.now + patience
-    while not _answers(world, instance):
+    while not answers(world, instance):
         if world.now > deadline:
             return Failure(Cause.UNREACHABLE, "no answer on its SSH port 22")
         yield 1
     report(jobs.Reached(None))
-    if (instance.machine.id, type(order.job)) in world.failing_jobs:
+    if (instance.host.id, type(order.job)) in world.failing_jobs:
         return Failure(Cause.SETUP, "No space left on device")
     match order.job:
         case jobs.Prepare() as job:
@@ -32,14 +32,21 @@ def run_job(world, order, report):
             )
         case jobs.Diagnose(symptom):
             return Failure(Cause.START, symptom)
+        case jobs.ReadRecord(recipe):
+            return Record(instance.setup is not None and instance.setup[0] == recipe.digest, instance.start)
+        case jobs.HasEnded(flag):
+            return flag in world.ended_commands
         case jobs.StopRay() | jobs.Vacate():
+            if isinstance(order.job, jobs.Vacate):
+                yield from [world.release_seconds] * bool(world.release_seconds)
+                instance.vacated_at = world.now
             world.check_not_busy(instance, "stopped", processes_too=isinstance(order.job, jobs.Vacate))
             world.ray.end(instance.raylet, "killed")
     runs = instance.raylet and instance.raylet.condition in ("serving", "silent")
     return None if isinstance(order.job, jobs.Vacate) else Inspection((), {1: "node"} if runs else {}, 2)
 
 
-def _answers(world, instance):
+def answers(world, instance):
     is_up = max(instance.booted_at, instance.cut_off_until) <= world.now < instance.ended_at
     return is_up and instance.machine.id not in world.dead_hosts
 
@@ -57,8 +64,8 @@ def _prepare(world, instance, job, report):
     if world.now < instance.setup[1]:
         report(jobs.Phase("setting-up", "setup command 1/1"))
         yield instance.setup[1] - world.now
-        if not _answers(world, instance):
-            return (yield from run_job(world, jobs.OnNode(instance.machine, (), job), report))
+        if not answers(world, instance) or instance.setup is None:
+            return (yield from run_job(world, jobs.OnNode(instance.host, (), job), report))
     if instance.setup[2]:
         return Failure(Cause.SETUP, "setup command 1/1 exited with status 1")
     return Record(True, instance.start)
@@ -71,6 +78,7 @@ def _start(world, instance, job, report):
     if instance.start is None or instance.start.token != job.token:
         instance.start = StartRecord(job.recipe.digest, job.token, "running", {})
         instance.starts += 1
+        instance.start_began = world.now
         world.at(START_SECONDS, lambda: _launch_raylet(world, instance, job.token))
     report(jobs.Phase("starting", "start command 1/1"))
     yield START_SECONDS + 0.1
@@ -84,8 +92,9 @@ def _start(world, instance, job, report):
 
 
 def _launch_raylet(world, instance, token):
-    instance.start_began = world.now
-    if instance.start and instance.start.token == token and world.now < instance.ended_at:
+    if world.failing_starts[instance.machine.id] > 0:
+        world.failing_starts[instance.machine.id] -= 1
+    elif instance.start and instance.start.token == token and world.now < instance.ended_at:
         world.check_not_busy(instance, "restarted", processes_too=False)
         world.ray.end(instance.raylet, "killed")
         world.ray.start_raylet(instance)

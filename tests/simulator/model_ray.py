@@ -125,6 +125,8 @@ class ModelRay:
 
     def drain(self, job):
         raylet = self._by_id.get(job.ray_id)
+        if raylet and raylet.instance.machine.id in self.world.undrainable:
+            return None
         if raylet and job.only_if_idle and raylet.held:
             return DrainReply(False, "it is no longer idle")
         if raylet:
@@ -132,7 +134,7 @@ class ModelRay:
         return DrainReply(True)
 
     def _describe(self, raylet):
-        machine = raylet.instance.machine
+        machine = raylet.instance.host
         return RayNode(
             raylet.id,
             machine.id,

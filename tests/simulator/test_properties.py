@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.coordinator.fleet import Fleet
+from orchestrator.coordinator import launches
 from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.machines import Machines
 from orchestrator.model.inspection import Record
 from orchestrator.policy.leaving import quiet, retirement
 from orchestrator.policy.node import outcomes, transitions
@@ -41,6 +42,7 @@ def chaos(seed):
     world.faults = Faults()
     world.cloud.sold_out.clear()
     world.broken.clear()
+    world.tick = 4  # From here on it is mostly waiting.
     minimum = {name: each.min_workers for name, each in world.spec.node_types.items() if each.min_workers}
     world.run_until(lambda: not world.ray.work, seconds=4500)  # A type whose setup failed waits an hour.
     world.run_until(lambda: world.types() == minimum and world.states() == {"ready": 1}, seconds=4500)
@@ -64,7 +66,7 @@ def disturb(world, kinds_of_work):
     elif roll < 0.62 and victim:
         victim.processes = []
         world.ray.end(victim.raylet, random.choice(["killed", "silent"]))
-    elif roll < 0.68 and victim and not world.spec.has_fixed_hosts:
+    elif roll < 0.68 and victim and not world.spec.traits.fixed_hosts:
         world.cloud.end(victim)
     elif roll < 0.74 and victim:
         victim.cut_off_until = world.now + random.uniform(5, 50)
@@ -101,7 +103,12 @@ def _ignore_launches_under_way(view, shapes, now, real=supply.Stock.of):
     return real(replace(view, intents={}), shapes, now)
 
 
-def _adopt_only_our_own_launches(self, machines, now, real=Fleet._admit):
+def _ignore_limits(monkeypatch):
+    """Launches are held against the limits twice: when they are planned, and when they are sent."""
+    monkeypatch.setattr(launches, "beyond_limits", lambda view: [])
+
+
+def _adopt_only_our_own_launches(self, machines, now, real=Machines.admit):
     real(self, [each for each in machines if each.token in self._view.intents], now)
 
 
@@ -116,8 +123,8 @@ BROKEN_GUARDS = {
     "a drain comes before a release": (retirement, "_finish_drain", _release_without_draining, "busy .* was"),
     "processes must be quiet": (quiet, "hold", lambda *_: None, "busy .* was"),
     "listed machines are adopted": (
-        Fleet,
-        "_admit",
+        Machines,
+        "admit",
         _adopt_only_our_own_launches,
         "exceeded|doubled|leaked",
     ),
@@ -136,6 +143,8 @@ BROKEN_GUARDS = {
 def test_the_properties_fail_when_a_guard_is_broken(guard, monkeypatch):
     owner, name, broken, violation = BROKEN_GUARDS[guard]
     monkeypatch.setattr(owner, name, broken)
+    if broken is _ignore_launches_under_way:
+        _ignore_limits(monkeypatch)
 
     def every_seed():
         for seed in range(30):

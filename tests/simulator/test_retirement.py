@@ -77,7 +77,7 @@ def test_at_the_limit_up_waits_for_an_empty_node_to_make_room_and_names_a_busy_o
     world.run(1)
     world.run_until(lambda: world.status()["rollout"] != "working")
     assert world.status()["rollout"] == verdict
-    assert ["i-1: still draining" in each for each in troubles(world.status())] == [True] * is_busy
+    assert ["i-1: still draining" in each for each in troubles(world.report())] == [True] * is_busy
 
 
 def test_outdated_nodes_are_replaced_when_empty_the_new_one_first():

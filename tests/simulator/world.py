@@ -1,26 +1,30 @@
 """Virtual time, the real engine, and the promises that must hold at every step."""
 
+import contextlib
 import heapq
 import itertools
+import json
 import random
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 
 from orchestrator.coordinator.engine import Engine
 from orchestrator.coordinator.journal import Journal
 from orchestrator.coordinator.status import describe
+from orchestrator.jobs.handler import call_provider
 from orchestrator.model import jobs
+from orchestrator.model.control import CoordinatorRow
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.machines import Machine
 from orchestrator.model.ray_state import Probe
 from orchestrator.policy.node.health import probe_targets
 from procs.messages import Done, Failed, Progress
 from tests.reading import AWS, read
-from tests.simulator.model_cloud import Instance, ModelCloud
+from tests.simulator.commands import OwnTeardown
+from tests.simulator.model_cloud import NEVER, HeadDisk, Instance, ModelClient, ModelCloud
 from tests.simulator.model_nodes import run_job
 from tests.simulator.model_ray import ModelRay
-
-TICK = 1.0
 
 
 @dataclass
@@ -44,15 +48,19 @@ class Coordinator:
 
     def __init__(self, world):
         self.world, self.cancelled, self.notices = world, set(), []
+        disk = world.head.disk
         self.engine = Engine(
-            world.deployment, world.journal, self, world.ray.look(), world.now, world.new_token
+            disk.deployment, disk.journal, self, world.ray.look(), world.now, world.new_token
         )
 
     def submit(self, job_id, job, key, timeout):
         world = self.world
+        if isinstance(job, jobs.TearDown):
+            OwnTeardown(self, job_id, job, lambda ending: self._tell(Done(job_id, ending)))
+            return
         delay = world.random.uniform(1, 20) if world.befalls("delay") else 0.05
-        steps = self._perform(job_id, job, world.spec)
-        world.at(delay, lambda: self._advance(job_id, steps))
+        steps = self._perform(job_id, job, world.head.disk.deployment.spec)
+        world.at(delay, lambda: self._advance(job_id, steps, world.now + (timeout or NEVER)))
         if isinstance(getattr(job, "job", None), jobs.Drain) and world.befalls("ambush"):
             world.ray.submit([{"CPU": 1}], 10, count=3)
             world.ray.tick()
@@ -68,9 +76,13 @@ class Coordinator:
     def announce(self, notice):
         self.notices.append(notice.text)
 
-    def _advance(self, job_id, steps):
-        if job_id not in self.cancelled and (seconds := next(steps, None)) is not None:
-            self.world.at(seconds, lambda: self._advance(job_id, steps))
+    def _advance(self, job_id, steps, deadline):
+        if self.world.now >= deadline:
+            self._tell(Failed(job_id, "deadline", "it did not finish in time"))
+        elif job_id not in self.cancelled and (seconds := next(steps, None)) is not None:
+            self.world.at(
+                min(seconds, deadline - self.world.now), lambda: self._advance(job_id, steps, deadline)
+            )
 
     def _perform(self, job_id, job, spec):
         world, event = self.world, Failed(job_id, "deadline", "it did not finish in time")
@@ -85,7 +97,8 @@ class Coordinator:
     def _effect(self, job_id, job, spec):
         world = self.world
         if not isinstance(job, jobs.OnNode):
-            return world.cloud.serve(job, spec)  # A request that has left is served even if we have died.
+            # A request that has left is served even if we have died.
+            return call_provider(ModelClient(world.cloud, spec), job)
         if world.coordinator is not self:
             return None
         if isinstance(job.job, jobs.Drain):
@@ -97,35 +110,99 @@ class Coordinator:
             self.world.inbox.append(event)
 
 
+@cache
+def _spec(keys):
+    return read(**json.loads(keys)).spec
+
+
 class World:
-    def __init__(self, seed=0, hardware=None, setup_seconds=10, cloud=None, batches=False, **keys):
+    def __init__(
+        self, seed=0, hardware=None, setup_seconds=10, cloud=None, batches=False, has_head=True, **keys
+    ):
         """With `batches`, what arrives together is decided on together, as a busy coordinator does."""
-        self.batches = batches
+        self.batches, self.tick = batches, 1.0
         self.random, self.now, self.faults = random.Random(seed), 1000.0, Faults()
-        self.hardware, self.setup_seconds = hardware or {}, setup_seconds
+        self.hardware, self.setup_seconds, self.release_seconds = hardware or {}, setup_seconds, 0
         self.broken, self.dead_hosts, self.failing_jobs, self.unprobed = set(), set(), set(), set()
-        self.disruption_is_expected = False
+        self.undrainable, self.ended_commands, self.failing_starts = set(), set(), Counter()
+        self.disruption_is_expected, self.given_up = False, set()  # For all machines, or for these.
         self._events, self._order, self.inbox = [], itertools.count(), []
         self.ray, self.cloud = ModelRay(self), ModelCloud(self, **cloud or {})
-        self.journal, self.keys, self.coordinator = (
-            Journal(None),
-            {"provider": AWS, "setup_commands": []},
-            None,
-        )
-        self._describe(keys)
-        self.head = Instance(self.deployment.head, {}, self.now, self.now)
-        self._revive()
-        self.up()
+        self.head = self.coordinator = None
+        self.launch_journal, self.commands = Journal(None), []  # Of the launching machine.
+        self.keys = {"provider": AWS, "setup_commands": []}
+        self.edit(**keys)
+        if has_head:
+            machine = Machine("head", self.spec.head_node_type, "ip-head", is_head=True, public_ip="public")
+            self.head = self.cloud.add(Instance(machine, {}, self.now, self.now))
+            self.up()
+
+    @property
+    def journal(self):
+        return self.head.disk.journal
+
+    @property
+    def deployment(self):
+        return self.head.disk.deployment
+
+    @property
+    def is_supervised(self):
+        head = self.head
+        return bool(head and head.ended_at == NEVER and head.disk and not head.disk.is_stopped)
+
+    def edit(self, **keys):
+        self.keys |= keys
+        self.spec = _spec(json.dumps(self.keys))
 
     def up(self, **keys):
-        self._describe(keys)
-        self.coordinator.engine.apply(self.deployment, self.now)
+        """Of a head that runs."""
+        self.edit(**keys)
+        self.deploy(
+            self.head, Deployment(id=f"up-{next(self._order)}", spec=self.spec, head=self.head.machine)
+        )
+
+    def deploy(self, head, deployment):
+        if head is not self.head:
+            self.head, self.coordinator, self.inbox = head, None, []
+        head.disk = head.disk or HeadDisk(deployment)
+        head.disk.deployment, head.disk.is_stopped = deployment, False
+        while True:  # `up` asks a new coordinator again.
+            with contextlib.suppress(Crash):
+                self._revive()
+                return self.coordinator.engine.apply(deployment, self.now)
+            self.coordinator, self.inbox = None, []
+
+    def shed(self):
+        self.given_up.update(self.cloud.running)
+        try:
+            self.coordinator.engine.shed(self.deployment, self.now)
+        except Crash:
+            self.crash()
 
     def crash(self, lose_journal=False):
         self.coordinator, self.inbox = None, []
         if lose_journal:
-            self.journal = Journal(None)
+            self.head.disk.journal = Journal(None)
         self.at(1, self._revive)
+
+    def stop_coordinator(self):
+        self.coordinator, self.inbox = None, []
+        if self.head.disk:
+            self.head.disk.is_stopped = True
+
+    def lose_head(self):
+        self.coordinator, self.inbox = None, []
+        self.ray.stop_gcs()
+
+    def boot_head(self, instance):
+        if instance.ended_at == NEVER and instance is not self.head:
+            self.head = instance
+            self.crash()
+
+    def instance_at(self, host):
+        """Whatever runs at its address now."""
+        first = next((each for each in self.cloud.billing if each.machine.id == host.machine.id), None)
+        return first and [first, *first.more][host.number]
 
     def run(self, seconds):
         end = self.now + seconds
@@ -139,20 +216,25 @@ class World:
             self._step()
         return self.now - began
 
-    def status(self):
+    def report(self):
         engine = self.coordinator.engine
-        return describe(engine.view, engine.plan, self.now)
+        return describe(engine.view, engine.plan, self.now, CoordinatorRow(pid=1))
+
+    def status(self):
+        return self.report().model_dump(mode="json")
 
     def states(self):
-        return Counter(node["state"] for node in self.status()["nodes"] if not node["head"])
+        view = self.coordinator.engine.view
+        requested = Counter(requested=sum(intent.outstanding for intent in view.intents.values()))
+        return Counter(node.state.value for node in view.workers) + requested
 
     def types(self):
         return Counter(each.machine.node_type for each in self.cloud.running)
 
     def story(self):
-        return "\n".join(
-            f"{e.at:.0f} {e.node or ''} {e.state or ''} {e.text}" for e in self.journal.events(None, 60)
-        )
+        events = self.journal.events(None, 60) if self.head and self.head.disk else ()
+        lines = [f"{e.at:.0f} {e.node or ''} {e.state or ''} {e.text}" for e in events]
+        return "\n".join([*lines, *(f"{type(c).__name__}: {c.said} {c.error!r}" for c in self.commands)])
 
     def at(self, delay, action):
         heapq.heappush(self._events, (self.now + delay, next(self._order), action))
@@ -164,10 +246,24 @@ class World:
     def new_token(self):
         return f"{self.random.getrandbits(64):016x}"
 
+    def check_owners(self):
+        if (
+            not self.spec.traits.bills
+            or self.is_supervised
+            or any(not each.is_over for each in self.commands)
+        ):
+            return
+        for each in self.cloud.billing:
+            assert any(command.has_named(each) for command in self.commands), (
+                f"{each.machine.id} bills with no owner\n{self.story()}"
+            )
+
     def check_limits(self, spec):
+        heads = [each.machine.id for each in self.cloud.heads if each.ended_at == NEVER]
+        assert len(heads) <= 1, f"the head is doubled: {heads}\n{self.story()}"
         listed = {host.id for host in spec.worker_hosts}
         machines = (each.machine for each in self.cloud.running)
-        counts = Counter(m.node_type for m in machines if m.id in listed or not spec.has_fixed_hosts)
+        counts = Counter(m.node_type for m in machines if m.id in listed or not spec.traits.fixed_hosts)
         assert counts.total() <= spec.max_workers, f"the cluster's limit is exceeded\n{self.story()}"
         for name, count in counts.items():
             assert count <= spec.node_types[name].max_workers, (
@@ -179,24 +275,19 @@ class World:
         is_busy = holds_work or (
             processes_too and self.now > instance.cut_off_until + 60 and instance.has_busy_process(self.now)
         )
-        assert self.disruption_is_expected or not is_busy, (
-            f"busy {instance.machine.id} was {verb}\n{self.story()}"
-        )
-
-    def _describe(self, keys):
-        self.keys |= keys
-        self.spec = read(**self.keys).spec
-        head = Machine("head", self.spec.head_node_type, "ip-head", is_head=True)
-        self.deployment = Deployment(id=f"up-{next(self._order)}", spec=self.spec, head=head)
+        is_expected = self.disruption_is_expected or self.cloud.find(instance.machine.host) in self.given_up
+        assert is_expected or not is_busy, f"busy {instance.machine.id} was {verb}\n{self.story()}"
 
     def _revive(self):
-        self.coordinator = Coordinator(self)
+        if self.coordinator is None and self.is_supervised:
+            self.coordinator = Coordinator(self)
 
     def _step(self):
-        end = self.now + TICK
+        end = self.now + self.tick
         while self._events and self._events[0][0] <= end:
             self.now, _, action = heapq.heappop(self._events)
             action()
+            self.check_owners()
             has_company = self.batches and self._events and self._events[0][0] <= self.now
             if self.inbox and not has_company:
                 self._turn()
@@ -221,5 +312,7 @@ class World:
         except Crash:
             self.crash()
         else:
+            if engine.closing.is_finished:
+                self.stop_coordinator()
             errors = [node.reason for node in engine.view.nodes.values() if "internal error" in node.reason]
             assert not errors, f"{errors}\n{self.story()}"

@@ -1,6 +1,7 @@
 """The files of this rayfleet, and of the libraries that its coordinator needs."""
 
 import hashlib
+import importlib
 import platform
 import sys
 from functools import cache
@@ -10,8 +11,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-import orchestrator
-import procs
+from orchestrator.providers.contract import Plugin
 
 _CORE = (
     "click",
@@ -24,8 +24,8 @@ _CORE = (
     "pydantic",
     "pyyaml",
     "rich",
+    "tenacity",
 )
-_FOR_PROVIDER = {"aws": ("boto3",), "gcp": ("google-api-python-client", "google-auth-httplib2")}
 
 # Prints what decides whether compiled libraries of one Python work in another.
 PLATFORM_PROBE = (
@@ -35,32 +35,35 @@ PLATFORM_PROBE = (
 )
 
 
-def own_files() -> dict[str, Path]:
-    roots = [Path(str(package.__file__)).parent for package in (orchestrator, procs)]
-    found = ((root, path) for root in roots for path in sorted(root.rglob("*")))
-    return {
-        str(path.relative_to(root.parent)): path
-        for root, path in found
-        if path.suffix in (".py", ".sh", ".yaml")
-    }
+def own_files(plugin: Plugin | None = None) -> dict[str, Path]:
+    """With those of a plug-in from elsewhere: its whole top-level package, or its one module."""
+    files: dict[str, Path] = {}
+    for name in ("orchestrator", "procs", *([type(plugin).__module__.partition(".")[0]] if plugin else [])):
+        module = importlib.import_module(name)
+        for root in map(Path, getattr(module, "__path__", None) or [str(module.__file__)]):
+            found = (
+                path for path in (root, *sorted(root.rglob("*"))) if path.is_file() and path.suffix != ".pyc"
+            )
+            files |= {str(path.relative_to(root.parent)): path for path in found}
+    return files
 
 
 @cache
-def build_id() -> str:
+def build_id(plugin: Plugin | None = None) -> str:
     hashed = hashlib.sha256()
-    for name, path in own_files().items():
+    for name, path in own_files(plugin).items():
         hashed.update(name.encode() + hashlib.sha256(path.read_bytes()).digest())
     return hashed.hexdigest()[:16]
 
 
-def direct_requirements(provider_type: str) -> tuple[str, ...]:
-    return _CORE + _FOR_PROVIDER.get(provider_type, ())
+def direct_requirements(plugin: Plugin) -> tuple[str, ...]:
+    return _CORE + plugin.requirements
 
 
 @cache
-def libraries(provider_type: str) -> dict[str, metadata.Distribution]:
+def libraries(plugin: Plugin) -> dict[str, metadata.Distribution]:
     found: dict[str, metadata.Distribution] = {}
-    wanted = [Requirement(name) for name in direct_requirements(provider_type)]
+    wanted = [Requirement(name) for name in direct_requirements(plugin)]
     while wanted:
         requirement = wanted.pop()
         name = canonicalize_name(requirement.name)
@@ -74,14 +77,14 @@ def libraries(provider_type: str) -> dict[str, metadata.Distribution]:
     return dict(sorted(found.items()))
 
 
-def pins(provider_type: str) -> list[str]:
-    return [f"{name}=={library.version}" for name, library in libraries(provider_type).items()]
+def pins(plugin: Plugin) -> list[str]:
+    return [f"{name}=={library.version}" for name, library in libraries(plugin).items()]
 
 
-def library_files(provider_type: str) -> dict[str, Path]:
+def library_files(plugin: Plugin) -> dict[str, Path]:
     return {
         str(file): path
-        for library in libraries(provider_type).values()
+        for library in libraries(plugin).values()
         for file in library.files or ()
         if ".." not in file.parts and file.suffix != ".pyc" and (path := Path(str(file.locate()))).is_file()
     }
@@ -102,7 +105,7 @@ def _numbers(version: str) -> tuple[int, ...]:
 def _newest_libc_needed() -> tuple[int, ...]:
     """By the wheels' manylinux tags. A library that was compiled here needs this machine's."""
     needed: tuple[int, ...] = (2, 17)
-    for library in libraries("local").values():
+    for library in libraries(Plugin()).values():
         tags = [
             line.rpartition("-")[2]
             for line in (library.read_text("WHEEL") or "").splitlines()

@@ -12,6 +12,7 @@ from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head
 from orchestrator.launcher.runtime import build
 from orchestrator.model.text import digest
+from orchestrator.providers.registry import plugin_of
 from orchestrator.remote.calls import CallFailed, NoContainer
 from orchestrator.remote.session import Session
 from orchestrator.remote.trees import pack
@@ -71,7 +72,7 @@ def program_text(python: str, *options: str) -> bytes:
 ''':'
 exec {shlex.join([python, *options])} "$0" "$@"
 '''
-from orchestrator.cli.main import main
+from orchestrator.__main__ import main
 
 if __name__ == "__main__":
     main()
@@ -80,22 +81,22 @@ if __name__ == "__main__":
 
 def install_runtime(head: Head, say: Callable[[str], None]) -> bytes:
     """Returns the text of the program that runs it."""
-    provider_type = head.spec.provider.type
+    plugin = plugin_of(head.spec)
     if head.session.line.shell and head.session.line.shell.is_local:
-        return program_text(sys.executable) + f"# build {build.build_id()}\n".encode()
-    replies = head.script(_INSTALLED, digest(build.build_id(), build.pins(provider_type)))
+        return program_text(sys.executable) + f"# build {build.build_id(plugin)}\n".encode()
+    replies = head.script(_INSTALLED, digest(build.build_id(plugin), build.pins(plugin)))
     folder = replies[0][1]
     if ["complete"] not in replies:
         for _, build_id, python in _in_login_shell(head.session, _SAME_BUILD):
-            if build_id == build.build_id():
+            if build_id == build.build_id(plugin):
                 return program_text(python) + f"# build {build_id}\n".encode()
         _install(head, folder, say)
     return program_text(f"{folder}/bin/python", "-I")
 
 
 def _install(head: Head, folder: str, say: Callable[[str], None]) -> None:
-    provider_type = head.spec.provider.type
-    pinned, unpinned = build.pins(provider_type), list(build.direct_requirements(provider_type))
+    plugin = plugin_of(head.spec)
+    pinned, unpinned = build.pins(plugin), list(build.direct_requirements(plugin))
     errors = []
     for session in dict.fromkeys((head.session, head.session.inside)):
         pythons = _find_pythons(session)
@@ -146,7 +147,7 @@ def _install_with(
         site = f"{made_in}/libraries"
     else:
         ((_, site),) = head.script(_NEW_ENVIRONMENT, python.path, partial)
-    files = build.own_files()
+    files = build.own_files(plugin_of(head.spec))
     if requirements:
         options = [
             "--quiet",
@@ -160,7 +161,7 @@ def _install_with(
             session, shlex.join([python.path, "-m", "pip", "install", *options, *requirements]), True
         )
     else:
-        files |= build.library_files(head.spec.provider.type)
+        files |= build.library_files(plugin_of(head.spec))
     with tempfile.TemporaryFile() as archive:
         pack({name: path.resolve() for name, path in files.items()}, archive)
         session.call("unpack", site, "", data=archive)

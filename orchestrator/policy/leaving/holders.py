@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from orchestrator.config.command_checks import OLDEST_FULLY_SUPPORTED_RAY
 from orchestrator.model.demand import describe, is_bundle_resource
-from orchestrator.model.nodes import Node, State
+from orchestrator.model.nodes import DEADLINES, Node, State
 from orchestrator.model.plan import Plan
 from orchestrator.model.ray_state import RayNode
 from orchestrator.model.text import duration
@@ -20,9 +20,9 @@ def ready_counts(view: View) -> Counter[str]:
 
 
 def current_counts(view: View, nodes: Iterable[Node]) -> Counter[str]:
-    """By type, without the outdated ones. One node answers for all that were made alike."""
+    """Machines by type, without the outdated ones. One node answers for all that were made alike."""
     alike: dict[tuple[str, str], list[Node]] = {}
-    for node in nodes:
+    for node in (each for each in nodes if not each.host.number):
         alike.setdefault((node.machine.node_type, node.machine.launch_digest), []).append(node)
     counts: Counter[str] = Counter()
     for (node_type, _), group in alike.items():
@@ -51,7 +51,10 @@ def holder(
 ) -> str | None:
     """All but its processes, which are measured only once this finds nothing `early` seconds from now."""
     raylet, node_type = live_raylet(view, node), view.spec.node_types[node.machine.node_type]
-    is_known = health(view, node) is Health.HEALTHY or node.state is State.FAILED
+    is_overdue = (
+        raylet and now - (raylet.idle_since or now) > DEADLINES[State.READY]
+    )  # The GCS's word must do.
+    is_known = health(view, node) is Health.HEALTHY or node.state is State.FAILED or is_overdue
     if raylet is None or view.ray is None or not is_known:
         return "it cannot be asked whether it is idle"
     if raylet.idle_since is None:
@@ -75,9 +78,9 @@ def holder(
 def _awaited_successor(view: View, node: Node, ready: Counter[str]) -> str | None:
     """The new node comes first, unless the limits leave no room for it beside the old."""
     node_type = view.spec.node_types[node.machine.node_type]
-    same_type = [each for each in view.workers if each.machine.node_type == node_type.name]
+    same_type = [each for each in view.machines if each.machine.node_type == node_type.name]
     serving = sum(each.state is State.READY for each in same_type)
-    is_full = len(same_type) >= node_type.max_workers or len(view.workers) >= view.spec.max_workers
+    is_full = len(same_type) >= node_type.max_workers or len(view.machines) >= view.spec.max_workers
     if serving > node_type.min_workers or (is_full and serving == len(same_type)):
         return None
     return "it is outdated, and waits for its replacement"

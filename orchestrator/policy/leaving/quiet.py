@@ -16,7 +16,7 @@ _BUSY_GPU_PERCENT = 10
 
 def window(view: View, node: Node) -> float:
     """Long enough to catch a process that works in bursts, where the idle timeout leaves the time."""
-    if node.state is State.DRAINING and node.only_if_idle:
+    if node.state is State.DRAINING and node.lease.only_if_idle:
         return _WINDOWS[0]  # It has been through the long one.
     node_type = view.spec.node_types.get(node.machine.node_type)
     return min(max(node_type.idle_timeout_s / 2 if node_type else 0, _WINDOWS[0]), _WINDOWS[1])

@@ -1,4 +1,4 @@
-"""Which nodes go, and how: a node that may hold work is drained, and released only once it is empty."""
+"""Which machines go, and how: one that may hold work is drained, and released only once it is empty."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from orchestrator.model.failures import Cause
 from orchestrator.model.jobs import Drain, Measure, Start
-from orchestrator.model.nodes import LEAVING, Node, State
+from orchestrator.model.nodes import DEADLINES, LEAVING, Node, State
 from orchestrator.model.plan import Plan
+from orchestrator.model.ray_state import RayNode
 from orchestrator.model.text import duration
 from orchestrator.model.view import View
 from orchestrator.policy import backoff
@@ -15,7 +16,7 @@ from orchestrator.policy.leaving import quiet
 from orchestrator.policy.leaving.holders import current_counts, holder, ready_counts
 from orchestrator.policy.leaving.surplus import is_outdated, surplus, worth
 from orchestrator.policy.node.health import Health, doubt, health, is_shut_out, live_raylet
-from orchestrator.policy.node.transitions import release
+from orchestrator.policy.node.transitions import drain, release
 
 _HOST_COOLDOWN_SECONDS = 600.0
 
@@ -23,12 +24,16 @@ _HOST_COOLDOWN_SECONDS = 600.0
 def give_up(view: View, now: float) -> Iterator[Node]:
     """Nodes that never came to hold work, or no longer can. The planner then makes up for them."""
     if _head_never_came_up(view):
-        unused = [node for node in view.workers if _has_never_run(node) and node.state not in LEAVING]
+        unused = [node for node in view.machines if node.lease.is_unused and node.state not in LEAVING]
         yield from (release(node, "the head did not come up", now) for node in unused)
     failed = [node for node in view.workers if node.state is State.FAILED and not live_raylet(view, node)]
     for node in failed if failed and not doubt(view) else ():
-        if _is_replaceable(view, node, now):
-            yield replace(release(node, f"replaced after: {node.reason}", now), is_replaced=True)
+        if view.nodes[node.id] is node and _is_replaceable(view, node, now):
+            # Where Ray has run, a process of the user's may have outlived it.
+            is_empty = node.lease.is_unused or all(is_shut_out(view, each) for each in view.nodes_with(node))
+            yield (release if is_empty else drain)(
+                node, f"replaced after: {node.reason}", now, is_replaced=True
+            )
 
 
 def retire(view: View, plan: Plan, now: float) -> Iterator[Node]:
@@ -37,7 +42,9 @@ def retire(view: View, plan: Plan, now: float) -> Iterator[Node]:
         return
     yield from _surplus_nodes(view, now)
     ready = ready_counts(view)
-    for node in view.workers:
+    for node in (
+        view.nodes[each.id] for each in view.workers
+    ):  # One's move takes its machine's others along.
         decided = node
         if node.state is State.DRAINING:
             decided = _finish_drain(view, node, now)
@@ -48,41 +55,37 @@ def retire(view: View, plan: Plan, now: float) -> Iterator[Node]:
         if decided is not node:
             yield decided
             if node.state is State.READY and decided.state is not State.READY:
-                ready.subtract(current_counts(view, [node]))
+                ready.subtract(current_counts(view, view.nodes_with(node)))
 
 
 def budget_left(view: View) -> int:
     """For drains that are our own idea. Nodes that go because nobody uses them disturb no one."""
-    allowed = max(int(len(view.workers) * view.spec.settings.disruption_budget_percent / 100), 1)
-    return allowed - sum(node.is_paced and node.state in LEAVING for node in view.workers)
+    machines = view.machines
+    allowed = max(int(len(machines) * view.spec.settings.disruption_budget_percent / 100), 1)
+    return allowed - sum(node.lease.is_paced and node.state in LEAVING for node in machines)
 
 
 def _head_never_came_up(view: View) -> bool:
     head = view.head
-    is_final = head.state is State.FAILED and head.retry_at == backoff.NEVER
+    is_final = head.state is State.FAILED and head.trouble.retry_at == backoff.NEVER
     return bool(
         is_final
-        and head.failure
-        and head.failure.cause is not Cause.RAY
+        and head.trouble.failure
+        and head.trouble.failure.cause is not Cause.RAY
         and view.outage
         and view.outage.is_down
     )
 
 
-def _has_never_run(node: Node) -> bool:
-    """To a new coordinator every node is new, so there only its record can tell."""
-    return node.cluster_id is None and (
-        node.is_new or (node.record is not None and node.record.start is None)
-    )
-
-
 def _is_replaceable(view: View, node: Node, now: float) -> bool:
-    assert node.failure is not None
-    if node.failure.cause in (Cause.UNREACHABLE, Cause.ACCESS):
+    assert node.trouble.failure is not None
+    if node.trouble.failure.cause in (Cause.UNREACHABLE, Cause.ACCESS):
         has_had_its_chance = is_shut_out(view, node)
     else:
-        has_had_its_chance = node.attempts >= backoff.ATTEMPTS or node.retry_at == backoff.NEVER
-    if not view.spec.has_fixed_hosts:
+        has_had_its_chance = (
+            node.trouble.attempts >= backoff.ATTEMPTS or node.trouble.retry_at == backoff.NEVER
+        )
+    if not view.spec.traits.fixed_hosts:
         return has_had_its_chance
     spare = (host.id for host in view.spec.worker_hosts if host.id not in view.nodes)
     rested = (now - view.failed_hosts.get(host, -backoff.NEVER) > _HOST_COOLDOWN_SECONDS for host in spare)
@@ -92,19 +95,12 @@ def _is_replaceable(view: View, node: Node, now: float) -> bool:
 def _surplus_nodes(view: View, now: float) -> Iterator[Node]:
     for node_id, reason in surplus(view).items():
         node = view.nodes[node_id]
-        raylet = live_raylet(view, node)
-        if raylet is None and node.cluster_id is None and not isinstance(node.job, Start):
+        nodes = view.nodes_with(node)
+        is_in_ray = any(live_raylet(view, each) for each in nodes)
+        if node.lease.is_unused:
             yield release(node, reason, now)
-        elif (raylet is None or budget_left(view) > 0) and not isinstance(node.job, Start):
-            yield node.moved(
-                State.DRAINING,
-                reason,
-                now,
-                job=None,
-                activity=None,
-                only_if_idle=False,
-                is_paced=raylet is not None,
-            )
+        elif (not is_in_ray or budget_left(view) > 0) and not any(isinstance(n.job, Start) for n in nodes):
+            yield drain(node, reason, now, is_paced=is_in_ray)
 
 
 def _idle_node(view: View, plan: Plan, node: Node, ready: Counter[str], now: float) -> Node:
@@ -113,38 +109,47 @@ def _idle_node(view: View, plan: Plan, node: Node, ready: Counter[str], now: flo
     if holder(view, plan, node, ready, now, early=quiet.window(view, node)):
         return replace(node, activity=None, job=None) if node.activity or node.job else node
     outdated, raylet = is_outdated(view, node), live_raylet(view, node)
-    is_held = holder(view, plan, node, ready, now) or quiet.hold(view, node, now)
+    is_held = any(
+        holder(view, plan, n, ready, now) or quiet.hold(view, n, now) for n in view.nodes_with(node)
+    )
     if is_held or raylet is None or (outdated and budget_left(view) <= 0):
         return quiet.keep_measuring(view, node, now)
-    reason = (
-        "its node_config has changed"
-        if outdated
-        else f"idle for {duration(now - (raylet.idle_since or now))}"
-    )
-    job = Drain(raylet.id, only_if_idle=True, reason=reason)
-    return node.moved(
-        State.DRAINING, reason, now, job=job, activity=quiet.anew(node), only_if_idle=True, is_paced=outdated
-    )
+    idle = duration(now - (raylet.idle_since or now))
+    reason = "its node_config has changed" if outdated else f"idle for {idle}"
+    draining = drain(node, reason, now, only_if_idle=True, is_paced=outdated)
+    return replace(draining, job=Drain(raylet.id, True, reason), activity=quiet.anew(node))
 
 
 def _finish_drain(view: View, node: Node, now: float) -> Node:
-    """Ray accepts a drain of a raylet that it does not know, so only its being gone counts."""
-    raylet = live_raylet(view, node)
-    if raylet and health(view, node) is not Health.DEAD:
-        if node.job or raylet.draining or now < node.drain_again_at:
+    if raylet := _undrained(view, node, now):
+        if node.job or raylet.draining or now < node.trip.drain_again_at:
             return node
-        return replace(node, job=Drain(raylet.id, node.only_if_idle, node.reason))
+        return replace(node, job=Drain(raylet.id, node.lease.only_if_idle, node.reason))
     # Work that ran just before the drain may have left a process behind, so the node is looked at again.
-    out_of_reach = node.activity is not None and node.activity.is_blind
-    if out_of_reach or node.is_doomed or not quiet.hold(view, node, now):
+    if all(not _undrained(view, each, now) and _is_still(view, each, now) for each in view.nodes_with(node)):
         return release(node, node.reason, now)
     return quiet.keep_measuring(view, node, now)
+
+
+def _undrained(view: View, node: Node, now: float) -> RayNode | None:
+    """Ray accepts a drain of a raylet that it does not know, so only its being gone counts."""
+    raylet = live_raylet(view, node)
+    if raylet is None or health(view, node) is Health.DEAD:
+        return None
+    is_empty = raylet.draining and node.lease.only_if_idle
+    empty_since = node.since if is_empty else max(raylet.idle_since or now, node.since)
+    return None if now - empty_since > DEADLINES[State.DRAINING] else raylet
+
+
+def _is_still(view: View, node: Node, now: float) -> bool:
+    is_out_of_reach = node.activity is not None and node.activity.is_blind
+    return is_out_of_reach or node.lease.is_doomed or not quiet.hold(view, node, now)
 
 
 def shed(view: View, now: float) -> Iterator[Node]:
     """`down --workers-only`: all but the minimum go at once, the busiest staying."""
     kept: Counter[str] = Counter()
-    for node in sorted(view.workers, key=lambda each: worth(view, each), reverse=True):
+    for node in sorted(view.machines, key=lambda each: worth(view, each), reverse=True):
         node_type = view.spec.node_types.get(node.machine.node_type)
         if node_type and node.state not in LEAVING and kept[node_type.name] < node_type.min_workers:
             kept[node_type.name] += 1

@@ -13,17 +13,17 @@ def is_outdated(view: View, node: Node) -> bool:
 
 
 def surplus(view: View) -> dict[str, str]:
-    """Node ids, with the reason. Where there is a choice, those that hold the least go."""
+    """Machine ids, with the reason. Where there is a choice, those that hold the least go."""
     spec = view.spec
     listed = {host.id: host.node_types for host in spec.worker_hosts}
     found = {}
     staying = []
-    for node in (each for each in view.workers if each.state not in LEAVING):
+    for node in (each for each in view.machines if each.state not in LEAVING):
         if node.machine.node_type not in spec.node_types:
             found[node.id] = "its node type is no longer in the cluster file"
-        elif spec.has_fixed_hosts and node.id not in listed:
+        elif spec.traits.fixed_hosts and node.id not in listed:
             found[node.id] = "it is no longer in `provider.worker_ips`"
-        elif spec.has_fixed_hosts and node.machine.node_type not in listed[node.id]:
+        elif spec.traits.fixed_hosts and node.machine.node_type not in listed[node.id]:
             found[node.id] = f"it is no longer among the hosts of {node.machine.node_type}"
         else:
             staying.append(node)
@@ -48,5 +48,5 @@ def surplus(view: View) -> dict[str, str]:
 def worth(view: View, node: Node) -> tuple[object, ...]:
     raylet = live_raylet(view, node)
     if raylet is None:
-        return 0, -node.created_at, node.id
+        return 0, -node.lease.created_at, node.id
     return 1 + (raylet.idle_since is None), raylet.used.get("GPU", 0), raylet.used.get("CPU", 0), node.id

@@ -6,9 +6,9 @@ from orchestrator.model.failures import Cause
 from orchestrator.model.nodes import Node, State
 from orchestrator.model.ray_state import Answer, ProbeTarget, RayNode
 from orchestrator.model.view import View
+from orchestrator.policy.backoff import NEVER
 
 GCS_PATIENCE_SECONDS = 30.0
-_ATTEMPTS_IN_DOUBT = 6  # Of 10 minutes each. After that the machines are taken to be really lost.
 _PORTS_THAT_PEERS_USE = ("--object-manager-port", "--node-manager-port")
 
 
@@ -20,14 +20,14 @@ class Health(enum.Enum):
 
 
 def live_raylet(view: View, node: Node) -> RayNode | None:
-    raylet = view.ray.node_on(node.machine) if view.ray else None
+    raylet = view.ray.node_on(node.host) if view.ray else None
     return raylet if raylet and raylet.alive else None
 
 
 def was_started_by_ray(view: View, node: Node) -> bool:
     """Ray's launcher starts a raylet only after setup, but may tag the node as unfinished again later."""
     machine, raylet = node.machine, live_raylet(view, node)
-    is_its_raylet = view.deployment.takes_over and raylet is not None and raylet.instance_id == machine.id
+    is_its_raylet = view.deployment.takes_over and raylet is not None and raylet.instance_id == node.id
     return machine.is_vouched or (is_its_raylet and not machine.token)
 
 
@@ -57,12 +57,12 @@ def health(view: View, node: Node) -> Health:
 def is_untroubled(view: View, node: Node) -> bool:
     """Healthy, or on its first way up with no failure so far."""
     if node.cluster_id is None:
-        return node.failure is None and bool(node.machine.ip)
+        return node.trouble.failure is None and bool(node.host.ip)
     return health(view, node) is Health.HEALTHY
 
 
 def cause_of_death(view: View, node: Node) -> str:
-    raylet = view.ray.node_on(node.machine) if view.ray else None
+    raylet = view.ray.node_on(node.host) if view.ray else None
     if raylet is None:
         return "Ray lists no raylet on this node"
     if raylet.alive:
@@ -79,28 +79,45 @@ def gcs_is_lost(view: View, now: float) -> bool:
 def head_is_up(view: View) -> bool:
     """Whether worker nodes can join: the GCS answers, and no restart of it is on its way."""
     head = view.head
-    if view.ray is None or head.job is not None:
+    if view.ray is None or head.job is not None or will_start_again(head):
         return False
-    return head.state is State.FAILED or (head.state is State.READY and bool(head.record or head.failure))
+    return head.state is State.FAILED or (
+        head.state is State.READY and bool(head.record or head.trouble.failure)
+    )
+
+
+def will_start_again(head: Node) -> bool:
+    """Its start has failed, and it has attempts left."""
+    failure = head.trouble.failure
+    return failure is not None and failure.cause is Cause.START and head.trouble.retry_at != NEVER
 
 
 def doubt(view: View) -> str | None:
     """Why nothing may be launched or released for now. Our own view is the likeliest thing to be wrong."""
+    if view.is_closing:
+        return "the cluster is being taken down"
     if view.listed_at is None:
         return f"the provider has not listed its machines yet{_detail(view.listing_error)}"
     if view.ray is None:
         return f"Ray's GCS does not answer{_detail(view.outage.reason if view.outage else None)}"
+    return view.silence
+
+
+def mass_silence(view: View) -> str | None:
     once_ready = [node for node in view.workers if node.cluster_id and node.state is not State.RELEASING]
     sick = sum(_is_out_of_touch(view, node) for node in once_ready)
-    if sick >= 3 and sick * 2 > len(once_ready) and not view.spec.has_fixed_hosts:
+    if sick >= 3 and sick * 2 > len(once_ready) and not view.spec.traits.fixed_hosts:
         return f"{sick} of {len(once_ready)} worker nodes stopped answering together"
     return None
 
 
 def is_shut_out(view: View, node: Node) -> bool:
     """We cannot log in, and found that out while our own view could be trusted."""
-    cannot_log_in = node.failure is not None and node.failure.cause in (Cause.UNREACHABLE, Cause.ACCESS)
-    return cannot_log_in and (view.spec.has_fixed_hosts or node.failed_at > view.doubted_at)
+    cannot_log_in = node.trouble.failure is not None and node.trouble.failure.cause in (
+        Cause.UNREACHABLE,
+        Cause.ACCESS,
+    )
+    return cannot_log_in and (view.spec.traits.fixed_hosts or node.trouble.failed_at > view.doubted_at)
 
 
 def _detail(cause: Exception | str | None) -> str:
@@ -111,7 +128,7 @@ def _is_out_of_touch(view: View, node: Node) -> bool:
     if node.state is State.READY:
         is_silent = node.probe is not None and node.probe.answer is Answer.SILENT
         return is_silent and answer(view, node) is Answer.SILENT
-    return not node.reached and live_raylet(view, node) is None and node.attempts < _ATTEMPTS_IN_DOUBT
+    return not node.reached and live_raylet(view, node) is None
 
 
 def probe_targets(view: View) -> tuple[ProbeTarget, ...]:

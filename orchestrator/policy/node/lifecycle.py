@@ -6,7 +6,7 @@ from orchestrator.config.command_checks import OLDEST_RAY
 from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.inspection import Record
 from orchestrator.model.jobs import Measure, Prepare, SharedHome, Vacate
-from orchestrator.model.nodes import PIPELINE, Node, State
+from orchestrator.model.nodes import DEADLINES, PIPELINE, Node, State
 from orchestrator.model.recipes import commands_of, setup_recipe, start_digest
 from orchestrator.model.text import digest
 from orchestrator.model.view import View
@@ -21,12 +21,34 @@ from orchestrator.policy.node.health import (
     was_started_by_ray,
 )
 from orchestrator.policy.node.starting import head_is_down, standing_start, steer_start
-from orchestrator.policy.node.transitions import HEALTHY, become_ready, fail, start_over
+from orchestrator.policy.node.transitions import HEALTHY, become_ready, drain, fail, start_over
 
 
 def steer(view: View, node: Node, now: float) -> Node:
+    decided = _next_step(view, node, now)
+    if decided is node and _is_overdue(view, node, now):
+        if not node.host.ip:
+            return fail(node, Failure(Cause.UNREACHABLE, "the cloud has given it no private address"), now)
+        return fail(node, Failure(Cause.INTERNAL, f"it got no further than: {node.reason}"), now)
+    return decided
+
+
+def _is_overdue(view: View, node: Node, now: float) -> bool:
+    """A wait for the head, or for a turn at a home, is one for the user's own commands."""
+    if (
+        node.job
+        or node.trip.home
+        or node.state not in PIPELINE
+        or node.machine.node_type not in view.spec.node_types
+    ):
+        return False
+    is_late = now - max(node.since, node.result_at, node.trouble.retry_at) > DEADLINES[node.state]
+    return is_late and (node.is_head or not node.host.ip or head_is_up(view))
+
+
+def _next_step(view: View, node: Node, now: float) -> Node:
     if node.state is State.RELEASING:
-        return node if node.job or node.vacated else replace(node, job=Vacate())
+        return node if node.job or node.is_vacated else replace(node, job=Vacate())
     if node.is_head and not view.deployment.manages_head:
         return _follow_own_head(view, node, now)
     if node.machine.node_type not in view.spec.node_types:
@@ -34,9 +56,7 @@ def steer(view: View, node: Node, now: float) -> Node:
     if node.state is State.READY:
         raylet = live_raylet(view, node)
         if raylet and raylet.draining and not node.is_head:
-            return node.moved(
-                State.DRAINING, "Ray is draining it", now, job=None, activity=None, only_if_idle=False
-            )
+            return drain(node, "Ray is draining it", now)
         return _watch(view, node, now)
     if node.job:
         return node
@@ -48,21 +68,23 @@ def steer(view: View, node: Node, now: float) -> Node:
 
 
 def _prepare(view: View, node: Node, now: float) -> Node:
-    if now < node.retry_at or not node.machine.ip:
+    if now < node.trouble.retry_at or not node.host.ip:
         return node
     ahead_of_head = not node.is_head and not head_is_up(view)
-    if ahead_of_head and (node.waits_for_head or _may_need_head(view, node)):
-        keeps_reason = node.waits_for_head or node.state not in PIPELINE
+    if ahead_of_head and (node.trip.waits_for_head or _may_need_head(view, node)):
+        keeps_reason = node.trip.waits_for_head or node.state not in PIPELINE
         return node if keeps_reason else node.because("waiting for the head, which its setup may need")
-    if node.home and not _is_its_turn(view, node, node.home):
-        return node.because(f"waiting for its turn, as it shares a home directory with {node.home.owner}")
+    if node.trip.home and not _is_its_turn(view, node, node.trip.home):
+        return node.because(
+            f"waiting for its turn, as it shares a home directory with {node.trip.home.owner}"
+        )
     if node.is_head:
         ray_version: str | None = view.deployment.launcher_ray_version
     else:
         ray_version = view.ray.versions.ray if view.ray and not ahead_of_head else None
     recipe = setup_recipe(view.deployment, node.machine)
-    vouched = start_digest(view.deployment, node.machine) if _is_taken_over(view, node) else None
-    has_turn = node.is_head or node.home is not None
+    vouched = start_digest(view.deployment, node.host) if _is_taken_over(view, node) else None
+    has_turn = node.is_head or node.trip.home is not None
     job = Prepare(recipe, digest(node.id, now), ray_version, node.adopted, ahead_of_head, vouched, has_turn)
     return replace(node, job=job)
 
@@ -74,7 +96,8 @@ def _is_its_turn(view: View, node: Node, home: SharedHome) -> bool:
     if home.owner == view.head.id and not head_is_up(view):
         return False
     return not any(
-        isinstance(other.job, Prepare) and (other.home.owner if other.home else other.id) == home.owner
+        isinstance(other.job, Prepare)
+        and (other.trip.home.owner if other.trip.home else other.id) == home.owner
         for other in view.nodes.values()
     )
 
@@ -82,9 +105,15 @@ def _is_its_turn(view: View, node: Node, home: SharedHome) -> bool:
 def _is_taken_over(view: View, node: Node) -> bool:
     """Ray's launcher set it up, and the Ray that it started there still runs."""
     raylet, deployment = live_raylet(view, node), view.deployment
-    by_ray = was_started_by_ray(view, node) or view.spec.has_fixed_hosts
+    by_ray = was_started_by_ray(view, node) or view.spec.traits.fixed_hosts
     is_running = raylet is not None and health(view, node) is not Health.DEAD
-    return deployment.takes_over and by_ray and is_running and not node.restarts and not node.has_had_record
+    return (
+        deployment.takes_over
+        and by_ray
+        and is_running
+        and not node.trouble.restarts
+        and not node.has_had_record
+    )
 
 
 def _may_need_head(view: View, node: Node) -> bool:
@@ -98,7 +127,11 @@ def _may_need_head(view: View, node: Node) -> bool:
 def _retry(view: View, node: Node, now: float) -> Node:
     """A failed node stays failed until the retry gets somewhere, so that `status` keeps showing why."""
     if node.is_head:
-        came_back = node.failure and node.failure.cause is Cause.RAY and health(view, node) is Health.HEALTHY
+        came_back = (
+            node.trouble.failure
+            and node.trouble.failure.cause is Cause.RAY
+            and health(view, node) is Health.HEALTHY
+        )
         return start_over(node, "Ray answers again", now) if came_back else _prepare(view, node, now)
     return _prepare(view, node, now) if head_is_up(view) else node
 
@@ -109,7 +142,7 @@ def _watch(view: View, node: Node, now: float) -> Node:
         if not view.head_asked and (verdict is Health.DEAD or gcs_is_lost(view, now)):
             failed = fail(node, head_is_down(view, node), now)
             # One look at its record: if the container has gone, so has the record, and both are made again.
-            return replace(failed, retry_at=now + 2) if view.spec.head_commands.container else failed
+            return failed.with_trouble(retry_at=now + 2) if view.spec.head_commands.container else failed
         if view.head_asked and node.record and verdict is not Health.HEALTHY:
             return node.moved(State.STARTING, "checking Ray", now)
         if too_old := _too_old(view):
@@ -143,8 +176,8 @@ def _refresh(view: View, node: Node, verdict: Health, now: float) -> Node:
         return node.because("alive in Ray, but slow to answer")
     if view.ray and node.cluster_id != view.ray.cluster_id:
         return become_ready(view, node, now)
-    if node.restarts and now - node.since > backoff.STABLE_SECONDS:
-        return replace(node, restarts=0)
+    if node.trouble.restarts and now - node.since > backoff.STABLE_SECONDS:
+        return node.with_trouble(restarts=0)
     return node.because(HEALTHY)
 
 
@@ -152,10 +185,12 @@ def _repair(view: View, node: Node, cluster_id: str, now: float) -> Node:
     if node.cluster_id != cluster_id:
         return start_over(node, "Ray was restarted on the head; joining again", now)
     cause = cause_of_death(view, node)
-    if node.restarts >= backoff.RESTARTS:
-        return fail(node, Failure(Cause.RAY, f"{cause}, after {node.restarts} restarts in a row"), now)
-    again = start_over(node, f"{cause}; restarting Ray", now, backoff.restart_delay(node.restarts))
-    return replace(again, restarts=node.restarts + 1)
+    if node.trouble.restarts >= backoff.RESTARTS:
+        return fail(
+            node, Failure(Cause.RAY, f"{cause}, after {node.trouble.restarts} restarts in a row"), now
+        )
+    again = start_over(node, f"{cause}; restarting Ray", now, backoff.restart_delay(node.trouble.restarts))
+    return again.with_trouble(restarts=node.trouble.restarts + 1)
 
 
 def _follow_own_head(view: View, head: Node, now: float) -> Node:
@@ -164,7 +199,7 @@ def _follow_own_head(view: View, head: Node, now: float) -> Node:
         lost = head.state is not State.FAILED and gcs_is_lost(view, now)
         return fail(head, head_is_down(view, head), now) if lost else head
     if too_old := _too_old(view):
-        return head if head.failure == too_old else fail(head, too_old, now)
+        return head if head.trouble.failure == too_old else fail(head, too_old, now)
     if head.state is State.READY and head.record:
         return head
     if head.state in (State.STARTING, State.READY):

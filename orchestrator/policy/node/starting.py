@@ -14,7 +14,15 @@ from orchestrator.model.text import digest
 from orchestrator.model.view import View
 from orchestrator.policy.leaving.surplus import is_outdated
 from orchestrator.policy.node import ports
-from orchestrator.policy.node.health import Health, answer, cause_of_death, gcs_is_lost, head_is_up, health
+from orchestrator.policy.node.health import (
+    Health,
+    answer,
+    cause_of_death,
+    gcs_is_lost,
+    head_is_up,
+    health,
+    will_start_again,
+)
 from orchestrator.policy.node.transitions import become_ready, fail
 
 READY_DEADLINE_SECONDS = 90.0
@@ -23,31 +31,31 @@ _INSPECTION_SHELF_LIFE = 1.0
 
 
 def port_rules(spec: ClusterSpec, patient: bool = True) -> ports.Rules:
-    return ports.Rules(spec.settings.on_port_collision == "move", spec.provider.type != "sandbox", patient)
+    return ports.Rules(spec.settings.on_port_collision == "move", not spec.traits.shares_our_machine, patient)
 
 
 def standing_start(view: View, node: Node, record: Record) -> StartRecord | None:
     """The start in the record, if it is as wanted. An outdated node is replaced, and not restarted."""
     start = record.start
-    if start is None or start.digest == start_digest(view.deployment, node.machine):
+    if start is None or start.digest == start_digest(view.deployment, node.host):
         return start
     is_kept = view.deployment.keeps_ray or (not node.is_head and is_outdated(view, node))
     return start if start.state == "done" and is_kept else None
 
 
 def steer_start(view: View, node: Node, record: Record, now: float) -> Node:
-    recipe = start_recipe(view.deployment, node.machine)
+    recipe = start_recipe(view.deployment, node.host)
     earlier = standing_start(view, node, record)
     if earlier and earlier.state == "running":
         return _start(view, node, recipe, earlier.token, earlier.moves)
     if earlier and earlier.state == "done":
-        if node.started_at is not None:
-            return _await_ready(view, node, recipe, node.started_at, now)
+        if node.trip.started_at is not None:
+            return _await_ready(view, node, recipe, node.trip.started_at, now)
         if decided := _judge_earlier_start(view, node, recipe, now):
             return decided
     if not node.is_head and not head_is_up(view):
         waiting = node.because("waiting for the head's Ray")
-        return replace(waiting, inspection=None, ports_busy_since=None) if node.inspection else waiting
+        return waiting.with_trip(inspection=None, ports_busy_since=None) if node.trip.inspection else waiting
     return _claim_ports(view, node, recipe, now)
 
 
@@ -60,7 +68,7 @@ def _judge_earlier_start(view: View, node: Node, recipe: StartRecipe, now: float
         return _await_ready(view, node, recipe, node.record_at, now)
     # A GCS that is merely slow holds running work. `up` first says so, and only the next one restarts it.
     may_be_alive = view.outage is not None and not view.outage.is_down and not view.head_had_failed
-    if node.is_head and (not view.head_asked or may_be_alive):
+    if node.is_head and (not view.head_asked or may_be_alive) and not will_start_again(node):
         return fail(node, head_is_down(view, node), now)
     return None
 
@@ -97,18 +105,18 @@ def _await_ready(view: View, node: Node, recipe: StartRecipe, since: float, now:
 
 
 def _claim_ports(view: View, node: Node, recipe: StartRecipe, now: float) -> Node:
-    if node.inspection is None or now - node.inspected_at > _INSPECTION_SHELF_LIFE:
-        return replace(node, job=Inspect(), reason=node.reason if node.ports_busy_since else "checking ports")
-    busy_since = now if node.ports_busy_since is None else node.ports_busy_since
+    if node.trip.inspection is None or now - node.result_at > _INSPECTION_SHELF_LIFE:
+        return replace(
+            node, job=Inspect(), reason=node.reason if node.trip.ports_busy_since else "checking ports"
+        )
+    busy_since = now if node.trip.ports_busy_since is None else node.trip.ports_busy_since
     rules = port_rules(view.spec, patient=now - busy_since < ports.PATIENCE_SECONDS)
-    match ports.check_ports(recipe.commands, node.inspection, rules):
+    waiting = node.with_trip(ports_busy_since=busy_since)
+    match ports.check_ports(recipe.commands, node.trip.inspection, rules):
         case ports.StopLeftover(unmarked_too):
-            reason = "stopping the Ray that was left here"
-            return replace(node, job=StopRay(unmarked_too), reason=reason, ports_busy_since=busy_since)
+            return replace(waiting, job=StopRay(unmarked_too), reason="stopping the Ray that was left here")
         case ports.Wait(reason):
-            return (
-                node if node.reason == reason else replace(node, reason=reason, ports_busy_since=busy_since)
-            )
+            return node if node.reason == reason else waiting.because(reason)
         case ports.Taken(reason):
             return fail(node, Failure(Cause.PORT, reason), now)
         case ports.Clear(moves, notes):
@@ -123,7 +131,8 @@ def _start(view: View, node: Node, recipe: StartRecipe, token: str, moves: Moves
     versions = _head_versions(view, node)
     job = Start(setup_recipe(view.deployment, node.machine), moved, token, moves, node.notes, versions)
     joining = view.ray.cluster_id if view.ray else None
-    return replace(node, job=job, joining=joining, inspection=None, ports_busy_since=None)
+    starting = replace(node, job=job).with_lease(is_unused=False)
+    return starting.with_trip(joining=joining, inspection=None, ports_busy_since=None)
 
 
 def _head_versions(view: View, node: Node) -> Versions | None:

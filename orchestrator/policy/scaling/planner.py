@@ -40,9 +40,9 @@ _WHOLE: Side = attrgetter("whole")
 
 def plan(view: View, now: float) -> Plan:
     planner = _Planner(view, now)
-    paused = doubt(view)
+    paused = view.journal_error or doubt(view)
     head_is_coming = view.listed_at is not None and view.head.state in PIPELINE
-    if not paused or head_is_coming:
+    if not paused or (head_is_coming and not view.journal_error):
         planner.meet_minimums()
     for_minimums = len(planner.stock.launched)
     if view.ray:

@@ -35,7 +35,7 @@ class Shapes:
 
     def expect(self, node_type: str, host: str | None = None) -> Expectation:
         """Private hosts may all differ, so each is taken to be like the first only until it has run."""
-        which = node_type, host if self._view.spec.has_fixed_hosts else None
+        which = node_type, host if self._view.spec.traits.fixed_hosts else None
         if which not in self._expected:
             self._expected[which] = self._work_out(*which)
         return self._expected[which]
@@ -43,7 +43,7 @@ class Shapes:
     def _work_out(self, node_type: str, host: str | None) -> Expectation:
         view, key = self._view, self._keys[node_type]
         declared = view.spec.node_types[node_type]
-        per_host = view.spec.has_fixed_hosts
+        per_host = view.spec.traits.fixed_hosts
         own = view.shapes.get(f"{key}/{host}" if per_host else key)
         shape = (
             own
@@ -60,8 +60,8 @@ class Shapes:
             raylet.own_resources,
             {k: value for k, value in raylet.labels.items() if k not in _MACHINE_LABELS},
         )
-        found = {} if key in self._view.shapes and self._view.spec.has_fixed_hosts else {key: shape}
-        return found | ({f"{key}/{node.id}": shape} if self._view.spec.has_fixed_hosts else {})
+        found = {} if key in self._view.shapes and self._view.spec.traits.fixed_hosts else {key: shape}
+        return found | ({f"{key}/{node.id}": shape} if self._view.spec.traits.fixed_hosts else {})
 
 
 def _key(node_type: NodeType) -> str:

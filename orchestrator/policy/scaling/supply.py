@@ -54,9 +54,9 @@ def may_fit(expectation: Expectation, need: Need) -> bool:
 
 def is_on_its_way(view: View, node: Node) -> bool:
     """A node whose setup will be tried again counts, or each failure would buy another node."""
-    if node.state is State.FAILED and node.failure:
-        return node.retry_at != backoff.NEVER and not (
-            is_shut_out(view, node) or node.failure.cause is Cause.PORT
+    if node.state is State.FAILED and node.trouble.failure:
+        return node.trouble.retry_at != backoff.NEVER and not (
+            is_shut_out(view, node) or node.trouble.failure.cause is Cause.PORT
         )
     return node.state in PIPELINE
 
@@ -77,7 +77,7 @@ def bins(view: View, shapes: Shapes) -> list[Bin]:
             is_on_its_way(view, node) and not node.is_head and node.machine.node_type in view.spec.node_types
         ):
             expectation = shapes.expect(node.machine.node_type, node.id)
-            coming.append(Bin.expected(node.id, expectation, node.state.value, node.machine.ip))
+            coming.append(Bin.expected(node.id, expectation, node.state.value, node.host.ip))
     if view.ray:
         running += [
             (n.ip, n)
@@ -134,7 +134,9 @@ class Stock:
         offers = [
             Offer(name, node_type.priority, shapes.expect(name, host), host)
             for name, node_type in spec.node_types.items()
-            for host in ([h.id for h in listed if name in h.node_types] if spec.has_fixed_hosts else [None])
+            for host in (
+                [h.id for h in listed if name in h.node_types] if spec.traits.fixed_hosts else [None]
+            )
         ]
         return cls(view, now, offers, counts, in_use)
 
@@ -162,7 +164,7 @@ class Stock:
     def obstacle(self, name: str) -> Wait | None:
         spec, bar = self.view.spec, self.view.bars.get(name)
         most, total = spec.node_types[name].max_workers, self.counts.total()
-        if spec.has_fixed_hosts and total >= len(spec.worker_hosts):
+        if spec.traits.fixed_hosts and total >= len(spec.worker_hosts):
             return Wait("limit", f"all {total} listed hosts are in use", "add hosts to `provider.worker_ips`")
         if self.counts[name] >= most and (most < spec.max_workers or total < spec.max_workers):
             line = f"available_node_types.{name}.max_workers: {most + 1}"
@@ -181,6 +183,6 @@ class Stock:
 
     def _is_probing(self, name: str) -> bool:
         proven = sum(
-            node.machine.node_type == name and node.cluster_id is not None for node in self.view.workers
+            node.machine.node_type == name and node.cluster_id is not None for node in self.view.machines
         )
         return self.counts[name] > proven

@@ -45,8 +45,7 @@ class Api:
         with _sorted_errors(operation):
             return getattr(self._client(service), operation)(**arguments)
 
-    def call(self, service: str, operation: str, **arguments: Any) -> Any:
-        return patiently(lambda: self.once(service, operation, **arguments))
+    call = patiently(once)
 
     def pages(self, operation: str, key: str, **arguments: Any) -> Iterator[Any]:
         while True:

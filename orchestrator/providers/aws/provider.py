@@ -1,6 +1,6 @@
 """Launches, lists and releases EC2 instances."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -12,7 +12,7 @@ from orchestrator.providers.aws import catalog
 from orchestrator.providers.aws.api import Api, AwsError, filters, ignoring
 from orchestrator.providers.aws.identity import ROLE, ensure_key_pair, ensure_profile, key_path
 from orchestrator.providers.aws.network import resolve_network
-from orchestrator.providers.cloud import Cloud, Config, resolved_spec, tagged, used_types
+from orchestrator.providers.cloud import Cloud, Config, Errors, resolved_spec, tagged, used_types
 
 _PHASES: dict[str, Phase] = {
     "pending": "up",
@@ -27,6 +27,8 @@ _ORDINARY_ENDS = ("Server.Spot", "Client.User", "Client.InstanceInitiated", "Ser
 _FIXED_BY_INTERFACES = "its network interfaces"
 _NOT_FOUND = "InvalidInstanceID.NotFound"
 _UNSTOPPABLE = "UnsupportedOperation"
+_FORBIDDEN = ("OperationNotPermitted", "UnauthorizedOperation")  # A policy may name single instances.
+_FOR_ONE_INSTANCE = (_NOT_FOUND, _UNSTOPPABLE, *_FORBIDDEN, "IncorrectInstanceState")
 _MOST_IDS = 1000
 _TRIES_FOR_NEW_THINGS = 5
 
@@ -82,7 +84,7 @@ class AwsProvider(Cloud):
             replace(machine, is_preempted=True) if machine.id in doomed else machine for machine in machines
         ]
 
-    def key_file(self, head: Machine) -> str | None:
+    def _key_file(self, head: Machine) -> str | None:
         return str(key_path(head.key_name)) if head.key_name else None
 
     def tag(self, machine: Machine, values: Mapping[str, str]) -> None:
@@ -117,7 +119,7 @@ class AwsProvider(Cloud):
         others = [each for each in given if each.get("ResourceType") != "instance"]
         return [{"ResourceType": "instance", "Tags": _tag_list(values | own)}, *others]
 
-    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> list[ProviderError | None]:
+    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> Errors:
         ids = [machine.id for machine in machines]
         try:
             self._api.call("ec2", "create_tags", Resources=ids, Tags=_tag_list(self._own_tags(request)))
@@ -126,7 +128,7 @@ class AwsProvider(Cloud):
             return [error] * len(ids)
         return [None] * len(ids)
 
-    def _stop(self, machines: list[Machine]) -> None:
+    def _stop(self, machines: list[Machine]) -> Errors:
         def stop(ids: list[str]) -> None:
             # An instance whose root disk is an instance store can only be terminated.
             with ignoring(*([_UNSTOPPABLE] if len(ids) == 1 else [])):
@@ -134,14 +136,19 @@ class AwsProvider(Cloud):
                 return
             self._api.call("ec2", "terminate_instances", InstanceIds=ids)
 
-        _in_batches(stop, machines)
+        return _in_batches(stop, machines)
 
-    def _terminate(self, machines: list[Machine]) -> None:
-        if requests := [machine.spot_request for machine in machines if machine.spot_request]:
-            with ignoring("UnauthorizedOperation", "InvalidSpotInstanceRequestID.NotFound"):
-                # A persistent request would launch a successor that nobody owns.
-                self._api.call("ec2", "cancel_spot_instance_requests", SpotInstanceRequestIds=requests)
-        _in_batches(lambda ids: self._api.call("ec2", "terminate_instances", InstanceIds=ids), machines)
+    def _terminate(self, machines: list[Machine]) -> Errors:
+        spot_requests = {machine.id: machine.spot_request for machine in machines}
+
+        def terminate(ids: list[str]) -> None:
+            if requests := list(filter(None, map(spot_requests.get, ids))):
+                with ignoring("UnauthorizedOperation", "InvalidSpotInstanceRequestID.NotFound"):
+                    # A persistent request would launch a successor that nobody owns.
+                    self._api.call("ec2", "cancel_spot_instance_requests", SpotInstanceRequestIds=requests)
+            self._api.call("ec2", "terminate_instances", InstanceIds=ids)
+
+        return _in_batches(terminate, machines)
 
     def _under_notice(self) -> set[str]:
         with ignoring("UnauthorizedOperation"):  # Without this right, a preemption is seen when it happens.
@@ -187,29 +194,21 @@ def _may_be_too_new(error: AwsError, attempt: int) -> bool:
     )
 
 
-def _in_batches(act: Callable[[list[str]], object], machines: list[Machine]) -> None:
+def _in_batches(act: Callable[[list[str]], object], machines: list[Machine]) -> Errors:
     ids = [machine.id for machine in machines]
-    batches = (ids[start : start + _MOST_IDS] for start in range(0, len(ids), _MOST_IDS))
-    if errors := [error for batch in batches for error in _halving(act, batch)]:
-        raise errors[0]
+    return [error for n in range(0, len(ids), _MOST_IDS) for error in _halving(act, ids[n : n + _MOST_IDS])]
 
 
-def _halving(act: Callable[[list[str]], object], ids: list[str]) -> Iterator[ProviderError]:
+def _halving(act: Callable[[list[str]], object], ids: list[str]) -> Errors:
     """One unknown or protected instance fails a whole call, and must not keep the others running."""
     try:
         act(ids)
     except ProviderError as error:
-        code = getattr(error, "code", "")
-        if len(ids) > 1 and code in (
-            _NOT_FOUND,
-            _UNSTOPPABLE,
-            "OperationNotPermitted",
-            "IncorrectInstanceState",
-        ):
-            yield from _halving(act, ids[: len(ids) // 2])
-            yield from _halving(act, ids[len(ids) // 2 :])
-        elif code != _NOT_FOUND:
-            yield error
+        code, half = getattr(error, "code", ""), len(ids) // 2
+        if half and code in _FOR_ONE_INSTANCE:
+            return _halving(act, ids[:half]) + _halving(act, ids[half:])
+        return [None if code == _NOT_FOUND else error] * len(ids)
+    return [None] * len(ids)
 
 
 def _tags(holder: Any) -> dict[str, str]:

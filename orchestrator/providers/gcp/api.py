@@ -77,9 +77,7 @@ class Api:
         with _sorted_errors(method), self._connection() as connection:
             return getattr(_collection(service, tuple(path)), name)(**arguments).execute(http=connection)
 
-    def call(self, method: str, **arguments: Any) -> Any:
-        """Only for reads, and for writes that carry a requestId or are safe to repeat."""
-        return patiently(lambda: self.once(method, **arguments))
+    call = patiently(once)  # Only for reads, and for writes that carry a requestId or are safe to repeat.
 
     def pages(self, method: str, **arguments: Any) -> Iterator[Any]:
         while True:

@@ -3,7 +3,7 @@
 import re
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -12,7 +12,7 @@ from typing import Any
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.machines import LaunchRequest, Machine, Phase, ProviderError, Refusal
 from orchestrator.providers import tags
-from orchestrator.providers.cloud import Cloud, Config, tagged, until
+from orchestrator.providers.cloud import Cloud, Config, Errors, tagged, until
 from orchestrator.providers.gcp import account, bodies
 from orchestrator.providers.gcp.api import Api, each_at_once, error_in, ignoring, last_part
 from orchestrator.providers.gcp.bodies import label
@@ -49,7 +49,7 @@ class GcpProvider(Cloud):
     def namesakes(self) -> list[Machine]:
         return [self._machine(each) for each in self._instances() if not self._is_ours(each)]
 
-    def key_file(self, head: Machine) -> str:
+    def _key_file(self, head: Machine) -> str:
         return str(account.key_path(self.spec))
 
     def tag(self, machine: Machine, values: Mapping[str, str]) -> None:
@@ -158,7 +158,7 @@ class GcpProvider(Cloud):
             errors, key=lambda each: each.refusal is not Refusal.RETRY, default=None
         )
 
-    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> list[ProviderError | None]:
+    def _restart(self, request: LaunchRequest, machines: list[Machine]) -> Errors:
         def restart(machine: Machine) -> None:
             self.tag(machine, self._labels(request))
             status = self._api.call("compute.instances.get", **self._where(machine))["status"]
@@ -166,11 +166,11 @@ class GcpProvider(Cloud):
 
         return each_at_once(restart, machines)
 
-    def _stop(self, machines: list[Machine]) -> None:
-        _raise_first(each_at_once(partial(self._begin, "stop", discardLocalSsd=True), machines))
+    def _stop(self, machines: list[Machine]) -> Errors:
+        return each_at_once(partial(self._begin, "stop", discardLocalSsd=True), machines)
 
-    def _terminate(self, machines: list[Machine]) -> None:
-        _raise_first(each_at_once(partial(self._begin, "delete"), machines))
+    def _terminate(self, machines: list[Machine]) -> Errors:
+        return each_at_once(partial(self._begin, "delete"), machines)
 
     def _begin(self, verb: str, machine: Machine, **arguments: Any) -> None:
         """It is not waited for. A machine that goes on running shows in a later listing."""
@@ -230,9 +230,3 @@ def _template(config: Config) -> Config:
 
 def _request_id(text: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, text))
-
-
-def _raise_first(results: Sequence[object]) -> None:
-    for result in results:
-        if isinstance(result, ProviderError):
-            raise result

@@ -8,6 +8,7 @@ from orchestrator.config.defaults import INSTALL_RAY
 from orchestrator.config.diagnostics import ConfigError, Severity
 from orchestrator.config.reader import Overrides, read_bytes, read_file
 from orchestrator.config.spec import ClusterSpec
+from orchestrator.providers.registry import plugin_called
 from tests.reading import AWS, LOCAL, errors, limits, read, said
 
 NODE = "local.cluster.node"
@@ -157,7 +158,7 @@ def test_the_spec_is_frozen_and_survives_json_and_pickle():
     "path", sorted(Path(__file__).parents[3].glob("examples/*.yaml")), ids=lambda p: p.name
 )
 def test_the_examples_lack_nothing_but_the_users_own_key(path):
-    assert {each.path for each in read_file(str(path)).diagnostics if each.path} <= {
+    assert {each.path for each in read_file(str(path), plugin_called).diagnostics if each.path} <= {
         ("auth", "ssh_private_key")
     }
 
@@ -178,8 +179,8 @@ def test_a_type_that_names_hosts_gets_those_and_no_more_than_those():
 
 def test_min_workers_on_the_command_line_needs_one_worker_type():
     text = b"{cluster_name: c, provider: {type: aws, region: r}}"
-    spec = read_bytes(text, "c.yaml", Overrides(min_workers=3, max_workers=5)).spec
+    spec = read_bytes(text, "c.yaml", plugin_called, Overrides(min_workers=3, max_workers=5)).spec
     assert limits(spec) == (5, {"ray.head.default": (0, 0), "ray.worker.default": (3, 5)})
     two = text[:-1] + b", head_node_type: h, available_node_types: {h: {}, a: {}, b: {}}}"
     with pytest.raises(ConfigError, match="cannot choose between the node types a, b"):
-        read_bytes(two, "c.yaml", Overrides(min_workers=1))
+        read_bytes(two, "c.yaml", plugin_called, Overrides(min_workers=1))

@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.coordinator.journal import Journal
 from orchestrator.model.deployment import NewerFormat
-from orchestrator.model.machines import LaunchRequest
+from orchestrator.model.machines import Intent, LaunchRequest
 
 REQUEST = LaunchRequest("token", "gpu'; drop table intents; --", 3, "why", ("a", "b"))
 
@@ -16,7 +16,7 @@ def test_intents_events_and_host_keys_survive_a_restart(tmp_path):
     journal.record(7.0, "second", "node", "ready")
     journal.pin_host_key("node", "key")
     again = Journal(tmp_path / "journal.db")
-    assert again.launches() == [(REQUEST, 5.0)]
+    assert again.launches() == [Intent(REQUEST, 5.0)]
     assert [event.text for event in again.events(1, 10)] == [event.text for event in again.events(None, 1)]
     assert again.host_key("node") == "key"
     again.end_launch("token")

@@ -12,13 +12,18 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
+from orchestrator.config.defaults import Defaults
 from orchestrator.config.frozen import FrozenDict
-from orchestrator.config.spec import ClusterSpec
+from orchestrator.config.spec import THIS_MACHINE, ClusterSpec
+from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.inspection import Versions
 from orchestrator.model.jobs import ProviderReply
-from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
-from orchestrator.model.text import digest, slug
+from orchestrator.model.machines import Disk, Host, LaunchRequest, Machine, Outcome, ProviderError, Refusal
+from orchestrator.model.text import digest, slug, stored_json
 from orchestrator.providers.claims import Claims
+from orchestrator.providers.contract import Client, Plugin
+from orchestrator.remote.local import LocalShell
+from orchestrator.remote.shell import Shell
 
 _MOST_NODES = 250
 _OBJECT_STORE_BYTES = 200 * 2**20
@@ -42,11 +47,24 @@ def sandbox_root(cluster: str) -> Path:
     return Path(f"/tmp/rayfleet-{os.getuid()}") / digest(cluster)[:6]
 
 
-def sandbox_environment(cluster: str, machine: Machine) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_USERS_OWN_RAY)}
-    home = str(_home(cluster, machine))
-    # A tmux of its own, since `down` ends whatever was started for a node.
-    return inherited | {"HOME": home, "PYTHONUSERBASE": site.getuserbase(), "TMUX": "", "TMUX_TMPDIR": home}
+class Sandbox(Plugin):
+    traits = THIS_MACHINE
+    # It writes its own start commands, once it has picked its ports.
+    defaults = Defaults(node_types={"head": {"resources": {"CPU": 1}}, "worker": {"resources": {"CPU": 1}}})
+
+    def connect(self, spec: ClusterSpec, files: HeadFiles | None, head: Machine | None) -> Client:
+        return SandboxProvider(spec)
+
+    def shell(
+        self, spec: ClusterSpec, host: Host, keys: tuple[str, ...], files: HeadFiles | None, via: Shell | None
+    ) -> Shell:
+        if files and host.is_head:
+            return LocalShell()
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_USERS_OWN_RAY)}
+        home = str(_home(spec.name, host.machine))
+        # A tmux of its own, since `down` ends whatever was started for a node.
+        own = {"HOME": home, "PYTHONUSERBASE": site.getuserbase(), "TMUX": "", "TMUX_TMPDIR": home}
+        return LocalShell(inherited | own)
 
 
 def _home(cluster: str, machine: Machine) -> Path:
@@ -60,20 +78,17 @@ def _ray_has_a_directory_per_node() -> bool:
         return False
 
 
-class SandboxProvider:
+class SandboxProvider(Client):
     def __init__(self, spec: ClusterSpec) -> None:
-        self._spec = spec
+        super().__init__(spec)
         self._root = sandbox_root(spec.name)
         self._claims = Claims(self._root / "claims")
         number = int(digest(os.getuid(), spec.name), 16)
         self._network = f"127.{1 + number % 250}.{number // 250 % 256}"
         self._head = Machine("head", spec.head_node_type, f"{self._network}.1", is_head=True)
 
-    def find_head(self) -> Machine | None:
-        return self._head if self._is_ours() and _home(self._spec.name, self._head).is_dir() else None
-
     def resolve(self) -> ClusterSpec:
-        spec, ports = self._spec, self._ports()
+        spec, ports = self.spec, self._ports()
         dashboard = f"--dashboard-port={ports['dashboard']}" if spec.provider.dashboard else ""
         head = (
             f"DASHBOARD_METRIC_PORT={ports['metrics']} ray start --head --no-monitor --port={ports['gcs']} "
@@ -90,10 +105,12 @@ class SandboxProvider:
             for name, each in spec.node_types.items()
         }
         head_commands = spec.head_commands.model_copy(update={"start": (head,)})
-        return spec.model_copy(update={"head_commands": head_commands, "node_types": FrozenDict(types)})
+        self.spec = spec.model_copy(update={"head_commands": head_commands, "node_types": FrozenDict(types)})
+        return self.spec
 
-    def list_workers(self) -> list[Machine]:
-        return self._claims.machines() if self._is_ours() else []
+    def machines(self) -> list[Machine]:
+        heads = [self._head] * _home(self.spec.name, self._head).is_dir()
+        return heads + self._claims.machines() if self._is_ours() else []
 
     def launch(self, request: LaunchRequest) -> ProviderReply:
         candidates = (
@@ -106,15 +123,15 @@ class SandboxProvider:
             self._make_home(machine)
         return ProviderReply(tuple(machines))
 
-    def release(self, machines: Sequence[Machine], discard: bool = False) -> None:
-        current = self.list_workers()
-        for machine in machines:
-            if machine in current:
-                shutil.rmtree(_home(self._spec.name, machine), ignore_errors=True)
+    def release(self, machines: Sequence[Machine], disk: Disk = "usual") -> dict[str, Outcome]:
+        current = self.machines()
+        for machine in (each for each in machines if each in current):
+            shutil.rmtree(_home(self.spec.name, machine), ignore_errors=True)
         if current:
             self._claims.give_back(machines)
         if any(machine.is_head for machine in machines) and self._is_ours():
             shutil.rmtree(self._root, ignore_errors=True)
+        return {machine.id: Outcome() for machine in machines}
 
     def _is_ours(self) -> bool:
         """Anyone can make a directory in /tmp, and ours holds programs that we run."""
@@ -133,7 +150,7 @@ class SandboxProvider:
 
     def _make_home(self, machine: Machine) -> None:
         self._make_root()
-        home = _home(self._spec.name, machine)
+        home = _home(self.spec.name, machine)
         home.mkdir(exist_ok=True)
         if not (home / ".bashrc").exists():
             (home / ".bashrc").write_text(f"source {self._root}/profile\n")
@@ -142,13 +159,12 @@ class SandboxProvider:
         """Picked once, so that a second `up` finds the same start commands."""
         self._make_root()
         path = self._root / "ports.json"
-        if not path.exists():
+        if not (path.exists() and stored_json(path.read_bytes())):
             with contextlib.ExitStack() as held:
                 roles = ("gcs", "client", "dashboard", "metrics")
                 sockets = {role: held.enter_context(socket.create_server(("", 0))) for role in roles}
                 path.write_text(json.dumps({role: each.getsockname()[1] for role, each in sockets.items()}))
-        ports: dict[str, int] = json.loads(path.read_text())
-        return ports
+        return stored_json(path.read_bytes())
 
     def _write_profile(self, address: str) -> None:
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
@@ -159,7 +175,7 @@ class SandboxProvider:
         variables = {
             "PATH": path,
             "RAY_ADDRESS": address,
-            "RAY_AUTH_MODE": self._spec.auth_mode or "token",
+            "RAY_AUTH_MODE": self.spec.auth_mode or "token",
             "RAY_TMPDIR": str(self._root),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(_OBJECT_STORE_BYTES),

@@ -33,7 +33,7 @@ _SHAPES: dict[str, tuple[Any, str]] = {
 
 
 def check_node_configs(spec: ClusterSpec, findings: Findings) -> None:
-    for name, node_type in spec.node_types.items() if spec.provider.type in ("aws", "gcp") else ():
+    for name, node_type in spec.node_types.items():
         where, config = ("available_node_types", name, "node_config"), node_type.node_config
         if {"acceleratorType", "acceleratorConfig"} & config.keys():
             findings.block(where[:2], "TPU node types are not supported", "remove the type")

@@ -6,36 +6,52 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from orchestrator.config.spec import ClusterSpec, ListedHost
+from orchestrator.config.defaults import STUB_CONFIG, Defaults
+from orchestrator.config.spec import HOST_LIST, ClusterSpec, ListedHost
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import ProviderReply
-from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
+from orchestrator.model.machines import Disk, LaunchRequest, Machine, Outcome, ProviderError, Refusal
 from orchestrator.providers.claims import Claims
+from orchestrator.providers.contract import Client, Plugin
 from orchestrator.remote.shell import AccessDenied
 from orchestrator.remote.ssh_config import settings_for
 
 
-class LocalProvider:
-    def __init__(self, spec: ClusterSpec, head_files: HeadFiles | None) -> None:
-        self._spec = spec
-        self._claims = Claims(head_files.root / "claims") if head_files else None
+class Local(Plugin):
+    traits = HOST_LIST
+    defaults = Defaults(
+        head_node_type="local.cluster.node",
+        node_types={"local.cluster.node": {}},
+        head_start=(
+            "ray stop",
+            f"ulimit -c unlimited; ray start --head --port=6379 --autoscaling-config={STUB_CONFIG}",
+        ),
+        worker_start=("ray stop", "ray start --address=$RAY_HEAD_IP:6379"),
+    )
 
-    def find_head(self) -> Machine:
-        assert self._spec.head_host is not None
-        head = _machine(self._configured(self._spec.head_host), self._spec.head_node_type)
-        return replace(head, is_head=True, public_ip=self._spec.provider.external_head_ip)
+    def connect(self, spec: ClusterSpec, files: HeadFiles | None, head: Machine | None) -> Client:
+        return LocalProvider(spec, files, head) if spec.head_host else super().connect(spec, files, head)
+
+
+class LocalProvider(Client):
+    def __init__(self, spec: ClusterSpec, files: HeadFiles | None, head: Machine | None) -> None:
+        super().__init__(spec)
+        self._claims, self._head = Claims(files.root / "claims") if files else None, head
 
     def resolve(self) -> ClusterSpec:
         with ThreadPoolExecutor(8) as threads:
-            return self._spec.model_copy(
-                update={"worker_hosts": tuple(threads.map(self._configured, self._spec.worker_hosts))}
-            )
+            hosts = tuple(threads.map(self._configured, self.spec.worker_hosts))
+        self.spec = self.spec.model_copy(update={"worker_hosts": hosts})
+        return self.spec
 
-    def list_workers(self) -> list[Machine]:
-        if self._claims:
-            return self._claims.machines()
-        # Only the head knows which are in use, so from elsewhere any of them may be.
-        return [_machine(host, "") for host in self.resolve().worker_hosts]
+    def machines(self) -> list[Machine]:
+        """Only the head knows which hosts are in use."""
+        spec = self.spec
+        if self._head is None:
+            assert spec.head_host is not None
+            head = Machine.listed(self._configured(spec.head_host), spec.head_node_type)
+            self._head = replace(head, is_head=True, public_ip=spec.provider.external_head_ip)
+        return [self._head, *(self._claims.machines() if self._claims else ())]
 
     def _configured(self, host: ListedHost) -> ListedHost:
         """With what the launching machine's SSH configuration says, which the head cannot know."""
@@ -55,28 +71,23 @@ class LocalProvider:
                 "alias": host.name,
                 "name": host.name if is_for_us_alone else settings.host,
                 "port": host.port if is_redirected else settings.port_or(host.port),
-                "user": host.user or (None if self._spec.auth.ssh_user else settings.user),
+                "user": host.user or (None if self.spec.auth.ssh_user else settings.user),
             }
         )
 
     def launch(self, request: LaunchRequest) -> ProviderReply:
         assert self._claims is not None
-        hosts = (host for host in self._spec.worker_hosts if host.id in request.hosts)
+        hosts = (host for host in self.spec.worker_hosts if host.id in request.hosts)
         machines = (
-            replace(_machine(host, request.node_type), ip=address_of(host.name), token=request.token)
+            replace(Machine.listed(host, request.node_type), ip=address_of(host.name), token=request.token)
             for host in hosts
         )
         return ProviderReply(tuple(self._claims.take(request, machines)))
 
-    def release(self, machines: Sequence[Machine], discard: bool = False) -> None:
+    def release(self, machines: Sequence[Machine], disk: Disk = "usual") -> dict[str, Outcome]:
         if self._claims:
             self._claims.give_back(machines)
-
-
-def _machine(host: ListedHost, node_type: str) -> Machine:
-    return Machine(
-        host.id, node_type, host.name, ssh_port=host.port, ssh_user=host.user, ssh_alias=host.alias
-    )
+        return {machine.id: Outcome() for machine in machines}
 
 
 def _as_address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

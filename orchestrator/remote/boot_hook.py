@@ -28,5 +28,11 @@ def remove_boot_hook(caller: Caller, files: HeadFiles) -> None:
     caller.script(_EDIT, _tag(files), "")
 
 
+def forget_head(caller: Caller, files: HeadFiles, files_too: bool = True) -> None:
+    remove_boot_hook(caller, files)
+    if files_too:
+        caller.script('rm -rf "$1" && { rmdir "$cluster_dir" 2>/dev/null || true; }', str(files.root))
+
+
 def _tag(files: HeadFiles) -> str:
     return f"# rayfleet-{digest(str(files.root))}"

@@ -1,0 +1,155 @@
+"""Keeps the view's machines in step with the provider: listings and releases."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from orchestrator.coordinator.dispatch import Dispatcher
+from orchestrator.coordinator.intents import Intents
+from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.lessons import Lessons
+from orchestrator.coordinator.nodes import Nodes
+from orchestrator.model.jobs import ListMachines, ProviderReply, Release
+from orchestrator.model.machines import Machine, Outcome, Refusal
+from orchestrator.model.nodes import State
+from orchestrator.model.view import View
+from orchestrator.policy import backoff
+from orchestrator.policy.node import outcomes
+from orchestrator.policy.node.health import is_untroubled
+
+_LIST_SECONDS = 5.0
+_CALM_LIST_SECONDS = 50.0  # Reached at 200 nodes, whose listing is costly to serve and to read.
+_SPOT_LIST_SECONDS = 15.0  # Only a listing shows a notice.
+_MOST_RELEASE_CALLS = 2  # At a time. While a cloud is slow, the rest gather into one batch.
+_STOPPED_SECONDS = 600.0  # Between two offers of the same stopped machine.
+
+
+class Machines:
+    def __init__(
+        self,
+        view: View,
+        journal: Journal,
+        dispatcher: Dispatcher,
+        lessons: Lessons,
+        intents: Intents,
+        nodes: Nodes,
+    ) -> None:
+        self._view, self._journal, self._dispatcher, self._lessons = view, journal, dispatcher, lessons
+        self._intents, self._nodes = intents, nodes
+        self._list_at: float | None = 0.0  # None while a listing is under way.
+        self._missing: set[str] = set()
+        self._releasing: set[str] = set()
+        self._release_calls = 0
+        self._released_at: dict[tuple[str, str], float] = {}
+        self._offered_at: dict[str, float] = {}
+
+    def list_again(self) -> None:
+        if self._view.listing_error and self._list_at is not None:
+            self._list_at, self._view.failed_listings, self._view.listing_error = 0.0, 0, None
+
+    def reconsider_stopped(self) -> None:
+        self._offered_at.clear()
+
+    def send_due_listing(self, now: float) -> None:
+        if self._list_at is not None and now >= self._list_at and not self._can_wait(now):
+            self._list_at = None
+            self._dispatcher.ask(ListMachines(), partial(self._on_listing, now))
+
+    def send_due_releases(self, now: float) -> None:
+        view = self._view
+        if self._release_calls >= _MOST_RELEASE_CALLS:
+            return
+        due = (n for n in view.machines if n.is_vacated and n.id not in self._releasing)
+        leaving = [
+            n for n in due if now >= n.trouble.retry_at and all(m.is_vacated for m in view.nodes_with(n))
+        ]
+        for is_replaced in {node.lease.is_replaced for node in leaving}:
+            machines = tuple(node.machine for node in leaving if node.lease.is_replaced is is_replaced)
+            self._releasing.update(machine.id for machine in machines)
+            self._release_calls += 1
+            job = Release(machines, "discard" if is_replaced else "usual")
+            self._dispatcher.ask(job, partial(self._on_release, machines))
+
+    def admit(self, machines: Iterable[Machine], now: float) -> None:
+        for machine in machines:
+            if machine.phase == "up" and (machine.id, machine.token) not in self._released_at:
+                self._nodes.admit(machine, now)
+
+    def _can_wait(self, now: float) -> bool:
+        """A large cluster is listed less often, until something happens that a listing could explain."""
+        view = self._view
+        has_spot = any(node.machine.is_spot for node in view.nodes.values())
+        pause = min(len(view.nodes) / 4, _SPOT_LIST_SECONDS if has_spot else _CALM_LIST_SECONDS)
+        if view.listed_at is None or now - view.listed_at >= pause:
+            return False
+        is_unsettled = view.intents or view.listing_error or self._missing
+        return not is_unsettled and all(is_untroubled(view, node) for node in view.workers)
+
+    def _on_listing(self, asked_at: float, reply: ProviderReply, now: float) -> None:
+        view, error, earlier = self._view, reply.error, self._view.listing_error
+        if error and str(error) != str(earlier):
+            self._journal.record(now, f"the provider cannot list its machines: {error}")
+        view.listing_error = error
+        view.failed_listings = view.failed_listings + 1 if error else 0
+        self._list_at = now + (backoff.exponential(1, view.failed_listings, 30) if error else _LIST_SECONDS)
+        if error:
+            return
+        if earlier and earlier.refusal is not Refusal.RETRY:
+            self._lessons.forgive_refusals()  # What refused the listing refused the launches too.
+        view.listed_at = now
+        view.listed_head = next(
+            (each for each in reply.machines if each.id == view.head.id), view.listed_head
+        )
+        lag = view.spec.traits.longest_lag
+        self._released_at = {key: at for key, at in self._released_at.items() if asked_at - at <= lag}
+        workers = [machine for machine in reply.machines if not machine.is_head]
+        self.admit(workers, now)
+        self._intents.note_listing(workers, asked_at)
+        listed = {m.id: m for m in workers if (m.id, m.token) not in self._released_at}
+        missed_before, self._missing = self._missing, {node.id for node in view.machines} - listed.keys()
+        for node in view.machines:
+            if node.id in self._missing and node.id not in missed_before:
+                continue  # One faulty listing costs no machine, however long ago the one before it was.
+            decide = partial(
+                outcomes.after_listing, view, listed=listed.get(node.id), asked_at=asked_at, now=now
+            )
+            self._nodes.change(node.id, decide, now)
+        view.stopped = tuple(m for m in reply.machines if m.phase == "stopped" and m.id not in view.nodes)
+        self._offer_stopped(now)
+
+    def _offer_stopped(self, now: float) -> None:
+        """The provider keeps those that it can use again, and removes the rest. Ray's own are left alone."""
+        self._offered_at = {key: at for key, at in self._offered_at.items() if now - at < _STOPPED_SECONDS}
+        ours = (m for m in self._view.stopped if (m.token or m.is_spot) and not m.is_head)
+        if due := tuple(machine for machine in ours if machine.id not in self._offered_at):
+            self._offered_at |= {machine.id: now for machine in due}
+            self._dispatcher.ask(Release(due), self._on_offer)
+
+    def _on_offer(self, reply: ProviderReply, now: float) -> None:
+        for machine_id, outcome in reply.outcomes.items():
+            if not outcome.is_kept:
+                result = f"cannot be removed: {outcome.error}" if outcome.error else "is removed"
+                self._journal.record(now, f"it is stopped and of no more use, and {result}", machine_id)
+
+    def _on_release(self, machines: Sequence[Machine], reply: ProviderReply, now: float) -> None:
+        self._release_calls -= 1
+        for machine in machines:
+            self._releasing.discard(machine.id)
+            error, node = (
+                reply.outcomes.get(machine.id, Outcome(reply.error)).error,
+                self._view.nodes.get(machine.id),
+            )
+            if error is None:
+                self._released_at[machine.id, machine.token] = now
+            if node is None or node.machine.token != machine.token:
+                continue  # A listing has settled it.
+            if error is None:
+                self._nodes.put(node.moved(State.GONE, node.reason, now), now)
+                continue
+            if str(error) != node.output:
+                self._journal.record(now, f"it is not released yet: {error}", node.id)
+            attempts = node.trouble.attempts + 1
+            node = node.with_trouble(
+                refusal=error, attempts=attempts, retry_at=now + backoff.exponential(1, attempts, 30)
+            )
+            self._nodes.put(replace(node, output=str(error)), now)

@@ -1,0 +1,208 @@
+"""Takes a cluster down. It stores only a mark and reads the rest from listings, so a repeat resumes it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from orchestrator.model.audience import Audience, Clock
+from orchestrator.model.failures import NodeError
+from orchestrator.model.jobs import Ending
+from orchestrator.model.machines import Disk, Machine, Outcome, ProviderError, Refusal
+from orchestrator.model.text import counted, names
+from orchestrator.policy import backoff
+from orchestrator.providers import tags
+from orchestrator.providers.contract import Client
+from orchestrator.remote.calls import CallFailed
+from orchestrator.remote.session import problem_text
+
+DEADLINE_SECONDS = 600.0  # For the provider. The user's release commands have limits of their own.
+_ASK_AGAIN_SECONDS = 30.0
+_QUIET_SECONDS = 3.0  # Of empty listings, where no launch was under way.
+
+
+class Reopened(Exception):
+    """An `up` has cleared the mark. The later command wins."""
+
+
+class Hosts(Protocol):
+    """What a teardown does by logging in."""
+
+    def stop_launches(self, head: Machine) -> tuple[Sequence[Machine], bool]:
+        """Gives the machines that the head knows of, and whether those are surely all."""
+
+    def vacate(self, machines: Sequence[Machine]) -> dict[str, str]:
+        """Gives what went wrong, by machine."""
+
+    def forget_head(self, head: Machine) -> None:
+        """Removes what would bring a coordinator back."""
+
+
+def patient_listing(machines: Callable[[], list[Machine]], audience: Audience, clock: Clock) -> list[Machine]:
+    deadline, failures = clock.now() + DEADLINE_SECONDS, 0
+    while True:
+        try:
+            return machines()
+        except ProviderError as error:
+            if error.refusal is not Refusal.RETRY or clock.now() > deadline:
+                raise
+            if (failures := failures + 1) % 6 == 1:
+                audience.say(f"asking again for the list of machines: {error}")
+        clock.sleep(backoff.exponential(1, failures, 5))
+
+
+@dataclass
+class Teardown:
+    client: Client
+    listing: Callable[[], list[Machine]]
+    hosts: Hosts
+    audience: Audience
+    clock: Clock
+    disk: Disk = "usual"
+    is_on_head: bool = False
+    known: list[Machine] = field(default_factory=list)  # They go even if no listing shows them.
+    is_certain: bool = True  # No launch was under way.
+
+    # How it went.
+    listed: list[Machine] = field(default_factory=list)
+    released: dict[Machine, Outcome] = field(default_factory=dict)
+    refused: dict[str, str] = field(default_factory=dict)
+    not_vacated: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._traits = self.client.spec.traits
+        self._marks: dict[str, bool] = {}  # By head: whether a listing has shown it.
+        self._vacated: set[tuple[str, str]] = set()
+        self._asked: dict[tuple[str, str], tuple[Outcome, float]] = {}
+
+    def run(self) -> bool:
+        """False if it has left the head running, to be the owner of a machine that could not be released."""
+        self._sweep(heads_too=False)
+        if self.is_on_head and any(
+            m.id in self.refused and m.phase != "stopped" for m in self.listed + self.known
+        ):
+            return False
+        self._sweep(heads_too=True)
+        return not any(machine.is_head and machine.id in self.refused for machine in self.listed)
+
+    def _sweep(self, heads_too: bool) -> None:
+        clock, busy_at = self.clock, self.clock.now()
+        deadline, told_at = busy_at + DEADLINE_SECONDS, busy_at
+        while True:
+            left = [m for m in self._look() if (heads_too or not m.is_head) and self._has_to_go(m)]
+            now, lag = clock.now(), self._traits.listing_lag
+            if left:
+                busy_at = now
+            elif heads_too or now - busy_at >= (min(_QUIET_SECONDS, lag) if self.is_certain else lag):
+                return
+            self._vacate(left)
+            deadline += clock.now() - now
+            self._release(left, is_last_try=now > deadline)
+            if left and now - told_at > 15:
+                told_at = now
+                self.audience.say(f"waiting for {names([machine.id for machine in left])}")
+            if self._traits.bills or any(map(self._has_to_go, left)):
+                clock.sleep(1)
+
+    def _look(self) -> list[Machine]:
+        for _ in range(3):  # A listing may be older than the one before it.
+            self.listed = patient_listing(self.listing, self.audience, self.clock)
+            heads = [machine for machine in self.listed if machine.is_head and machine.phase == "up"]
+            if not any(self._marks.get(head.id) and not head.closing_since for head in heads):
+                break
+            self.clock.sleep(2)
+        else:
+            raise Reopened("`rayfleet up` has taken this cluster back, so it is not taken down")
+        if not (self._marks or heads) and any(machine.phase == "up" for machine in self.listed):
+            self.is_certain = False
+        for head in heads:
+            if head.id in self._marks:
+                self._marks[head.id] |= bool(head.closing_since)
+            else:
+                self._close(head)
+        listed = {(machine.id, machine.token) for machine in self.listed}
+        unlisted = [machine for machine in self.known if (machine.id, machine.token) not in listed]
+        self.is_certain &= not unlisted
+        return self.listed + [machine for machine in unlisted if machine not in self.released]
+
+    def _close(self, head: Machine) -> None:
+        self._marks[head.id] = False
+        if self._traits.bills:
+            running = names([machine.id for machine in self.listed if machine.phase == "up"])
+            self.audience.say(
+                f"taking down {running} and any that is being launched; if cut short, run `down` again"
+            )
+        try:
+            mark = max(int(self.clock.now()), (head.closing_since or 0) + 1)
+            self.client.tag(head, {tags.CLOSING: str(mark)})
+        except ProviderError as error:
+            self.audience.warn(f"an `up` that runs elsewhere is not told to stop: {error}")
+        try:
+            known, is_certain = self.hosts.stop_launches(head)
+        except (NodeError, CallFailed) as error:
+            self.not_vacated[head.id], known, is_certain = problem_text(error), (), False
+            self._vacated.add((head.id, head.token))
+            if self._traits.bills:
+                self.audience.say(f"the head does not let us in ({problem_text(error)}), so it goes first")
+                self._release([head])
+        self.known = list({machine.id: machine for machine in (*self.known, *known)}.values())
+        self.is_certain &= is_certain
+
+    def _has_to_go(self, machine: Machine) -> bool:
+        outcome, _ = self._asked.get((machine.id, machine.token), (None, 0))
+        if (
+            outcome
+            and not outcome.error
+            and (not self._traits.bills or (outcome.is_kept and machine.phase == "stopped"))
+        ):
+            return False
+        return machine.phase not in ("ending", "gone") and machine.id not in self.refused
+
+    def _vacate(self, machines: list[Machine]) -> None:
+        """A machine that bills goes all the same. Any other would only be forgotten with its Ray running."""
+        bills, has_commands = self._traits.bills, bool(self.client.spec.settings.release_commands)
+        due = [m for m in machines if m.phase == "up" and (m.id, m.token) not in self._vacated]
+        self._vacated.update((machine.id, machine.token) for machine in due)
+        if due := [machine for machine in due if machine.is_head or has_commands or not bills]:
+            self.not_vacated |= self.hosts.vacate(due)
+        for machine in machines if not bills and self.not_vacated else ():
+            if machine.id in self.not_vacated or machine.is_head:  # The head knows which hosts there are.
+                self.refused[machine.id] = self.not_vacated.get(machine.id, "")
+        for head in (each for each in due if each.is_head and not self.is_on_head):
+            if head.id not in self.not_vacated | self.refused:
+                self.hosts.forget_head(head)
+
+    def _release(self, machines: list[Machine], is_last_try: bool = False) -> None:
+        now, due = self.clock.now(), []
+        for machine in (each for each in machines if each.id not in self.refused):
+            outcome, at = self._asked.get((machine.id, machine.token), (None, 0))
+            if outcome and is_last_try:
+                self.refused[machine.id] = str(outcome.error or f"it is still listed as {machine.phase}")
+            elif outcome is None or outcome.error or now - at > _ASK_AGAIN_SECONDS:
+                due.append(machine)
+        if running := [
+            m for m in due if m.phase == "up" and (m.id, m.token) not in self._asked and self._traits.bills
+        ]:
+            self.audience.say(f"releasing {counted(len(running), 'machine')}")
+        outcomes = self.client.release(due, self.disk) if due else {}
+        for machine in due:
+            self._asked[machine.id, machine.token] = (outcome := outcomes[machine.id]), now
+            if outcome.error is None:
+                self.released[machine] = outcome
+                if machine.is_head and self.is_on_head:  # Until now, a restart had to bring us back.
+                    self.hosts.forget_head(machine)
+            elif outcome.error.refusal is not Refusal.RETRY:
+                self.refused[machine.id] = str(outcome.error)
+
+
+def tear_down_from_head(
+    client: Client, hosts: Hosts, audience: Audience, clock: Clock, known: Sequence[Machine]
+) -> Ending:
+    teardown = Teardown(client, client.machines, hosts, audience, clock, is_on_head=True, known=list(known))
+    try:
+        is_done = teardown.run() or not client.spec.traits.bills
+    except Reopened:
+        return "reopened"
+    finally:
+        for machine_id, problem in (teardown.refused | teardown.not_vacated).items():
+            audience.warn(f"{machine_id}: {problem or 'it keeps its files'}")
+    return "done" if is_done else "unfinished"

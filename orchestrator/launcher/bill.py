@@ -1,0 +1,65 @@
+"""What a command knows to be costing money, for its last lines if it ends early."""
+
+import contextlib
+import threading
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.machines import Machine, ProviderError
+from orchestrator.model.text import counted, names
+from orchestrator.providers.contract import Client
+from orchestrator.providers.registry import connect
+
+_LAST_LOOK_SECONDS = 8.0
+
+current: ContextVar["Bill | None"] = ContextVar("bill", default=None)
+target = ContextVar("target", default="FILE")  # The cluster, as the user calls it on a command line.
+
+
+@dataclass
+class Bill:
+    client: Client
+    listed: list[Machine] | None = None
+    launched: list[Machine] = field(default_factory=list)  # And not listed yet.
+    is_unsettled: bool = False  # A launch may have made a machine that we do not know.
+
+    @classmethod
+    def of(cls, spec: ClusterSpec) -> "Bill":
+        current.set(bill := cls(connect(spec)))
+        return bill
+
+    def machines(self) -> list[Machine]:
+        self.listed = listed = self.client.machines()
+        seen = {(machine.id, machine.token) for machine in listed}
+        self.launched = [machine for machine in self.launched if (machine.id, machine.token) not in seen]
+        return listed
+
+    def text(self, target: str) -> str | None:
+        """From a fresh listing if that comes soon, and else from the last one."""
+        if self.listed is None or not self.client.spec.traits.bills:
+            return None
+        look = threading.Thread(target=self._look, daemon=True)
+        look.start()
+        look.join(_LAST_LOOK_SECONDS)
+        machines = {machine.id: machine for machine in self.listed + self.launched}.values()
+        lines = []
+        if stopped := [m.id for m in machines if m.phase in ("stopping", "stopped")]:
+            lines.append(
+                f"the disks of {names(stopped)} cost money until `rayfleet down --terminate {target}`"
+            )
+        if running := [f"{m.id} (the head)" if m.is_head else m.id for m in machines if m.phase == "up"]:
+            who = f"{counted(len(running), 'machine')} still running: {names(running)}"
+            lines.append(f"{who}. That costs money until `rayfleet down {target}`")
+        if self.is_unsettled:
+            lines.append(f"a launch was under way, so more may run. `rayfleet down {target}` removes all")
+        return "\n".join(lines) or None
+
+    def _look(self) -> None:
+        with contextlib.suppress(ProviderError):
+            self.machines()
+
+
+def still_billing() -> str | None:
+    bill = current.get()
+    return bill.text(target.get()) if bill else None

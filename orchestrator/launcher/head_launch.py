@@ -1,0 +1,185 @@
+"""Finds or launches a cluster's head. It is the only machine that the launcher ever makes."""
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.coordinator.intents import Intents
+from orchestrator.coordinator.journal import Journal, Unwritable
+from orchestrator.jobs.teardown import DEADLINE_SECONDS, patient_listing
+from orchestrator.launcher.bill import Bill
+from orchestrator.launcher.errors import LaunchError
+from orchestrator.model.audience import Audience, Clock
+from orchestrator.model.machines import Disk, Intent, LaunchRequest, Machine, oldest_head, outside_address
+from orchestrator.model.recipes import has_other_hardware
+from orchestrator.model.text import digest, names, slug
+from orchestrator.providers import tags
+
+_ADDRESS_SECONDS = 300.0
+_CHECK_SECONDS = 3.0
+_MISSING_SECONDS = 30.0  # One listing without it proves nothing.
+
+
+class LostRace(Exception):
+    """Another `up` made its head first, and ours has been released."""
+
+
+def launch_journal(spec: ClusterSpec) -> Journal:
+    """It only guards against a second head, so a home that cannot be written stops no launch."""
+    place = digest(spec.plugin, spec.provider.region, spec.provider.project_id)[:8]
+    path = Path.home() / ".rayfleet" / "launches" / f"{slug(spec.name)}-{place}.db"
+    if spec.traits.bills:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return Journal(path if spec.traits.bills and path.parent.exists() else None)
+
+
+def is_replaced(spec: ClusterSpec, head: Machine) -> bool:
+    is_other = head.node_type != spec.head_node_type or has_other_hardware(spec, head)
+    return is_other and spec.traits.bills and not spec.provider.disable_launch_config_check
+
+
+class HeadLaunch:
+    def __init__(self, bill: Bill, intents: Intents, audience: Audience, clock: Clock) -> None:
+        self._bill, self._client, self._intents = bill, bill.client, intents
+        self._audience, self._clock, self._checked_at = audience, clock, 0.0
+        self._made: Disk | None = None  # If we did: what becomes of its disk should it be given back.
+        self._listed_at: float | None = None
+        self._overridden: set[tuple[str, int | None]] = set()  # The marks of teardowns that began before us.
+        self._old_head: Machine | None = None
+        for token, intent in list(intents.open.items()):
+            if (
+                clock.now() - intent.since > DEADLINE_SECONDS
+                or intent.request.node_type != bill.client.spec.head_node_type
+            ):
+                intents.withdraw([token], min(intent.since + DEADLINE_SECONDS, clock.now()))
+
+        if any(intent.outstanding for intent in intents.open.values()):
+            audience.say("an earlier `up` was launching the head; settling that first")
+
+    def acquire(self) -> Machine:
+        self._made = self._listed_at = None
+        self.machine = self._find_or_launch()
+        deadline = self._clock.now() + _ADDRESS_SECONDS
+        while not (self.check() and outside_address(self._client.spec, self.machine)):
+            if self._clock.now() > deadline:
+                advice = "; if it has no public address, set `provider.use_internal_ips: true`" * bool(
+                    self._listed_at
+                )
+                raise LaunchError(f"the head, {self.machine.id}, has no address to reach it at{advice}")
+            self._clock.sleep(0.5)
+        if (old := self._old_head) and (error := self._client.release([old], "discard")[old.id].error):
+            self._audience.warn(f"the old head, {old.id}, is only stopped, and its disk costs money: {error}")
+        self._old_head = None
+        return self.machine
+
+    def check_when(self, is_urgent: bool) -> None:
+        if is_urgent or self._clock.now() - self._checked_at > _CHECK_SECONDS:
+            self.check()
+
+    def check(self) -> bool:
+        """Raises if the head should no longer be used. False while the listing does not show it running."""
+        heads, ours = self._heads(), self.machine
+        own = next((m for m in heads if (m.id, m.token) == (ours.id, ours.token)), None)
+        if any(
+            m.phase == "up" and m.closing_since and (m.id, m.closing_since) not in self._overridden
+            for m in heads
+        ):
+            self._give_back()
+            raise LaunchError("`rayfleet down` is removing this cluster; run `up` again when it is done")
+        if own and own.phase == "up":
+            self.machine, self._listed_at = replace(own, closing_since=ours.closing_since), self._checked_at
+            if self._made and oldest_head(heads) is not own:
+                self._give_back()
+                raise LostRace
+            return True
+        missing_for = self._checked_at - self._listed_at if self._listed_at else 0
+        if missing_for > _MISSING_SECONDS or (own and (self._listed_at or own.phase in ("ending", "gone"))):
+            raise LaunchError(f"the head, {ours.id}, is gone: {(own and own.fault) or 'it was removed'}")
+        return False
+
+    def _heads(self) -> list[Machine]:
+        asked_at = self._clock.now()
+        heads = [m for m in patient_listing(self._bill.machines, self._audience, self._clock) if m.is_head]
+        self._checked_at = self._clock.now()
+        self._intents.note_listing(heads, asked_at)
+        self._bill.is_unsettled = any(intent.outstanding for intent in self._intents.open.values())
+        return heads
+
+    def _find_or_launch(self) -> Machine:
+        while True:
+            tokens, heads = set(self._intents.open), self._heads()
+            head = oldest_head(heads)
+            if head and is_replaced(self._client.spec, head):
+                self._stop_old_head(head)
+            elif head:
+                self._made = "usual" if head.token in tokens else None
+                self._reopen([each for each in heads if each.closing_since and each.phase == "up"])
+                return head
+            elif launched := self._launch(self._next_intent(heads)):
+                return launched
+
+    def _reopen(self, marked: list[Machine]) -> None:
+        for head in marked:
+            self._audience.say("a `rayfleet down` had begun; taking the cluster back")
+            self._overridden.add((head.id, head.closing_since))
+            self._client.tag(head, {tags.CLOSING: ""})
+
+    def _stop_old_head(self, head: Machine) -> None:
+        """Its coordinator would race the new one. It keeps its disk until the new head runs."""
+        self._audience.warn(
+            f"the head's node_config has changed: {head.id} is replaced, and its disk and all work lost"
+        )
+        self._audience.confirm("Replace the head?")
+        running = names([machine.id for machine in self._bill.listed or () if machine.phase == "up"])
+        self._audience.say(
+            f"stopping it; if cut short, run `up` or `down` for {running} and any that is being launched"
+        )
+        if error := self._client.release([head], "keep")[head.id].error:
+            raise error
+        self._old_head, deadline = head, self._clock.now() + DEADLINE_SECONDS
+        while any(each.id == head.id and each.phase in ("up", "stopping") for each in self._heads()):
+            if self._clock.now() > deadline:
+                raise LaunchError(f"the old head, {head.id}, does not stop")
+            self._clock.sleep(1)
+
+    def _next_intent(self, heads: list[Machine]) -> Intent:
+        if not self._intents.open:
+            head_type = self._client.spec.head_node_type
+            self._audience.say(
+                f"launching the head, of type {head_type}, which costs money until `rayfleet down`"
+            )
+            stopped = tuple(each.id for each in heads if each.phase == "stopped")
+            self._begin(LaunchRequest(self._intents.new_token(), head_type, 1, hosts=stopped, is_head=True))
+        return next(iter(self._intents.open.values()))
+
+    def _launch(self, intent: Intent) -> Machine | None:
+        request, clock, bill = intent.request, self._clock, self._bill
+        if intent.withdrawn_at is not None or clock.now() < intent.retry_at:
+            clock.sleep(max(intent.retry_at - clock.now(), 1))
+            return None
+        bill.is_unsettled = True
+        reply = self._client.launch(replace(request, attempt=intent.errors))
+        bill.launched += reply.machines
+        verdict = self._intents.answer(request.token, reply, clock.now(), listings_work=True)
+        bill.is_unsettled = bool(self._intents.open)
+        if verdict.news:
+            self._audience.say(verdict.news)
+        if reply.machines:
+            self._made = "usual" if reply.is_restart else "discard"
+        elif verdict.successor:
+            self._begin(verdict.successor.request)
+        elif verdict.refusal:
+            raise LaunchError(f"the head cannot be launched: {verdict.refusal}")
+        return next(iter(reply.machines), None)
+
+    def _begin(self, request: LaunchRequest) -> None:
+        try:
+            self._intents.begin(request, self._clock.now())
+        except Unwritable:
+            self._intents.open[request.token] = Intent(request, self._clock.now())
+
+    def _give_back(self) -> None:
+        if self._made and (error := self._client.release([self.machine], self._made)[self.machine.id].error):
+            raise LaunchError(f"{self.machine.id} is one head too many, and cannot be released: {error}")

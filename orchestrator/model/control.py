@@ -1,0 +1,141 @@
+"""What goes over the control socket. A field that the first release did not send needs a default."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from orchestrator.config.frozen import Frozen
+from orchestrator.model.deployment import Deployment
+from orchestrator.model.failures import Failure
+from orchestrator.model.jobs import HasEnded
+from orchestrator.model.machines import Machine
+
+Verb = Literal["status", "why", "apply", "shed", "close"]
+Rollout = Literal["working", "ready", "short", "failed"]  # When short, the head is up but the minimum is not.
+
+
+class Ask(Frozen):
+    op: Verb
+    after: int | None = None  # The last event that the caller has seen.
+
+
+class AskPlan(Frozen):
+    op: Literal["plan"]
+    deployment: Deployment
+
+
+class AskStop(Frozen):
+    op: Literal["stop-after"]
+    command: HasEnded
+
+
+Request = Annotated[Ask | AskPlan | AskStop, Field(discriminator="op")]
+
+
+@dataclass(frozen=True)
+class Event:
+    seq: int
+    at: float
+    node: str | None
+    state: str | None
+    text: str
+
+
+@dataclass(frozen=True)
+class Change:
+    action: Literal["create", "set-up", "sync", "restart", "retry", "replace", "remove"]
+    reason: str
+    ends_work: bool = False
+    node: str | None = None  # None for nodes that are yet to be made.
+    node_type: str = ""
+    head: bool = False
+    count: int = 1
+    work: str | None = None  # What the node holds now.
+
+
+class Changes(Frozen):
+    changes: list[Change]
+
+
+class NodeRow(Frozen):
+    id: str
+    ip: str | None = None
+    type: str
+    head: bool = False
+    state: str
+    reason: str
+    since: float
+    ray_node_id: str | None = None
+    held_by: str | None = None
+    output: str = ""
+    notes: tuple[str, ...] = ()
+    failure: Failure | None = None
+    attempts: int = 0
+    restarts: int = 0
+    next: str = ""
+    ever_reached: bool = False
+    launch_seconds: dict[str, float] = Field(default_factory=dict)
+    machine: Machine | None = None
+    host_number: int = 0
+    host_key: str | None = None
+    is_refused: bool = False  # The provider will not release it.
+    actors: list[str] = Field(default_factory=list)  # Only for `why`.
+
+
+class DemandRow(Frozen):
+    kind: str
+    count: int
+    bundles: list[dict[str, float]]
+    description: str
+    waits_for: str
+    reason: str
+    fix: str
+
+
+class RayRow(Frozen):
+    address: str
+    version: str
+    python: str | None
+    session: str
+
+
+class ProcessRow(Frozen):
+    pid: int
+    cpu_seconds: float | None = None
+    cpu_percent: float | None = None  # Of one core, since the process began.
+    memory_bytes: int | None = None
+
+
+class WorkerProcessRow(ProcessRow):
+    jobs: int
+    restarts: int
+
+
+class CoordinatorRow(ProcessRow):
+    version: str = ""
+    processes: tuple[WorkerProcessRow, ...] = ()
+    process_limit: int = 0
+    metrics: dict[str, str] | None = None  # Its address, and an error.
+
+
+class Status(Frozen):
+    cluster: str
+    deployment: str
+    time: float
+    rollout: Rollout
+    missing: dict[str, int]
+    paused: str | None
+    is_listed: bool = True
+    is_closing: bool = False
+    ray: RayRow | None
+    node_types: list[str]
+    resources: dict[str, float]
+    pending_resources: dict[str, float]
+    nodes: list[NodeRow]
+    stopped: tuple[str, ...] = ()  # Machines whose disks bill.
+    barred: dict[str, str]
+    demand: list[DemandRow]
+    coordinator: CoordinatorRow
+    events: tuple[Event, ...] = ()
+    last_event: int = 0

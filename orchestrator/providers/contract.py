@@ -1,0 +1,84 @@
+"""What a provider is: a Plugin, which imports no SDK until it connects, and the Client that it then gives."""
+
+import abc
+import inspect
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from orchestrator.config.diagnostics import Findings, closest
+from orchestrator.config.rules import ProviderRules
+from orchestrator.config.schema import Provider
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.head_files import HeadFiles
+from orchestrator.model.jobs import ProviderReply
+from orchestrator.model.machines import Disk, Host, LaunchRequest, Machine, Outcome, ProviderError, Refusal
+from orchestrator.remote.login import log_in
+from orchestrator.remote.shell import Shell
+
+UNUSABLE = Refusal.FATAL, "this `provider` section cannot be used; `rayfleet validate` says why"
+_RAY_INTERNAL_KEYS = ("disable_node_updaters", "foreground_node_launch", "worker_liveness_check")
+
+
+class Client(abc.ABC):
+    """One thread uses it at a time. Calls raise ProviderError, and touch only this cluster's machines."""
+
+    def __init__(self, spec: ClusterSpec) -> None:
+        self.spec = spec
+
+    def resolve(self) -> ClusterSpec:
+        """Gets ready to launch, and gives the spec with what only the provider can fill in."""
+        return self.spec
+
+    @abc.abstractmethod
+    def machines(self) -> list[Machine]:
+        """In any phase, the head included."""
+
+    @abc.abstractmethod
+    def launch(self, request: LaunchRequest) -> ProviderReply:
+        """All machines of the request's token, which may be fewer than were asked for."""
+
+    @abc.abstractmethod
+    def release(self, machines: Sequence[Machine], disk: Disk = "usual") -> dict[str, Outcome]:
+        """By id. One that is already gone counts as released, and one's refusal holds up no other."""
+
+    def tag(self, machine: Machine, values: Mapping[str, str]) -> None:  # noqa: B027 - not all have tags
+        pass
+
+    def for_head(self, head: Machine) -> ClusterSpec:
+        """The spec, with the key that this head was made with. It creates nothing."""
+        return self.spec
+
+    def namesakes(self) -> list[Machine]:
+        """Machines under the same cluster name that are out of this file's reach."""
+        return []
+
+
+class Plugin(ProviderRules):
+    keys: tuple[str, ...] = ()  # Its own in the `provider` section, beyond those of the schema.
+    requirements: tuple[str, ...] = ()  # The libraries that it needs on the head.
+    variable_prefixes: tuple[str, ...] = ()  # Of its settings in the head's login shell.
+    variable_files: Mapping[str, str | None] = {}  # Those that name a file, and where it lies without them.
+
+    def starter(self) -> str:
+        """What `rayfleet init` writes."""
+        return Path(inspect.getfile(type(self))).with_name("starter.yaml").read_text()
+
+    def check(self, spec: ClusterSpec, findings: Findings) -> None:
+        for key in spec.provider.model_extra or ():
+            if not key.startswith("_") and key not in _RAY_INTERNAL_KEYS + self.keys:
+                match = closest(key, (*Provider.model_fields, *self.keys))
+                fix = f"did you mean `{match}`?" if match else "remove it"
+                findings.warn(("provider", key), "this key is not known and has no effect", fix)
+
+    def secrets(self, spec: ClusterSpec) -> list[str]:
+        """Those that the cluster file holds."""
+        return []
+
+    def connect(self, spec: ClusterSpec, files: HeadFiles | None, head: Machine | None) -> Client:
+        """`files` and `head` are given on the head, and None on the launching machine."""
+        raise ProviderError(*UNUSABLE)
+
+    def shell(
+        self, spec: ClusterSpec, host: Host, keys: tuple[str, ...], files: HeadFiles | None, via: Shell | None
+    ) -> Shell:
+        return log_in(spec, host, keys, files, via)

@@ -1,0 +1,44 @@
+"""A shell on a host, by the way that leads there from where we are."""
+
+import contextlib
+
+from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.head_files import HeadFiles
+from orchestrator.model.machines import Host, outside_address
+from orchestrator.remote.local import LocalShell
+from orchestrator.remote.shell import ConnectionLost, Shell
+from orchestrator.remote.ssh_config import HostSettings, settings_for
+
+
+def log_in(
+    spec: ClusterSpec, host: Host, host_keys: tuple[str, ...], files: HeadFiles | None, via: Shell | None
+) -> Shell:
+    """`via` is a shell on the head, which reaches worker nodes that the launching machine may not."""
+    if files and host.is_head:
+        return LocalShell()
+    from orchestrator.remote.ssh import Login, SshShell  # paramiko is slow to import.
+
+    auth, machine = spec.auth, host.machine
+    user = machine.ssh_user or auth.ssh_user
+    if files:  # The head reaches its worker nodes directly, by their private addresses.
+        is_users_key = files.ssh_key.exists() and not files.cluster_public_key.exists()
+        keys = (str(files.ssh_key), *(() if is_users_key else HostSettings("").identity_files))
+        return SshShell(Login(host.ip, machine.ssh_port, user, keys, is_users_key, host_keys))
+    name = host.ip if host.number else outside_address(spec, machine)
+    settings = settings_for(name or host.ip)
+    login = Login(
+        settings.host,
+        settings.port_or(machine.ssh_port),
+        user or settings.user,
+        (auth.ssh_private_key,) if auth.ssh_private_key else settings.identity_files,
+        bool(auth.ssh_private_key) or settings.identities_only,
+        host_keys,
+        auth.ssh_proxy_command or settings.proxy_command,
+        name or "",
+    )
+    if via:
+        with contextlib.suppress(ConnectionLost):  # The head's sshd may forbid forwarding.
+            return SshShell(login, via.dial(host.ip, machine.ssh_port))
+    if not name:
+        raise ConnectionLost("it has no address that we can reach; see `provider.use_internal_ips`")
+    return SshShell(login)
