@@ -1,5 +1,7 @@
 """What `status` prints, and what `up` ends with."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from statistics import median
 
 from orchestrator.cli.console import complain, out, say
@@ -9,7 +11,7 @@ from orchestrator.cli.why import print_demand
 from orchestrator.config.diagnostics import Severity
 from orchestrator.launcher.verdict import label, troubles
 from orchestrator.model.control import ProcessRow, Status
-from orchestrator.model.text import counted, names
+from orchestrator.model.text import counted, duration, names
 
 
 def print_status(status: Status, clear: bool = False) -> None:
@@ -45,8 +47,20 @@ def print_status(status: Status, clear: bool = False) -> None:
         notes.append(
             f"stopped, with disks that cost money until `rayfleet down --terminate`: {names(status.stopped)}"
         )
-    for block in notes + troubles(status):
+    for block in (*notes, *troubles(status), *_on_orphans(status)):
         say(f"\n{block}")
+
+
+def _on_orphans(status: Status) -> Iterator[str]:
+    if status.orphaned_at and not all(node.head for node in status.nodes):
+        left = status.orphaned_at - status.time
+        when = f"are released in {duration(left)}" if left > 0 else "are being released"
+        yield f"Ray is not running, so quiet worker nodes {when} (`rayfleet.orphan_minutes`)"
+    by_obstacle = defaultdict(list)
+    for node in (each for each in status.nodes if each.cannot_power_off):
+        by_obstacle[node.cannot_power_off].append(node.id)
+    for obstacle, ids in by_obstacle.items():
+        yield f"{names(ids)} cannot power itself off if the head vanishes, and would bill: {obstacle}"
 
 
 def _usage(process: ProcessRow) -> str:

@@ -53,6 +53,7 @@ class Settings(Section):
     release_commands: Commands = ()
     busy_cpu_percent: Amount = 10.0
     busy_hold_minutes: Amount = 360.0
+    orphan_minutes: Annotated[Amount, Field(gt=0)] | None = 60.0
     disruption_budget_percent: Annotated[Amount, Field(le=100)] = 10.0
     command_timeout_minutes: Annotated[Amount, Field(gt=0)] | None = None
     metrics_port: Port | None = None

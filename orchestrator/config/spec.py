@@ -16,6 +16,11 @@ class Traits(Frozen):
     listing_lag: float = 0.0  # How long a listing may well lack a new machine, or still show an old one.
 
     @property
+    def can_power_off(self) -> bool:
+        """Never a machine that is somebody's own."""
+        return self.bills and not (self.fixed_hosts or self.shares_our_machine)
+
+    @property
     def longest_lag(self) -> float:
         """For decisions that can afford to wait for the worst case."""
         return 6 * self.listing_lag

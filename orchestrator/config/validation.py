@@ -51,7 +51,7 @@ def check_schema(document: Document, findings: Findings) -> ClusterFile | None:
 def _settle_empty_keys(values: dict[str, Any], model: type[BaseModel] | None = ClusterFile) -> None:
     """A key with nothing after it is unset, except a list of setup commands or hosts: that is empty."""
     for key, value in list(values.items()):
-        if model and key not in model.model_fields:
+        if (model and key not in model.model_fields) or key == "orphan_minutes":  # There null turns it off.
             continue
         if value is None:
             del values[key]

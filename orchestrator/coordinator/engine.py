@@ -11,6 +11,7 @@ from orchestrator.coordinator.launches import Launches
 from orchestrator.coordinator.lessons import Lessons
 from orchestrator.coordinator.machines import Machines
 from orchestrator.coordinator.nodes import Nodes
+from orchestrator.coordinator.orphans import Orphans
 from orchestrator.coordinator.records import Records
 from orchestrator.coordinator.sync import FileSync
 from orchestrator.model.deployment import Deployment
@@ -20,6 +21,7 @@ from orchestrator.model.ray_state import Probe, RayOutage, RayState
 from orchestrator.model.text import counted
 from orchestrator.model.view import View
 from orchestrator.policy.leaving import retirement
+from orchestrator.policy.leaving.orphans import release_orphans
 from orchestrator.policy.node import lifecycle, outcomes
 from orchestrator.policy.node.health import doubt, mass_silence, will_start_again
 from orchestrator.policy.scaling import planner
@@ -50,6 +52,7 @@ class Engine:
         self._machines = Machines(view, journal, dispatcher, lessons, intents, self._nodes)
         self._launches = Launches(view, journal, dispatcher, lessons, intents, self._machines.admit)
         self._sync = FileSync(view, journal, dispatcher)
+        self._orphans = Orphans(view, journal, dispatcher, self._nodes)
         self.closing = Closing(view, journal, dispatcher)
         self.plan = Plan()
         self._silent_since: float | None = None
@@ -68,6 +71,7 @@ class Engine:
         self._lessons.forgive()
         view.listed_head = None
         self.closing.reopen(now)
+        self._orphans.start_counting_again(now)
         self._machines.reconsider_stopped()
         self._nodes.change(view.head.id, lambda head: replace(head, host=deployment.head.host), now)
         for node_id in list(view.nodes):
@@ -105,6 +109,7 @@ class Engine:
         if self.view.is_closing:
             self._stand_still(now)
         else:
+            self._orphans.count_down(now)
             self._steer_all(now)
             self._scale(now)
         self._machines.send_due_listing(now)
@@ -135,6 +140,8 @@ class Engine:
         if doubt(view):
             view.doubted_at = now
         self._put_all(retirement.give_up(view, now), now)
+        self._put_all(release_orphans(view, now), now)
+        self._orphans.send_due_words(now)
         self._launches.check_journal(now)
         self.plan = planner.plan(view, now)
         for order in self.plan.orders:

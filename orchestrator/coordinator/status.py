@@ -26,6 +26,7 @@ def describe(view: View, plan: Plan, now: float, coordinator: CoordinatorRow) ->
         rollout=rollout(view),
         missing=shortfall(view),
         paused=doubt(view) or view.journal_error,
+        orphaned_at=view.orphaned_at,
         is_listed=view.listed_at is not None,
         is_closing=view.is_closing,
         ray=RayRow(
@@ -61,6 +62,8 @@ def _held_by(view: View, plan: Plan, node: Node, ready: Counter[str], now: float
     raylet = live_raylet(view, node)
     if node.is_head:
         return "it is the head" if node.state is State.READY else None
+    if view.is_orphaned and node.state is not State.RELEASING:
+        return quiet.hold(view, node, now)
     if node.state is State.DRAINING:
         work = work_on(raylet) if raylet else quiet.hold(view, node, now)
         return f"{node.reason}, and it goes when it is empty: {work}" if work else None
@@ -112,6 +115,7 @@ def _node(view: View, node: Node, held_by: str | None, now: float) -> NodeRow:
         machine=node.machine,
         host_number=node.host.number,
         host_key=node.host_key,
+        cannot_power_off=node.cannot_power_off,
         is_refused=trouble.refusal is not None and trouble.refusal.refusal is not Refusal.RETRY,
     )
 

@@ -18,6 +18,7 @@ from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog
 from orchestrator.jobs.teardown import tear_down_from_head
 from orchestrator.jobs.vacate import PATIENCE, vacate
+from orchestrator.jobs.watchdog import give_word
 from orchestrator.model import jobs
 from orchestrator.model.audience import Clock
 from orchestrator.model.deployment import Deployment
@@ -81,6 +82,7 @@ class Handler:
         head_copy = HeadCopy(deployment, files)
         match job:
             case jobs.Prepare():
+                session.context.report(give_word(session))
                 preparation = Preparation(
                     session, deployment, job, lambda m: files.archive(m.digest).open("rb"), log, head_copy
                 )
@@ -166,6 +168,8 @@ def _run_beside(
             return read_record(session, recipe)
         case jobs.HasEnded(flag, on_host):
             return bool((session if on_host else session.inside).call("is_ours", flag))
+        case jobs.GiveWord():
+            return give_word(session)
         case jobs.Survey():
             return head_copy.stamp()
         case jobs.Sync(recipe_digest):

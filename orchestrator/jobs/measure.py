@@ -21,7 +21,8 @@ def measure(session: Session) -> Sample:
         for k, use in host.processes.items()
         if (k.partition("@")[2], use.command) not in seen
     }
-    return Sample(host.uptime, {**outer, **inner.processes}, max(host.gpu_percent, inner.gpu_percent))
+    gpu_percent = max(host.gpu_percent, inner.gpu_percent)
+    return Sample(host.uptime, {**outer, **inner.processes}, gpu_percent, inner.has_raylet)
 
 
 def _sample(session: Session) -> Sample:
@@ -37,6 +38,5 @@ def _sample(session: Session) -> Sample:
         )
         for _, pid, began, ticks in (reply for reply in replies if reply[0] == "usage")
     }
-    return Sample(
-        uptime, processes, max((int(reply[1]) for reply in replies if reply[0] == "gpu"), default=0)
-    )
+    gpu_percent = max((int(reply[1]) for reply in replies if reply[0] == "gpu"), default=0)
+    return Sample(uptime, processes, gpu_percent, ["raylet"] in replies)

@@ -79,6 +79,7 @@ class NodeRow(Frozen):
     machine: Machine | None = None
     host_number: int = 0
     host_key: str | None = None
+    cannot_power_off: str = ""
     is_refused: bool = False  # The provider will not release it.
     actors: list[str] = Field(default_factory=list)  # Only for `why`.
 
@@ -126,6 +127,7 @@ class Status(Frozen):
     rollout: Rollout
     missing: dict[str, int]
     paused: str | None
+    orphaned_at: float | None = None
     is_listed: bool = True
     is_closing: bool = False
     ray: RayRow | None

@@ -64,6 +64,7 @@ class Sample:
     uptime: float
     processes: Mapping[str, ProcessUse]  # By PID and start time, as PIDs are used again.
     gpu_percent: int = 0
+    has_raylet: bool = False
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,16 @@ class HasEnded:
 
 
 @dataclass(frozen=True)
+class GiveWord:
+    """To the node's watchdog. Gives a Watched, as a Prepare does in its progress."""
+
+
+@dataclass(frozen=True)
+class Watched:
+    obstacle: str = ""  # Why the node could not power itself off.
+
+
+@dataclass(frozen=True)
 class Survey:
     """On the head: gives a stamp of the paths that worker nodes get from it."""
 
@@ -113,7 +123,7 @@ class Vacate:
     """Run the release commands, and stop all that we started on the host. Gives None."""
 
 
-SideJob = ReadRecord | HasEnded | Survey | Sync  # These run beside a node's own job.
+SideJob = ReadRecord | HasEnded | GiveWord | Survey | Sync  # These run beside a node's own job.
 NodeJob = Prepare | Inspect | StopRay | Start | Diagnose | Measure | Drain | Vacate | SideJob
 
 
@@ -191,4 +201,4 @@ class Reached:
     host_key: str | None
 
 
-JobProgress = Phase | Output | Reached
+JobProgress = Phase | Output | Reached | Watched

@@ -111,6 +111,7 @@ class Node:
     adopted: bool = False  # Found alive in Ray by a new coordinator, and not touched since.
     notes: tuple[str, ...] = ()  # On the ports that were moved for the current start.
 
+    cannot_power_off: str = ""  # Why not.
     probe: Probe | None = None
     activity: Activity | None = None
     cluster_id: str | None = None  # Of the GCS that it was last ready in.

@@ -33,6 +33,8 @@ class View:
     outage_since: float = 0.0
     doubted_at: float = 0.0  # The last time that our own view was suspect.
     silence: str | None = None  # Most worker nodes have stopped answering together.
+    orphaned_at: float | None = None  # While Ray is gone: when quiet worker nodes are released.
+    is_orphaned: bool = False  # That time has come, and Ray is not back.
     is_closing: bool = False
     journal_error: str | None = None
     listed_at: float | None = None

@@ -379,6 +379,7 @@ list_usage() {
     read -r uptime _ </proc/uptime
     reply clock "$uptime" "$(getconf CLK_TCK)"
     if [[ $1 ]]; then pids=$(with_variable "$marker"); else pids=$(matching comm -vxE 'sshd.*'); fi
+    [[ ! $(matching comm -x raylet) ]] || reply raylet
     daemons=$(matching comm -x raylet; matching cmdline -zE "$RAY_DAEMONS|^rayfleet-call\$")
     pids=$(grep -vxF -e "${daemons:-none}" <<<"$pids" | sed 's|^|/proc/|')
     [[ $pids ]] || return 0
@@ -394,6 +395,20 @@ list_usage() {
 }
 
 # ---- Leaving ----
+
+# keep_watch TERMS SCRIPT: a word for watchdog.sh, which is started unless it runs. Empty terms end it.
+keep_watch() {
+    local terms=$node_dir.watchdog
+    [[ $1 ]] || { rm -f "$terms"; return; }
+    read_line "$terms"
+    [[ $line == "$1" ]] || { make_dirs "${terms%/*}" && write_line "$terms" "$1"; } || return
+    touch "$terms" || return # This works on a full disk too.
+    if flock -n "$terms.lock" true; then
+        write_line "$terms.sh" "$2" && setsid -f bash --norc "$terms.sh" "$terms" </dev/null &>/dev/null || return
+    fi
+    PATH=$PATH:/usr/sbin:/sbin command -v shutdown >/dev/null || { echo "it has no \`shutdown\`"; return 1; }
+    { sudo -n true || sudo -n -l shutdown; } &>/dev/null || { echo "\`sudo -n shutdown\` is not allowed there"; return 1; }
+}
 
 # Replies with the record's digest if Ray was started here, after ending a setup or start that still runs.
 started_record() {

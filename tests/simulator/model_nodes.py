@@ -21,15 +21,25 @@ def run_job(world, order, report):
     report(jobs.Reached(None))
     if (instance.host.id, type(order.job)) in world.failing_jobs:
         return Failure(Cause.SETUP, "No space left on device")
+    return (yield from _do(world, instance, order, report))
+
+
+def _do(world, instance, order, report):
     match order.job:
         case jobs.Prepare() as job:
             return (yield from _prepare(world, instance, job, report))
         case jobs.Start() as job:
             return (yield from _start(world, instance, job, report))
         case jobs.Measure():
+            process = ProcessUse(7, "python train.py", instance.cpu_seconds(world.now))
             return Sample(
-                world.now, {"7@1": ProcessUse(7, "python train.py", instance.cpu_seconds(world.now))}
+                world.now,
+                {"7@1": process},
+                has_raylet=bool(instance.raylet and instance.raylet.condition == "serving"),
             )
+        case jobs.GiveWord():
+            instance.words.append(world.now)
+            return jobs.Watched()
         case jobs.Diagnose(symptom):
             return Failure(Cause.START, symptom)
         case jobs.ReadRecord(recipe):

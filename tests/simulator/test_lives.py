@@ -37,7 +37,7 @@ def life(seed):
         max_workers=3,
         idle_timeout_minutes=0.1,
         available_node_types=node_types(0),
-        rayfleet={"release_commands": ["true"]},
+        rayfleet={"release_commands": ["true"], "orphan_minutes": 0.3 if seed % 4 == 0 else 60},
     )
     world.tick, world.cloud.hosts_of["pair"] = 3, 2
     world.faults = Faults(fail=0.03, delay=0.05, lose=0.03, repeat=0.05, ambush=0.3, crash=0.02)
@@ -83,7 +83,9 @@ def act(world):
         Down(world, random.random() < 0.3, **fate(world))
     elif roll < 0.78 and world.coordinator:
         world.shed()
-    elif roll < 0.82 and world.head:
+    elif roll < 0.80:
+        world.ray.stop_gcs()
+    elif roll < 0.83 and world.head:
         world.head.cut_off_until = world.now + random.uniform(5, 40)
     elif not is_up_running:
         if roll < 0.88:

@@ -42,6 +42,8 @@ def after_sample(view: View, earlier: Activity | None, result: Sample | Failure,
     if earlier is None or earlier.sample is None or result.uptime <= earlier.sample.uptime:
         return replace(earlier or Activity(now, None), at=now, sample=result, is_quiet=False, is_blind=False)
     holder = _holder(earlier.sample, result, view.spec.settings.busy_cpu_percent)
+    if result.has_raylet and view.outage and not view.outage.is_down:
+        holder = holder or "its raylet runs, so Ray may be at work though the GCS does not answer us"
     return Activity(
         now,
         result,

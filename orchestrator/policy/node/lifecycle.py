@@ -25,6 +25,8 @@ from orchestrator.policy.node.transitions import HEALTHY, become_ready, drain, f
 
 
 def steer(view: View, node: Node, now: float) -> Node:
+    if view.is_orphaned and not node.is_head and node.state is not State.RELEASING:
+        return node
     decided = _next_step(view, node, now)
     if decided is node and _is_overdue(view, node, now):
         if not node.host.ip:

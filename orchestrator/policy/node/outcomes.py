@@ -15,6 +15,7 @@ from orchestrator.model.jobs import (
     Reached,
     SharedHome,
     Vacate,
+    Watched,
 )
 from orchestrator.model.machines import Host, Machine
 from orchestrator.model.nodes import LEAVING, Lease, Node, State, Trouble
@@ -48,6 +49,8 @@ def after_progress(node: Node, progress: JobProgress, now: float) -> Node:
     match progress:
         case Reached(host_key):
             return replace(node, reached=True, host_key=host_key)
+        case Watched(obstacle):
+            return replace(node, cannot_power_off=obstacle)
         case Output(line):
             return replace(node, output=line)
         case Phase(state, reason):

@@ -42,7 +42,7 @@ def plan(view: View, now: float) -> Plan:
     planner = _Planner(view, now)
     paused = view.journal_error or doubt(view)
     head_is_coming = view.listed_at is not None and view.head.state in PIPELINE
-    if not paused or (head_is_coming and not view.journal_error):
+    if not paused or (head_is_coming and not (view.journal_error or view.is_orphaned)):
         planner.meet_minimums()
     for_minimums = len(planner.stock.launched)
     if view.ray:

@@ -1,0 +1,60 @@
+"""`orphan_minutes`: times how long Ray has been gone, and tells worker nodes that a coordinator lives."""
+
+from functools import partial
+
+from orchestrator.coordinator.dispatch import Dispatcher
+from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.nodes import Nodes
+from orchestrator.model.jobs import GiveWord, Watched
+from orchestrator.model.view import View
+from orchestrator.policy.leaving.orphans import orphaned_at
+from orchestrator.policy.node.outcomes import after_progress
+
+_WORDS = 4  # In the time that a node waits for one.
+
+
+class Orphans:
+    def __init__(self, view: View, journal: Journal, dispatcher: Dispatcher, nodes: Nodes) -> None:
+        self._view, self._journal, self._dispatcher, self._nodes = view, journal, dispatcher, nodes
+        self._gone_since: float | None
+        self._gone_since, view.is_orphaned = journal.lessons("outage").get("ray", (None, False))
+        self._told_at: dict[str, float] = {}
+        self._telling: set[str] = set()
+
+    def start_counting_again(self, now: float) -> None:
+        """For an `up`, which is about to start Ray."""
+        if self._gone_since is not None:
+            self._store(now, self._view.is_orphaned)
+
+    def count_down(self, now: float) -> None:
+        view = self._view
+        since = None if view.ray else self._gone_since or now
+        due = None if since is None else orphaned_at(view, since)
+        is_orphaned = due is not None and (view.is_orphaned or now >= due)
+        view.orphaned_at = min(due, now) if due and is_orphaned else due
+        if is_orphaned and not view.is_orphaned:
+            self._journal.record(now, "Ray has been gone for `orphan_minutes`; releasing quiet worker nodes")
+        if (since, is_orphaned) != (self._gone_since, view.is_orphaned):
+            self._store(since, is_orphaned)
+
+    def send_due_words(self, now: float) -> None:
+        view, minutes = self._view, self._view.spec.settings.orphan_minutes
+        if minutes is None or not view.spec.traits.can_power_off:
+            return
+        self._told_at = {node.id: self._told_at.get(node.id, now) for node in view.workers}
+        for node in (
+            view.nodes[key] for key, at in self._told_at.items() if now - at > minutes * 60 / _WORDS
+        ):
+            if node.id not in self._telling and node.host.ip:
+                self._telling.add(node.id)
+                self._told_at[node.id] = now
+                self._dispatcher.send(view.order(node, GiveWord()), 60, partial(self._on_result, node.id))
+
+    def _on_result(self, node_id: str, result: object, now: float) -> None:
+        self._telling.remove(node_id)
+        if isinstance(result, Watched):
+            self._nodes.change(node_id, lambda node: after_progress(node, result, now), now)
+
+    def _store(self, since: float | None, is_orphaned: bool) -> None:
+        self._gone_since, self._view.is_orphaned = since, is_orphaned
+        self._journal.learn("outage", "ray", None if since is None else (since, is_orphaned))
