@@ -41,3 +41,6 @@ def test_a_journal_that_cannot_be_opened_stops_only_launches(tmp_path):
     assert [event.text for event in journal.events(None, 1)] == ["repairs go on"]
     with pytest.raises(sqlite3.OperationalError):
         journal.begin_launch(REQUEST, 5.0)
+    assert not journal.can_move_to_disk()
+    (tmp_path / "no such folder").mkdir()
+    assert journal.can_move_to_disk()

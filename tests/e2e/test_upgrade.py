@@ -1,0 +1,72 @@
+"""A cluster that release f07c194 launched, under this build. The release is taken from git's history."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.clouds.files import cluster_file
+from tests.e2e.test_clouds import LIGHT, launcher, of_kind
+from tests.lab.cluster import COUNT_START, WORKER_START
+from tests.lab.hosts import PROJECT
+from tests.release.interface import broken, shape
+from tests.waiting import until
+
+RELEASE = "f07c194"
+OLD = "PYTHONPATH=/run/lab/release python -m orchestrator"
+
+
+@pytest.fixture
+def release(lab):
+    archive = subprocess.run(
+        ["git", "-C", PROJECT, "archive", RELEASE, "orchestrator", "procs"], capture_output=True
+    )
+    if archive.returncode:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"this checkout lacks {RELEASE}")
+    (lab.disk / "release").mkdir()
+    subprocess.run(["tar", "-xC", lab.disk / "release"], input=archive.stdout, check=True)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["aws", pytest.param("gcp", marks=pytest.mark.slow)])
+def test_it_goes_on_with_no_restart_and_a_detached_stop_ends_it(cloud, release):
+    keys = {
+        "worker_setup_commands": ["echo setup >> setups"],
+        "worker_start_ray_commands": [COUNT_START, WORKER_START],
+        "rayfleet": {"release_commands": ["echo left >> left"]},
+    }
+    user = launcher(cloud, cluster_file(cloud, 1, provider={"cache_stopped_nodes": False}, **LIGHT, **keys))
+    user.laptop.sh(f"{OLD} up -y cluster.yaml")
+    head, worker = (cloud.hosts[of_kind(cloud, role)[0].id] for role in ("head", "worker"))
+
+    def work():
+        return (
+            head.raylet(),
+            worker.raylet(),
+            worker.read("setups"),
+            worker.read("starts"),
+            cloud.running()[1].id,
+        )
+
+    before, released = work(), user.peek()
+    assert "is_listed" not in released, "the release's own coordinator should be running"
+    user.edit(rayfleet=keys["rayfleet"] | {"orphan_minutes": 30})
+    assert json.loads(user.rayfleet("plan", "--json").stdout)["changes"] == []
+    assert "released 0 worker nodes" in user.down("--keep-min-workers")
+
+    assert "nothing restarts" in user.rayfleet("up").text
+    status = user.status()
+    assert status["coordinator"]["pid"] != released["coordinator"]["pid"]
+    assert [line for line in broken(shape(released), shape(status)) if "launch_seconds/" not in line] == [
+        "/ok is gone"
+    ]
+    assert (work(), bool(worker.processes("watchdog.sh"))) == (before, True)
+
+    user.rayfleet("exec", "--tmux", "--stop", "until [ -e go ]; do sleep 0.1; done")
+    user.laptop.power_off()
+    head.signal("KILL", status["coordinator"]["pid"])
+    cloud.throttled[cloud.list_call] = 8
+    head.write("go", "")
+    until(lambda: not cloud.instances(), "the head to take the cluster down", 180)
+    assert worker.read("left") == "left\n"

@@ -1,0 +1,2 @@
+cluster_name: toy
+provider: {type: toy, shop: /run/lab/shop}
