@@ -44,9 +44,7 @@ def print_status(status: Status, clear: bool = False) -> None:
         print_demand(status)
     notes = [f"{label(node)}: {note}" for node in status.nodes for note in node.notes]
     if status.stopped:
-        notes.append(
-            f"stopped, with disks that cost money until `rayfleet down --terminate`: {names(status.stopped)}"
-        )
+        notes.append(f"the disks of {names(status.stopped)}, stopped, bill until `rayfleet down --terminate`")
     for block in (*notes, *troubles(status), *_on_orphans(status)):
         say(f"\n{block}")
 
@@ -71,9 +69,7 @@ def _usage(process: ProcessRow) -> str:
 
 def _launch_time(status: Status) -> str:
     ready = [node for node in status.nodes if node.state == "ready" and "starting" in node.launch_seconds]
-    spent = [node.launch_seconds for node in ready if not node.head] or [
-        node.launch_seconds for node in ready
-    ]
+    spent = [node.launch_seconds for node in [each for each in ready if not each.head] or ready]
     phases = dict.fromkeys(phase for each in spent for phase in each)
     return ", ".join(f"{phase} {median(each.get(phase, 0) for each in spent):.1f} s" for phase in phases)
 
@@ -86,9 +82,8 @@ def summarize(status: Status, target: str) -> int:
     if verdict == "failed":
         say(f"\nThe head is not up. See `rayfleet logs {target} head`, then run `up` again.")
         return FAILED
-    ready = counted(
-        sum(node.state == "ready" and not (node.head or node.failure) for node in nodes), "worker node"
-    )
+    count = sum(node.state == "ready" and not (node.head or node.failure) for node in nodes)
+    ready = counted(count, "worker node")
     if verdict == "ready":
         say(f"\n{status.cluster} is ready: the head and {ready}.", "bold green")
     else:

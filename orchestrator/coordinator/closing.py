@@ -3,21 +3,21 @@
 from dataclasses import asdict
 from functools import partial
 
-from orchestrator.coordinator.dispatch import Dispatcher
-from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.duty import Duty, Shared
 from orchestrator.model.jobs import HasEnded, ProviderReply, TearDown
-from orchestrator.model.view import View
+from orchestrator.policy.backoff import NEVER
 
 GRACE_SECONDS = 30.0  # For the `down` that set the mark to stop us, and do the work itself.
 _LOOK_SECONDS = 2.0
 _RETRY_SECONDS = 15.0
 
 
-class Closing:
-    def __init__(self, view: View, journal: Journal, dispatcher: Dispatcher) -> None:
-        self._view, self._journal, self._dispatcher = view, journal, dispatcher
+class Closing(Duty):
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        journal = self._journal
         self._commands = {flag: HasEnded(**fields) for flag, fields in journal.lessons("stop-after").items()}
-        self._look_at: dict[str, float | None] = dict.fromkeys(self._commands, 0.0)  # None during a look.
+        self._look_at: dict[str, float] = {}
         self._closed = set(journal.lessons("closing"))  # Ids of deployments, so that a new one is open.
         self._begin_at = 0.0
         self._job_id: str | None = None
@@ -26,15 +26,11 @@ class Closing:
     def stop_after(self, command: HasEnded) -> None:
         self._journal.promise("stop-after", command.flag, asdict(command))
         self._commands[command.flag] = command
-        self._look_at.setdefault(command.flag, 0.0)
 
     def close(self, now: float, grace: float = GRACE_SECONDS) -> None:
         self._closed.add(self._view.deployment.id)
         self._journal.learn("closing", self._view.deployment.id, True)
         self._update(now, grace)
-        for flag in self._commands:
-            self._journal.learn("stop-after", flag, None)
-        self._commands, self._look_at = {}, {}
 
     def reopen(self, now: float) -> None:
         while self._closed:
@@ -44,18 +40,14 @@ class Closing:
     def send_due_jobs(self, now: float) -> None:
         view = self._view
         self._update(now)
-        for flag in [flag for flag, at in self._look_at.items() if at is not None and now >= at]:
-            self._look_at[flag] = None
-            self._dispatcher.send(
-                view.order(view.head, self._commands[flag]), 60, partial(self._on_look, flag)
-            )
+        for flag in [each for each in self._commands if now >= self._look_at.get(each, 0)]:
+            self._look_at[flag], order = NEVER, view.order(view.head, self._commands[flag])
+            self._dispatcher.send(order, 60, partial(self._on_look, flag))
         is_settled = view.listed_at is not None and not view.intents  # No machine is unknown to us.
         if view.is_closing and is_settled and self._job_id is None and now >= self._begin_at:
             keys = {node.id: view.host_keys(node) for node in view.workers}
             job = TearDown(tuple(node.machine for node in view.machines), keys)
-            self._job_id = self._dispatcher.send(
-                job, None, self._on_end, lambda text, at: self._journal.record(at, str(text))
-            )
+            self._job_id = self._dispatcher.send(job, None, self._on_end, self._tell)
 
     def _update(self, now: float, grace: float = GRACE_SECONDS) -> None:
         view = self._view
@@ -65,18 +57,19 @@ class Closing:
         is_closing = listed.token == known.token and (is_tagged or view.deployment.id in self._closed)
         if is_closing != view.is_closing:
             view.is_closing, self._begin_at = is_closing, now + grace
-            self._journal.record(
-                now, "the cluster is being taken down" if is_closing else "the cluster stays up"
-            )
+            self._tell("the cluster is being taken down" if is_closing else "the cluster stays up", now)
             self._dispatcher.cancel(self._job_id or "")
             self._job_id = None
 
+    def _tell(self, news: object, now: float) -> None:
+        self._journal.record(now, str(news))
+
     def _on_look(self, flag: str, has_ended: object, now: float) -> None:
-        if flag in self._commands:
-            self._look_at[flag] = now + _LOOK_SECONDS
-            if has_ended is True:
-                self._journal.record(now, "the command that was given --stop has ended")
-                self.close(now, grace=0)
+        self._look_at[flag] = now + _LOOK_SECONDS
+        if has_ended is True:
+            self._tell("the command that was given --stop has ended", now)
+            self.close(now, grace=0)
+            self._journal.learn("stop-after", self._commands.pop(flag).flag, None)
 
     def _on_end(self, ending: object, now: float) -> None:
         """It never gives up: with the head gone, nobody would be left to release the rest."""

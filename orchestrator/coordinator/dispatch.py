@@ -71,6 +71,5 @@ class Dispatcher:
         del self._listeners[event.job_id]
         if isinstance(event, Failed):
             log.error("a job failed: %s", event.detail)
-        on_result(
-            event.value if isinstance(event, Done) else Mishap(event.detail.strip().splitlines()[-1]), now
-        )
+        result = event.value if isinstance(event, Done) else Mishap(event.detail.strip().splitlines()[-1])
+        on_result(result, now)

@@ -44,16 +44,14 @@ class Engine:
         new_token: Callable[[], str] | None = None,
     ) -> None:
         self._intents = intents = Intents(journal, deployment.spec.traits.longest_lag, new_token)
-        self.view = view = View(deployment, intents=intents.open)
-        self.journal = journal
-        self._dispatcher = dispatcher = Dispatcher(executor)
-        self._lessons = lessons = Lessons(view, journal, executor.announce)
-        self._nodes = Nodes(view, journal, dispatcher, lessons)
-        self._machines = Machines(view, journal, dispatcher, lessons, intents, self._nodes)
-        self._launches = Launches(view, journal, dispatcher, lessons, intents, self._machines.admit)
-        self._sync = FileSync(view, journal, dispatcher)
-        self._orphans = Orphans(view, journal, dispatcher, self._nodes)
-        self.closing = Closing(view, journal, dispatcher)
+        self.view, self.journal = View(deployment, intents=intents.open), journal
+        self._dispatcher = Dispatcher(executor)
+        shared = self.view, journal, self._dispatcher
+        self._lessons, self._sync, self.closing = Lessons(shared), FileSync(shared), Closing(shared)
+        self._nodes = Nodes(shared, self._lessons)
+        self._machines = Machines(shared, self._lessons, intents, self._nodes)
+        self._launches = Launches(shared, self._lessons, intents, self._machines)
+        self._orphans = Orphans(shared, self._nodes)
         self.plan = Plan()
         self._silent_since: float | None = None
         self._applied: str | None = None
@@ -98,9 +96,8 @@ class Engine:
             case Probe(target=target):
                 self._nodes.change(target.node_id, lambda node: replace(node, probe=observation), now)
             case messages.ProcessLost(pid, detail, jobs):
-                self.journal.record(
-                    now, f"worker process {pid} {detail}; sending {counted(jobs, 'job')} again"
-                )
+                text = f"worker process {pid} {detail}; sending {counted(jobs, 'job')} again"
+                self.journal.record(now, text)
             case _:
                 self._dispatcher.deliver(observation, now)
 
@@ -159,9 +156,7 @@ class Engine:
     def _note_arrivals(self, state: RayState, now: float) -> None:
         view = self.view
         view.joined_at = {node.id: view.joined_at.get(node.id, now) for node in state.nodes if node.alive}
-        view.pending_since = {
-            request: view.pending_since.get(request, now) for request, _ in state.demand.tasks
-        }
+        view.pending_since = {each: view.pending_since.get(each, now) for each, _ in state.demand.tasks}
 
     def _steer(self, node_id: str, now: float) -> None:
         for _ in range(_MOST_MOVES):

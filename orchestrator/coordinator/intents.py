@@ -40,10 +40,9 @@ class Intents:
 
     def note_listing(self, machines: Iterable[Machine], asked_at: float) -> None:
         made: dict[str, set[str]] = {token: set() for token in self.open | self._answered}
-        for machine in (
-            each for each in machines if each.token in made and (each.phase == "up" or each.is_spot)
-        ):
-            made[machine.token].add(machine.id)
+        for machine in machines:
+            if machine.token in made and (machine.phase == "up" or machine.is_spot):
+                made[machine.token].add(machine.id)
         self.open.update({t: replace(each, arrived=each.arrived | made[t]) for t, each in self.open.items()})
         for token in [each for each in made if each not in self.in_flight]:
             intent = self.open.get(token) or self._answered[token]

@@ -70,15 +70,11 @@ class Journal:
     def launches(self) -> list[Intent]:
         rows = self._db.execute("select request, at from intents order by rowid")
         found = [(fields := json.loads(text), at, fields.pop("withdrawn_at", None)) for text, at in rows]
-        return [
-            Intent(LaunchRequest(**freeze(fields)), at, withdrawn_at) for fields, at, withdrawn_at in found
-        ]
+        return [Intent(LaunchRequest(**freeze(fields)), at, withdrawn) for fields, at, withdrawn in found]
 
     def record(self, now: float, text: str, node: str | None = None, state: str | None = None) -> None:
         log.info("%s", ": ".join(filter(None, (node, state, text))))
-        seq = self._try(
-            "insert into events (at, node, state, text) values (?, ?, ?, ?)", now, node, state, text
-        )
+        seq = self._try("insert into events values (null, ?, ?, ?, ?)", now, node, state, text)
         for listener in self.listeners:
             listener(Event(seq or 0, now, node, state, text))
         if seq and seq % 1000 == 0:

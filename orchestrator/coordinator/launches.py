@@ -1,46 +1,36 @@
 """Sends the launches that the planner orders, until each is settled."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from orchestrator.coordinator.dispatch import Dispatcher
+from orchestrator.coordinator.duty import Duty, Shared
 from orchestrator.coordinator.intents import Intents
-from orchestrator.coordinator.journal import Journal, Unwritable
+from orchestrator.coordinator.journal import Unwritable
 from orchestrator.coordinator.lessons import Lessons
+from orchestrator.coordinator.machines import Machines
 from orchestrator.model.jobs import Launch, ProviderReply
-from orchestrator.model.machines import LaunchRequest, Machine, Refusal
+from orchestrator.model.machines import LaunchRequest, Refusal
 from orchestrator.model.plan import Order
 from orchestrator.model.report import Notice
 from orchestrator.model.text import counted
-from orchestrator.model.view import View
 from orchestrator.policy.launching import beyond_limits
 
 _SOLD_OUT_SECONDS = 300.0
 _JOURNAL_RETRY_SECONDS = 5.0
 
 
-class Launches:
-    def __init__(
-        self,
-        view: View,
-        journal: Journal,
-        dispatcher: Dispatcher,
-        lessons: Lessons,
-        intents: Intents,
-        admit: Callable[[Sequence[Machine], float], None],
-    ) -> None:
-        self._view, self._journal, self._dispatcher, self._lessons = view, journal, dispatcher, lessons
-        self._intents, self._admit = intents, admit
+class Launches(Duty):
+    def __init__(self, shared: Shared, lessons: Lessons, intents: Intents, machines: Machines) -> None:
+        super().__init__(shared)
+        self._lessons, self._intents, self._machines = lessons, intents, machines
         self._write_again_at = 0.0
 
     def order(self, order: Order, now: float) -> None:
         lately = (key for key, at in self._view.sold_out.items() if now - at < _SOLD_OUT_SECONDS)
         avoid = tuple(place for node_type, place in lately if node_type == order.node_type)
         token = self._intents.new_token()
-        if self._begin(
-            LaunchRequest(token, order.node_type, order.count, order.reason, order.hosts, avoid=avoid), now
-        ):
+        request = LaunchRequest(token, order.node_type, order.count, order.reason, order.hosts, avoid=avoid)
+        if self._begin(request, now):
             text = f"launching {counted(order.count, 'node')} of type {order.node_type}: {order.reason}"
             self._journal.record(now, text)
             self._dispatcher.announce(Notice(text))
@@ -70,7 +60,7 @@ class Launches:
 
     def _on_reply(self, request: LaunchRequest, reply: ProviderReply, now: float) -> None:
         view = self._view
-        self._admit(reply.machines, now)
+        self._machines.admit(reply.machines, now)
         verdict = self._intents.answer(request.token, reply, now, view.listing_error is None)
         if reply.error and reply.error.refusal is Refusal.ELSEWHERE:
             view.sold_out[request.node_type, reply.place] = now

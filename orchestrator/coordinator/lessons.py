@@ -1,23 +1,23 @@
 """What the coordinator learns as it goes: the shapes of nodes, and which types and hosts let it down."""
 
-from collections.abc import Callable
 from dataclasses import asdict, replace
 
-from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.duty import Duty, Shared
 from orchestrator.model.demand import Shape
 from orchestrator.model.nodes import Node, State
 from orchestrator.model.recipes import has_other_hardware, start_digest
 from orchestrator.model.report import Notice
 from orchestrator.model.text import duration
-from orchestrator.model.view import Bar, View
+from orchestrator.model.view import Bar
 from orchestrator.policy import backoff
 from orchestrator.policy.node.health import live_raylet
 from orchestrator.policy.scaling.shapes import Shapes
 
 
-class Lessons:
-    def __init__(self, view: View, journal: Journal, announce: Callable[[Notice], None]) -> None:
-        self._view, self._journal, self._announce = view, journal, announce
+class Lessons(Duty):
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        view, journal = self._view, self._journal
         view.shapes.update({key: Shape(**fields) for key, fields in journal.lessons("shape").items()})
         view.bars.update({name: Bar(**fields) for name, fields in journal.lessons("bar").items()})
         view.failed_hosts.update(journal.lessons("failed-host"))
@@ -26,12 +26,8 @@ class Lessons:
         bar = backoff.bar_after_refusal(self._view.bars.get(node_type), reason, now)
         self._bar(node_type, replace(bar, until=max(bar.until, now + at_least)), now)
 
-    def forgive(self) -> None:
-        for node_type in list(self._view.bars):
-            self._lift(node_type)
-
-    def forgive_refusals(self) -> None:
-        for node_type in [name for name, bar in self._view.bars.items() if not bar.is_setup]:
+    def forgive(self, only_refusals: bool = False) -> None:
+        for node_type in [k for k, bar in self._view.bars.items() if not (only_refusals and bar.is_setup)]:
             self._lift(node_type)
 
     def note_move(self, old: Node | None, node: Node, now: float) -> None:
@@ -72,7 +68,7 @@ class Lessons:
         self._journal.learn("bar", node_type, asdict(bar))
         text = f"{node_type} is not launched for {duration(bar.until - now)}: {bar.reason}"
         self._journal.record(now, text)
-        self._announce(Notice(text, is_warning=True))
+        self._dispatcher.announce(Notice(text, is_warning=True))
 
     def _lift(self, node_type: str) -> None:
         del self._view.bars[node_type]

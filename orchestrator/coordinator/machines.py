@@ -1,18 +1,14 @@
 """Keeps the view's machines in step with the provider: listings and releases."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 
-from orchestrator.coordinator.dispatch import Dispatcher
+from orchestrator.coordinator.duty import Duty, Shared
 from orchestrator.coordinator.intents import Intents
-from orchestrator.coordinator.journal import Journal
 from orchestrator.coordinator.lessons import Lessons
 from orchestrator.coordinator.nodes import Nodes
 from orchestrator.model.jobs import ListMachines, ProviderReply, Release
 from orchestrator.model.machines import Machine, Outcome, Refusal
-from orchestrator.model.nodes import State
-from orchestrator.model.view import View
 from orchestrator.policy import backoff
 from orchestrator.policy.node import outcomes
 from orchestrator.policy.node.health import is_untroubled
@@ -24,18 +20,10 @@ _MOST_RELEASE_CALLS = 2  # At a time. While a cloud is slow, the rest gather int
 _STOPPED_SECONDS = 600.0  # Between two offers of the same stopped machine.
 
 
-class Machines:
-    def __init__(
-        self,
-        view: View,
-        journal: Journal,
-        dispatcher: Dispatcher,
-        lessons: Lessons,
-        intents: Intents,
-        nodes: Nodes,
-    ) -> None:
-        self._view, self._journal, self._dispatcher, self._lessons = view, journal, dispatcher, lessons
-        self._intents, self._nodes = intents, nodes
+class Machines(Duty):
+    def __init__(self, shared: Shared, lessons: Lessons, intents: Intents, nodes: Nodes) -> None:
+        super().__init__(shared)
+        self._lessons, self._intents, self._nodes = lessons, intents, nodes
         self._list_at: float | None = 0.0  # None while a listing is under way.
         self._missing: set[str] = set()
         self._releasing: set[str] = set()
@@ -59,10 +47,8 @@ class Machines:
         view = self._view
         if self._release_calls >= _MOST_RELEASE_CALLS:
             return
-        due = (n for n in view.machines if n.is_vacated and n.id not in self._releasing)
-        leaving = [
-            n for n in due if now >= n.trouble.retry_at and all(m.is_vacated for m in view.nodes_with(n))
-        ]
+        vacated = (n for n in view.machines if n.is_vacated and all(m.is_vacated for m in view.nodes_with(n)))
+        leaving = [n for n in vacated if n.id not in self._releasing and now >= n.trouble.retry_at]
         for is_replaced in {node.lease.is_replaced for node in leaving}:
             machines = tuple(node.machine for node in leaving if node.lease.is_replaced is is_replaced)
             self._releasing.update(machine.id for machine in machines)
@@ -72,7 +58,7 @@ class Machines:
 
     def admit(self, machines: Iterable[Machine], now: float) -> None:
         for machine in machines:
-            if machine.phase == "up" and (machine.id, machine.token) not in self._released_at:
+            if machine.phase == "up" and machine.use not in self._released_at:
                 self._nodes.admit(machine, now)
 
     def _can_wait(self, now: float) -> bool:
@@ -95,24 +81,20 @@ class Machines:
         if error:
             return
         if earlier and earlier.refusal is not Refusal.RETRY:
-            self._lessons.forgive_refusals()  # What refused the listing refused the launches too.
+            self._lessons.forgive(only_refusals=True)  # What refused the listing refused the launches too.
         view.listed_at = now
-        view.listed_head = next(
-            (each for each in reply.machines if each.id == view.head.id), view.listed_head
-        )
+        view.listed_head = next((m for m in reply.machines if m.id == view.head.id), view.listed_head)
         lag = view.spec.traits.longest_lag
         self._released_at = {key: at for key, at in self._released_at.items() if asked_at - at <= lag}
         workers = [machine for machine in reply.machines if not machine.is_head]
         self.admit(workers, now)
         self._intents.note_listing(workers, asked_at)
-        listed = {m.id: m for m in workers if (m.id, m.token) not in self._released_at}
+        listed = {m.id: m for m in workers if m.use not in self._released_at}
         missed_before, self._missing = self._missing, {node.id for node in view.machines} - listed.keys()
         for node in view.machines:
             if node.id in self._missing and node.id not in missed_before:
                 continue  # One faulty listing costs no machine, however long ago the one before it was.
-            decide = partial(
-                outcomes.after_listing, view, listed=listed.get(node.id), asked_at=asked_at, now=now
-            )
+            decide = partial(outcomes.after_listing, view, listed.get(node.id), asked_at, now)
             self._nodes.change(node.id, decide, now)
         view.stopped = tuple(m for m in reply.machines if m.phase == "stopped" and m.id not in view.nodes)
         self._offer_stopped(now)
@@ -135,21 +117,10 @@ class Machines:
         self._release_calls -= 1
         for machine in machines:
             self._releasing.discard(machine.id)
-            error, node = (
-                reply.outcomes.get(machine.id, Outcome(reply.error)).error,
-                self._view.nodes.get(machine.id),
-            )
+            error = reply.outcomes.get(machine.id, Outcome(reply.error)).error
             if error is None:
-                self._released_at[machine.id, machine.token] = now
-            if node is None or node.machine.token != machine.token:
-                continue  # A listing has settled it.
-            if error is None:
-                self._nodes.put(node.moved(State.GONE, node.reason, now), now)
-                continue
-            if str(error) != node.output:
-                self._journal.record(now, f"it is not released yet: {error}", node.id)
-            attempts = node.trouble.attempts + 1
-            node = node.with_trouble(
-                refusal=error, attempts=attempts, retry_at=now + backoff.exponential(1, attempts, 30)
-            )
-            self._nodes.put(replace(node, output=str(error)), now)
+                self._released_at[machine.use] = now
+            if (node := self._view.nodes.get(machine.id)) and node.machine.use == machine.use:
+                if error and str(error) != node.output:
+                    self._journal.record(now, f"it is not released yet: {error}", node.id)
+                self._nodes.put(outcomes.after_release(node, error, now), now)

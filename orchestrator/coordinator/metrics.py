@@ -34,11 +34,8 @@ class Metrics(Collector):
         start_http_server(port, host, registry)
 
     def count(self, event: Event) -> None:
-        if (
-            not (event.node and event.state)
-            or event.node == self._head
-            or event.state == self._states.get(event.node)
-        ):
+        is_news = event.node != self._head and event.state != self._states.get(event.node or "")
+        if not (is_news and event.node and event.state):
             return
         self._counts["started_nodes"] += event.node not in self._states
         self._states[event.node] = event.state
@@ -50,52 +47,37 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         status = self._status()
         session = status.ray.session if status.ray else ""
-        nodes = status.nodes
-        workers = [node for node in nodes if not node.head]
-
-        def gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+        for name, text, label, values in _gauges(status):
             family = GaugeMetricFamily(name, text, labels=["SessionName", *filter(None, [label])])
             for key, value in values.items():
                 family.add_metric([session, *([key] if label else [])], value)
-            return family
-
-        def by_type(*states: str) -> dict[str, int]:
-            counts = Counter(node.type for node in nodes if node.state in states)
-            return {name: counts[name] for name in (*status.node_types, *counts)}
-
-        updating = [node for node in workers if node.state in _UPDATING]
-        yield gauge("autoscaler_active_nodes", "Nodes that are ready", "NodeType", by_type("ready"))
-        yield gauge(
-            "autoscaler_pending_nodes", "Nodes on their way", "NodeType", by_type("requested", *_UPDATING)
-        )
-        yield gauge(
-            "autoscaler_recently_failed_nodes", "Nodes that have failed", "NodeType", by_type("failed")
-        )
-        yield gauge(
-            "autoscaler_updating_nodes", "Worker nodes being set up or started", "", {"": len(updating)}
-        )
-        yield gauge(
-            "autoscaler_recovering_nodes",
-            "Worker nodes being repaired",
-            "",
-            {"": sum(bool(n.restarts) for n in updating)},
-        )
-        yield gauge(
-            "autoscaler_running_workers",
-            "Worker nodes that exist",
-            "",
-            {"": sum(bool(n.ip) for n in workers)},
-        )
-        yield gauge("autoscaler_cluster_resources", "Resources in Ray", "resource", status.resources)
-        yield gauge(
-            "autoscaler_pending_resources", "Resources on their way", "resource", status.pending_resources
-        )
-        yield gauge("rayfleet_nodes", "Nodes by state", "state", Counter(node.state for node in nodes))
-        waiting = Counter[str]()
-        for each in status.demand:
-            waiting[each.waits_for] += each.count
-        yield gauge("rayfleet_pending_requests", "Pending demand by what it waits for", "waits_for", waiting)
+            yield family
         for name, text in _COUNTERS.items():
             counter = CounterMetricFamily(f"autoscaler_{name}", text, labels=["SessionName"])
             counter.add_metric([session], self._counts[name])
             yield counter
+
+
+def _gauges(status: Status) -> Iterator[tuple[str, str, str, Mapping[str, float]]]:
+    """Each with its name, its help, its own label if it has one, and its values by that."""
+
+    def by_type(*states: str) -> tuple[str, dict[str, int]]:
+        counts = Counter(node.type for node in status.nodes if node.state in states)
+        return "NodeType", {name: counts[name] for name in (*status.node_types, *counts)}
+
+    workers = [node for node in status.nodes if not node.head]
+    updating = [node for node in workers if node.state in _UPDATING]
+    repairing, existing = sum(bool(n.restarts) for n in updating), sum(bool(n.ip) for n in workers)
+    waiting = Counter[str]()
+    for each in status.demand:
+        waiting[each.waits_for] += each.count
+    yield "autoscaler_active_nodes", "Nodes that are ready", *by_type("ready")
+    yield "autoscaler_pending_nodes", "Nodes on their way", *by_type("requested", *_UPDATING)
+    yield "autoscaler_recently_failed_nodes", "Nodes that have failed", *by_type("failed")
+    yield "autoscaler_updating_nodes", "Worker nodes being set up or started", "", {"": len(updating)}
+    yield "autoscaler_recovering_nodes", "Worker nodes being repaired", "", {"": repairing}
+    yield "autoscaler_running_workers", "Worker nodes that exist", "", {"": existing}
+    yield "autoscaler_cluster_resources", "Resources in Ray", "resource", status.resources
+    yield "autoscaler_pending_resources", "Resources on their way", "resource", status.pending_resources
+    yield "rayfleet_nodes", "Nodes by state", "state", Counter(node.state for node in status.nodes)
+    yield "rayfleet_pending_requests", "Pending demand by what it waits for", "waits_for", waiting

@@ -4,17 +4,15 @@ import logging
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
-from typing import cast
 
-from orchestrator.coordinator.dispatch import Dispatcher, Mishap
-from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.dispatch import Mishap
+from orchestrator.coordinator.duty import Duty, Shared
 from orchestrator.coordinator.lessons import Lessons
 from orchestrator.model import jobs
 from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.machines import Machine
 from orchestrator.model.nodes import PIPELINE, Lease, Node, State
 from orchestrator.model.report import Notice
-from orchestrator.model.view import View
 from orchestrator.policy.node import outcomes
 from orchestrator.policy.node.transitions import follow
 
@@ -25,15 +23,13 @@ _JOB_SECONDS = 900.0  # For jobs that run none of the user's commands. Each wait
 _LEASES = "farewell"  # Their kind in the journal.
 
 
-class Nodes:
-    def __init__(self, view: View, journal: Journal, dispatcher: Dispatcher, lessons: Lessons) -> None:
+class Nodes(Duty):
+    def __init__(self, shared: Shared, lessons: Lessons) -> None:
+        super().__init__(shared)
         self._lessons = lessons
-        self._view, self._journal, self._dispatcher = view, journal, dispatcher
         self._job_ids: dict[str, str] = {}
         self._last_error: dict[str, str] = {}
-        self._stored: dict[str, Lease | None] = {
-            key: Lease(**fields) for key, fields in journal.lessons(_LEASES).items()
-        }
+        self._stored = {key: Lease(**fields) for key, fields in self._journal.lessons(_LEASES).items()}
 
     def admit(self, machine: Machine, now: float) -> None:
         """Those of its hosts that are not in the view yet."""
@@ -44,9 +40,7 @@ class Nodes:
             elif stored and stored.token == machine.token:
                 lease = replace(stored, created_at=now)
             else:
-                intent = view.intents.get(
-                    machine.token
-                )  # One that is withdrawn may have been answered long ago.
+                intent = view.intents.get(machine.token)  # A withdrawn one may have been answered long ago.
                 is_new = intent is not None and intent.withdrawn_at is None
                 lease = Lease(machine.token, now, None if intent else now, is_unused=is_new)
             node = outcomes.arrival(view, host, lease, now)
@@ -87,10 +81,10 @@ class Nodes:
         is_notable = (lease.reason or lease.is_unused) and node.state is not State.GONE
         kept = replace(lease, created_at=0.0, listed_at=None) if is_notable else None
         if kept != self._stored.get(key):
-            self._stored[key] = kept
             self._journal.learn(_LEASES, key, kept and asdict(kept))
-        if kept is None:
             self._stored.pop(key, None)
+        if kept:
+            self._stored[key] = kept
 
     def _put(self, node: Node, now: float) -> None:
         old = self._view.nodes.get(node.id)
@@ -128,14 +122,12 @@ class Nodes:
         if isinstance(node.job, jobs.Vacate):
             settings = self._view.spec.settings
             timeout = _JOB_SECONDS + len(settings.release_commands) * settings.release_command_minutes * 60
-        self._job_ids[node.id] = self._dispatcher.send(
-            order, timeout, partial(self._on_result, node.id), partial(self._on_progress, node.id)
-        )
+        listeners = partial(self._on_result, node.id), partial(self.note_progress, node.id)
+        self._job_ids[node.id] = self._dispatcher.send(order, timeout, *listeners)
 
-    def _on_progress(self, node_id: str, progress: object, now: float) -> None:
-        self.change(
-            node_id, lambda node: outcomes.after_progress(node, cast(jobs.JobProgress, progress), now), now
-        )
+    def note_progress(self, node_id: str, progress: object, now: float) -> None:
+        if isinstance(progress, jobs.JobProgress):
+            self.change(node_id, lambda node: outcomes.after_progress(node, progress, now), now)
 
     def _on_result(self, node_id: str, result: object, now: float) -> None:
         if isinstance(result, Mishap):

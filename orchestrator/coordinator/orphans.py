@@ -2,22 +2,19 @@
 
 from functools import partial
 
-from orchestrator.coordinator.dispatch import Dispatcher
-from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.duty import Duty, Shared
 from orchestrator.coordinator.nodes import Nodes
-from orchestrator.model.jobs import GiveWord, Watched
-from orchestrator.model.view import View
+from orchestrator.model.jobs import GiveWord
 from orchestrator.policy.leaving.orphans import orphaned_at
-from orchestrator.policy.node.outcomes import after_progress
 
 _WORDS = 4  # In the time that a node waits for one.
 
 
-class Orphans:
-    def __init__(self, view: View, journal: Journal, dispatcher: Dispatcher, nodes: Nodes) -> None:
-        self._view, self._journal, self._dispatcher, self._nodes = view, journal, dispatcher, nodes
-        self._gone_since: float | None
-        self._gone_since, view.is_orphaned = journal.lessons("outage").get("ray", (None, False))
+class Orphans(Duty):
+    def __init__(self, shared: Shared, nodes: Nodes) -> None:
+        super().__init__(shared)
+        self._nodes = nodes
+        self._gone_since, self._view.is_orphaned = self._journal.lessons("outage").get("ray", (None, False))
         self._told_at: dict[str, float] = {}
         self._telling: set[str] = set()
 
@@ -42,18 +39,16 @@ class Orphans:
         if minutes is None or not view.spec.traits.can_power_off:
             return
         self._told_at = {node.id: self._told_at.get(node.id, now) for node in view.workers}
-        for node in (
-            view.nodes[key] for key, at in self._told_at.items() if now - at > minutes * 60 / _WORDS
-        ):
-            if node.id not in self._telling and node.host.ip:
+        for node in view.workers:
+            is_due = now - self._told_at[node.id] > minutes * 60 / _WORDS
+            if is_due and node.host.ip and node.id not in self._telling:
                 self._telling.add(node.id)
                 self._told_at[node.id] = now
                 self._dispatcher.send(view.order(node, GiveWord()), 60, partial(self._on_result, node.id))
 
     def _on_result(self, node_id: str, result: object, now: float) -> None:
         self._telling.remove(node_id)
-        if isinstance(result, Watched):
-            self._nodes.change(node_id, lambda node: after_progress(node, result, now), now)
+        self._nodes.note_progress(node_id, result, now)
 
     def _store(self, since: float | None, is_orphaned: bool) -> None:
         self._gone_since, self._view.is_orphaned = since, is_orphaned

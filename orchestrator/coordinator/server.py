@@ -7,7 +7,8 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any, cast
+from functools import partial
+from typing import cast
 
 from orchestrator import __version__
 from orchestrator.coordinator import control
@@ -16,22 +17,13 @@ from orchestrator.coordinator.event_log import EventLog
 from orchestrator.coordinator.journal import Journal, Unwritable
 from orchestrator.coordinator.pace import Pace
 from orchestrator.coordinator.records import Records
-from orchestrator.coordinator.status import describe
-from orchestrator.coordinator.usage import usage
+from orchestrator.coordinator.status import describe, usage
 from orchestrator.gcs.client import GcsError
 from orchestrator.gcs.endpoint import Hints, join_address
 from orchestrator.gcs.prober import Prober
 from orchestrator.gcs.reporter import Reporter
 from orchestrator.gcs.watcher import GcsWatcher
-from orchestrator.model.control import (
-    Ask,
-    AskPlan,
-    AskStop,
-    Changes,
-    CoordinatorRow,
-    Status,
-    WorkerProcessRow,
-)
+from orchestrator.model.control import Ask, AskPlan, AskStop, Changes, CoordinatorRow, Status
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import Drain, Job, OnNode
@@ -44,6 +36,7 @@ from orchestrator.policy.report import report
 from procs.messages import Done, Failed, ProcessLost
 from procs.pool import Pool
 
+_HANDLER = "orchestrator.jobs.handler:Handler"
 _REPORT_SECONDS = 0.25
 _MOST_EVENTS = 2000
 
@@ -57,9 +50,7 @@ class Server:
         self._deployment = self._stored_deployment()
         journal = Journal(files.journal)
         self._size = size = self._deployment.spec.settings.process_count
-        self._pool = Pool(
-            "orchestrator.jobs.handler:Handler", (str(files.root),), size=size, on_event=self._inbox.put
-        )
+        self._pool = Pool(_HANDLER, (str(files.root),), size=size, on_event=self._inbox.put)
         self._watcher = GcsWatcher(self._hints(), self.now)
         self._prober = Prober(lambda: self._watcher.client, self.now, self._inbox.put)
         self._reporter = Reporter(lambda: self._watcher.client)
@@ -77,20 +68,15 @@ class Server:
 
     def run(self, keep_going: Callable[[], bool]) -> bool:
         """True once it has taken the cluster down."""
-        stop = threading.Event()
-        threads = [
-            threading.Thread(target=self._watcher.run, args=(self._inbox.put, stop), daemon=True),
-            threading.Thread(target=self._prober.run, args=(stop,), daemon=True),
-            threading.Thread(target=self._reporter.run, args=(stop,), daemon=True),
-        ]
+        stop, engine = threading.Event(), self._engine
+        loops = partial(self._watcher.run, self._inbox.put), self._prober.run, self._reporter.run
+        threads = [threading.Thread(target=loop, args=(stop,), daemon=True) for loop in loops]
         for thread in threads:
             thread.start()
         control.listen(self._files.socket, self._post_request)
         try:
             self._engine.decide(self.now())
-            while keep_going() and not (
-                self._engine.closing.is_finished or self._engine.journal.can_move_to_disk()
-            ):
+            while keep_going() and not (engine.closing.is_finished or engine.journal.can_move_to_disk()):
                 if not (self._pool.is_running() and all(thread.is_alive() for thread in threads)):
                     raise RuntimeError("one of the coordinator's threads died")
                 self._turn()
@@ -166,9 +152,8 @@ class Server:
             call.reply.set_result(Changes(changes=preview(view, deployment, records.found)))
         self._plans = [each for each in self._plans if each[2].awaited]
         self._prober.targets = probe_targets(view)
-        self._watcher.is_awaited = bool(view.intents) or any(
-            node.state is not State.READY or node.job for node in view.nodes.values()
-        )
+        is_moving = any(node.state is not State.READY or node.job for node in view.nodes.values())
+        self._watcher.is_awaited = is_moving or bool(view.intents)
         if self.now() - self._reported_at >= _REPORT_SECONDS:
             self._reporter.report = report(view, self._engine.plan, self.now())
             self._reported_at = self.now()
@@ -200,15 +185,9 @@ class Server:
         call.reply.set_result(status.model_copy(update={"events": tuple(events), "last_event": last_event}))
 
     def _own_row(self) -> CoordinatorRow:
-        processes = tuple(
-            WorkerProcessRow(**asdict(each), **usage(each.pid)) for each in self._pool.processes()
-        )
-        about: dict[str, Any] = {
-            "version": __version__,
-            "process_limit": self._size,
-            "metrics": self._metrics,
-        }
-        return CoordinatorRow(pid=os.getpid(), processes=processes, **about | usage(os.getpid()))
+        about = {"version": __version__, "process_limit": self._size, "metrics": self._metrics}
+        processes = [asdict(each) | usage(each.pid) for each in self._pool.processes()]
+        return CoordinatorRow.model_validate(about | usage(os.getpid()) | {"processes": processes})
 
     def _stored_deployment(self) -> Deployment:
         if deployment := Deployment.parse(self._files.deployment.read_bytes()):

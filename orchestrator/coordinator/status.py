@@ -1,13 +1,18 @@
 """The view as the status that `status` prints and `up` follows."""
 
+import contextlib
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+
+import psutil
 
 from orchestrator.model.control import CoordinatorRow, DemandRow, NodeRow, RayRow, Status
 from orchestrator.model.demand import Gang, Resources
 from orchestrator.model.machines import Refusal
 from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.plan import Pending, Plan
+from orchestrator.model.ray_state import RayState
 from orchestrator.model.view import View
 from orchestrator.policy.leaving import quiet
 from orchestrator.policy.leaving.holders import holder, ready_counts, work_on
@@ -29,11 +34,7 @@ def describe(view: View, plan: Plan, now: float, coordinator: CoordinatorRow) ->
         orphaned_at=view.orphaned_at,
         is_listed=view.listed_at is not None,
         is_closing=view.is_closing,
-        ray=RayRow(
-            address=ray.address, version=ray.versions.ray, python=ray.versions.python, session=ray.session
-        )
-        if ray
-        else None,
+        ray=_ray(ray) if ray else None,
         node_types=list(view.spec.node_types),
         resources=_total(node.own_resources for node in (ray.nodes if ray else ()) if node.alive),
         pending_resources=_total(_coming(view)),
@@ -43,6 +44,20 @@ def describe(view: View, plan: Plan, now: float, coordinator: CoordinatorRow) ->
         demand=list(map(_pending, plan.pending)),
         coordinator=coordinator,
     )
+
+
+def usage(pid: int) -> dict[str, float]:
+    with contextlib.suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
+        seconds = round(sum(process.cpu_times()[:2]), 2)
+        percent = round(100 * seconds / max(time.time() - process.create_time(), 1), 1)
+        memory = process.memory_info().rss
+        return {"pid": pid, "cpu_seconds": seconds, "cpu_percent": percent, "memory_bytes": memory}
+    return {"pid": pid}
+
+
+def _ray(ray: RayState) -> RayRow:
+    versions = ray.versions
+    return RayRow(address=ray.address, version=versions.ray, python=versions.python, session=ray.session)
 
 
 def _coming(view: View) -> Iterator[Resources]:

@@ -5,13 +5,12 @@ It stands apart from a node's own job, so that a sync holds up no repair and res
 
 from functools import partial
 
-from orchestrator.coordinator.dispatch import Dispatcher, Mishap
-from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.dispatch import Mishap
+from orchestrator.coordinator.duty import Duty, Shared
 from orchestrator.model.failures import Failure
 from orchestrator.model.jobs import NodeJob, Survey, Sync
 from orchestrator.model.nodes import Node, State
 from orchestrator.model.recipes import setup_recipe
-from orchestrator.model.view import View
 from orchestrator.policy.node.health import head_is_up
 
 _SURVEY_SECONDS = 3.0
@@ -19,9 +18,9 @@ _RETRY_SECONDS = 30.0
 _JOB_SECONDS = 3600.0
 
 
-class FileSync:
-    def __init__(self, view: View, journal: Journal, dispatcher: Dispatcher) -> None:
-        self._view, self._journal, self._dispatcher = view, journal, dispatcher
+class FileSync(Duty):
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
         self._stamp: object = None
         self._has: dict[str, object] = {}
         self._job_ids: dict[str, str] = {}

@@ -16,7 +16,7 @@ from orchestrator.jobs.own_hosts import OwnHosts
 from orchestrator.jobs.prepare import Preparation, read_record, shares_with_head
 from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog
-from orchestrator.jobs.teardown import tear_down_from_head
+from orchestrator.jobs.teardown import Teardown
 from orchestrator.jobs.vacate import PATIENCE, vacate
 from orchestrator.jobs.watchdog import give_word
 from orchestrator.model import jobs
@@ -61,7 +61,8 @@ class Handler:
 
         hosts = OwnHosts(deployment, self._files, reach, context.report)
         client = connect(deployment.spec, self._files, deployment.head)
-        return tear_down_from_head(client, hosts, hosts, Clock(sleep=context.sleep), job.known)
+        clock = Clock(sleep=context.sleep)
+        return Teardown(client, client.machines, hosts, hosts, clock, known=list(job.known)).run_on_head()
 
     def _on_node(self, deployment: Deployment, order: jobs.OnNode, context: JobContext) -> object:
         patience = PATIENCE if isinstance(order.job, jobs.Vacate | jobs.ReadRecord) else None
@@ -77,9 +78,8 @@ class Handler:
                 return Failure(Cause.SETUP, "rayfleet cannot work on this node", output=str(error))
 
     def _run(self, deployment: Deployment, session: Session, job: jobs.NodeJob) -> object:
-        files = self._files
+        files, head_copy = self._files, HeadCopy(deployment, self._files)
         log = NodeLog(files.node_log(session.host.id))
-        head_copy = HeadCopy(deployment, files)
         match job:
             case jobs.Prepare():
                 session.context.report(give_word(session))
@@ -130,9 +130,8 @@ class Handler:
         return reply
 
     def _new_line(self, deployment: Deployment, host: Host) -> Line:
-        return Line(
-            lambda keys: plugin_of(deployment.spec).shell(deployment.spec, host, keys, self._files, None)
-        )
+        spec = deployment.spec
+        return Line(lambda keys: plugin_of(spec).shell(spec, host, keys, self._files, None))
 
     @contextlib.contextmanager
     def _line(self, deployment: Deployment, host: Host) -> Iterator[Line]:

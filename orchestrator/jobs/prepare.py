@@ -3,6 +3,7 @@
 import contextlib
 import json
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 from orchestrator.config.defaults import RAY_VERSION_VARIABLE
 from orchestrator.config.frozen import freeze
@@ -75,9 +76,8 @@ class Preparation:
         is_cautious = job.only_if_recorded or job.vouched_start is not None
         keeps_ray = "yes" * self.deployment.keeps_ray
         claim = self.deployment.id, session.host.id
-        host = _Opened(
-            session.call("open_host_record", *claim, recipe.digest, "yes" * is_cautious, keeps_ray)
-        )
+        terms = recipe.digest, "yes" * is_cautious, keeps_ray
+        host = _Opened(session.call("open_host_record", *claim, *terms))
         # A damaged record is no reason to disturb a running Ray until an `up` has said so.
         if host.first("absent") or (job.only_if_recorded and host.first("start") and not host.start):
             return self._vouch(job.vouched_start) if job.vouched_start else Record(prepared=False)
@@ -134,13 +134,9 @@ class Preparation:
 
     def _sync(self, host: _Opened, record: _Opened) -> None:
         if self.head_copy and self.session.spec.paths_synced_from_head and not self.session.host.is_head:
-            self.head_copy.send(
-                self.session,
-                self.job.recipe.digest,
-                record.finished.get("synced"),
-                self.log,
-                lambda path: shares_with_head(host.replies, self.deployment, path),
-            )
+            is_shared = partial(shares_with_head, host.replies, self.deployment)
+            earlier = record.finished.get("synced")
+            self.head_copy.send(self.session, self.job.recipe.digest, earlier, self.log, is_shared)
 
     def _make_container(self, host: _Opened) -> str:
         """Gives its id."""

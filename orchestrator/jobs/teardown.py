@@ -16,6 +16,7 @@ from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.session import problem_text
 
 DEADLINE_SECONDS = 600.0  # For the provider. The user's release commands have limits of their own.
+IF_CUT_SHORT = "and any that is being launched; if this is cut short, run it again"
 _ASK_AGAIN_SECONDS = 30.0
 _QUIET_SECONDS = 3.0  # Of empty listings, where no launch was under way.
 
@@ -64,7 +65,7 @@ class Teardown:
 
     # How it went.
     listed: list[Machine] = field(default_factory=list)
-    released: dict[Machine, Outcome] = field(default_factory=dict)
+    released: set[Machine] = field(default_factory=set)
     refused: dict[str, str] = field(default_factory=dict)
     not_vacated: dict[str, str] = field(default_factory=dict)
 
@@ -77,9 +78,8 @@ class Teardown:
     def run(self) -> bool:
         """False if it has left the head running, to be the owner of a machine that could not be released."""
         self._sweep(heads_too=False)
-        if self.is_on_head and any(
-            m.id in self.refused and m.phase != "stopped" for m in self.listed + self.known
-        ):
+        running = {machine.id for machine in self.known + self.listed if machine.phase != "stopped"}
+        if self.is_on_head and running & self.refused.keys():
             return False
         self._sweep(heads_too=True)
         return not any(machine.is_head and machine.id in self.refused for machine in self.listed)
@@ -119,8 +119,8 @@ class Teardown:
                 self._marks[head.id] |= bool(head.closing_since)
             else:
                 self._close(head)
-        listed = {(machine.id, machine.token) for machine in self.listed}
-        unlisted = [machine for machine in self.known if (machine.id, machine.token) not in listed]
+        listed = {machine.use for machine in self.listed}
+        unlisted = [machine for machine in self.known if machine.use not in listed]
         self.is_certain &= not unlisted
         return self.listed + [machine for machine in unlisted if machine not in self.released]
 
@@ -128,9 +128,7 @@ class Teardown:
         self._marks[head.id] = False
         if self._traits.bills:
             running = names([machine.id for machine in self.listed if machine.phase == "up"])
-            self.audience.say(
-                f"taking down {running} and any that is being launched; if cut short, run `down` again"
-            )
+            self.audience.say(f"taking down {running} {IF_CUT_SHORT}")
         try:
             mark = max(int(self.clock.now()), (head.closing_since or 0) + 1)
             self.client.tag(head, {tags.CLOSING: str(mark)})
@@ -140,7 +138,7 @@ class Teardown:
             known, is_certain = self.hosts.stop_launches(head)
         except (NodeError, CallFailed) as error:
             self.not_vacated[head.id], known, is_certain = problem_text(error), (), False
-            self._vacated.add((head.id, head.token))
+            self._vacated.add(head.use)
             if self._traits.bills:
                 self.audience.say(f"the head does not let us in ({problem_text(error)}), so it goes first")
                 self._release([head])
@@ -148,20 +146,17 @@ class Teardown:
         self.is_certain &= is_certain
 
     def _has_to_go(self, machine: Machine) -> bool:
-        outcome, _ = self._asked.get((machine.id, machine.token), (None, 0))
-        if (
-            outcome
-            and not outcome.error
-            and (not self._traits.bills or (outcome.is_kept and machine.phase == "stopped"))
-        ):
+        outcome, _ = self._asked.get(machine.use, (None, 0))
+        is_as_asked = not self._traits.bills or (outcome and outcome.is_kept and machine.phase == "stopped")
+        if outcome and not outcome.error and is_as_asked:
             return False
         return machine.phase not in ("ending", "gone") and machine.id not in self.refused
 
     def _vacate(self, machines: list[Machine]) -> None:
         """A machine that bills goes all the same. Any other would only be forgotten with its Ray running."""
         bills, has_commands = self._traits.bills, bool(self.client.spec.settings.release_commands)
-        due = [m for m in machines if m.phase == "up" and (m.id, m.token) not in self._vacated]
-        self._vacated.update((machine.id, machine.token) for machine in due)
+        due = [m for m in machines if m.phase == "up" and m.use not in self._vacated]
+        self._vacated.update(machine.use for machine in due)
         if due := [machine for machine in due if machine.is_head or has_commands or not bills]:
             self.not_vacated |= self.hosts.vacate(due)
         for machine in machines if not bills and self.not_vacated else ():
@@ -174,35 +169,30 @@ class Teardown:
     def _release(self, machines: list[Machine], is_last_try: bool = False) -> None:
         now, due = self.clock.now(), []
         for machine in (each for each in machines if each.id not in self.refused):
-            outcome, at = self._asked.get((machine.id, machine.token), (None, 0))
+            outcome, at = self._asked.get(machine.use, (None, 0))
             if outcome and is_last_try:
                 self.refused[machine.id] = str(outcome.error or f"it is still listed as {machine.phase}")
             elif outcome is None or outcome.error or now - at > _ASK_AGAIN_SECONDS:
                 due.append(machine)
-        if running := [
-            m for m in due if m.phase == "up" and (m.id, m.token) not in self._asked and self._traits.bills
-        ]:
+        running = [machine for machine in due if machine.phase == "up" and machine.use not in self._asked]
+        if running and self._traits.bills:
             self.audience.say(f"releasing {counted(len(running), 'machine')}")
         outcomes = self.client.release(due, self.disk) if due else {}
         for machine in due:
-            self._asked[machine.id, machine.token] = (outcome := outcomes[machine.id]), now
+            self._asked[machine.use] = (outcome := outcomes[machine.id]), now
             if outcome.error is None:
-                self.released[machine] = outcome
+                self.released.add(machine)
                 if machine.is_head and self.is_on_head:  # Until now, a restart had to bring us back.
                     self.hosts.forget_head(machine)
             elif outcome.error.refusal is not Refusal.RETRY:
                 self.refused[machine.id] = str(outcome.error)
 
-
-def tear_down_from_head(
-    client: Client, hosts: Hosts, audience: Audience, clock: Clock, known: Sequence[Machine]
-) -> Ending:
-    teardown = Teardown(client, client.machines, hosts, audience, clock, is_on_head=True, known=list(known))
-    try:
-        is_done = teardown.run() or not client.spec.traits.bills
-    except Reopened:
-        return "reopened"
-    finally:
-        for machine_id, problem in (teardown.refused | teardown.not_vacated).items():
-            audience.warn(f"{machine_id}: {problem or 'it keeps its files'}")
-    return "done" if is_done else "unfinished"
+    def run_on_head(self) -> Ending:
+        self.is_on_head = True
+        try:
+            return "done" if self.run() or not self._traits.bills else "unfinished"
+        except Reopened:
+            return "reopened"
+        finally:
+            for machine_id, problem in (self.refused | self.not_vacated).items():
+                self.audience.warn(f"{machine_id}: {problem or 'it keeps its files'}")

@@ -15,14 +15,11 @@ from orchestrator.remote.session import Session, problem_text
 
 PATIENCE = 10.0
 AT_ONCE = 64
+Reach = Callable[[Host], Session]
 
 
 def vacate_for_good(
-    machines: Sequence[Machine],
-    reach: Callable[[Host], Session],
-    head_ip: str,
-    audience: Audience,
-    made_by_ray: bool = False,
+    machines: Sequence[Machine], reach: Reach, head_ip: str, audience: Audience, made_by_ray: bool = False
 ) -> dict[str, str]:
     """Gives what went wrong, by machine. The records go too, so that the next `up` runs all setup again."""
     problems = {}

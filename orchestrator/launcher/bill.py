@@ -31,8 +31,8 @@ class Bill:
 
     def machines(self) -> list[Machine]:
         self.listed = listed = self.client.machines()
-        seen = {(machine.id, machine.token) for machine in listed}
-        self.launched = [machine for machine in self.launched if (machine.id, machine.token) not in seen]
+        seen = {machine.use for machine in listed}
+        self.launched = [machine for machine in self.launched if machine.use not in seen]
         return listed
 
     def text(self, target: str) -> str | None:
@@ -45,9 +45,7 @@ class Bill:
         machines = {machine.id: machine for machine in self.listed + self.launched}.values()
         lines = []
         if stopped := [m.id for m in machines if m.phase in ("stopping", "stopped")]:
-            lines.append(
-                f"the disks of {names(stopped)} cost money until `rayfleet down --terminate {target}`"
-            )
+            lines.append(f"the disks of {names(stopped)} bill until `rayfleet down --terminate {target}`")
         if running := [f"{m.id} (the head)" if m.is_head else m.id for m in machines if m.phase == "up"]:
             who = f"{counted(len(running), 'machine')} still running: {names(running)}"
             lines.append(f"{who}. That costs money until `rayfleet down {target}`")

@@ -28,17 +28,13 @@ from orchestrator.model.recipes import setup_recipe
 
 def new_deployment(spec: ClusterSpec, head: Machine, mounts: Mounts, **fields: Any) -> Deployment:
     trust = Trust(spec)
-    known = {
-        host.id: keys
-        for host in spec.worker_hosts
-        if (keys := trust.known(host.alias or host.name, host.port))
-    }
+    keys = {host.id: trust.known(host.alias or host.name, host.port) for host in spec.worker_hosts}
     return Deployment(
         id=secrets.token_hex(8),
         spec=spec,
         head=head,
         mounts=tuple(mounts.trees),
-        known_host_keys=known,
+        known_host_keys={name: each for name, each in keys.items() if each},
         launcher_ray_version=_own_ray_release(),
         **fields,
     )
@@ -98,18 +94,17 @@ def deploy(
 
 def stop_after(head: Head, on_host: bool) -> str:
     """Has the coordinator take the cluster down once a detached command makes the file that this gives."""
-    request = AskStop(
-        op="stop-after", command=HasEnded(f"/tmp/rayfleet-ended-{secrets.token_hex(8)}", on_host)
-    )
+    flag = f"/tmp/rayfleet-ended-{secrets.token_hex(8)}"
+    request = AskStop(op="stop-after", command=HasEnded(flag, on_host))
     with contextlib.suppress(Refused):  # By a coordinator of the first release, which is then replaced.
         if head.request(request):
-            return request.command.flag
+            return flag
     if head.deployment():
         _put_program(head, install_runtime(head, Audience().say))
         head.start_coordinator()
     if head.request(request, COORDINATOR_PATIENCE) is None:
         raise head.silence()
-    return request.command.flag
+    return flag
 
 
 def _put_program(head: Head, program: bytes, must_restart: bool = False) -> None:

@@ -43,9 +43,7 @@ def take_down(
     try:
         teardown.run()
     except ProviderError as error:
-        raise LaunchError(
-            f"{spec.name} may still run; run `down` again once this is mended: {error}"
-        ) from error
+        raise LaunchError(f"{spec.name} may still run; run `down` again after this: {error}") from error
     finally:
         bill.is_unsettled = not teardown.is_certain
     for intent in launches:
@@ -73,20 +71,14 @@ def _name_what_is_left(teardown: Teardown, audience: Audience) -> None:
             f"the disks of stopped machines still cost money: {', '.join(stopped)}. "
             "`up` uses them again while their node_config is the same, and `down --terminate` removes them"
         )
-    if disks := {
-        disk for machine in teardown.released if machine.id not in stopped for disk in machine.lasting_disks
-    }:
+    terminated = (machine for machine in teardown.released if machine.id not in stopped)
+    if disks := {disk for machine in terminated for disk in machine.lasting_disks}:
         audience.warn(f"these disks outlive their machines, and still cost money: {', '.join(sorted(disks))}")
     if not teardown.is_certain:
-        audience.warn(
-            "a launch may have been under way. If its machine shows later, `rayfleet down` removes it"
-        )
+        audience.warn("a launch may have been under way. If its machine shows later, run `down` again")
     with contextlib.suppress(ProviderError):
         if others := teardown.client.namesakes():
-            zones, ids = (
-                ", ".join(sorted({each.zone for each in others})),
-                names([each.id for each in others]),
-            )
+            zones, ids = ", ".join(sorted({m.zone for m in others})), names([m.id for m in others])
             audience.warn(f"a cluster of the same name in {zones} was left alone, and costs money: {ids}")
 
 
@@ -100,9 +92,10 @@ class _Logins:
     def stop_launches(self, head: Machine) -> tuple[Sequence[Machine], bool]:
         self._spec, self._head_ip = self._client.for_head(head), head.ip
         link = Head.at(self._spec, head, PATIENCE)
-        status, earlier = _last_status(link), link.deployment()
+        status, traits = _last_status(link), self._spec.traits
+        earlier = link.deployment() if traits.fixed_hosts else None
         link.stop_coordinator()
-        self._made_by_ray = stop_rays_autoscaler(link, self._audience)
+        self._made_by_ray = not traits.shares_our_machine and stop_rays_autoscaler(link, self._audience)
         self._audience.say("stopped the coordinator")
         self._heads[head.id], nodes = link, status.nodes if status else []
         self._never_reached = {node.id for node in nodes if not node.ever_reached}
@@ -112,10 +105,9 @@ class _Logins:
 
     def vacate(self, machines: Sequence[Machine]) -> dict[str, str]:
         problems = vacate_for_good(machines, self._reach, self._head_ip, self._audience, self._made_by_ray)
-        for node_id in problems.keys() & self._never_reached:
-            self._audience.warn(
-                f"{node_id} was not checked ({problems.pop(node_id)}); the cluster never reached it either"
-            )
+        for name in problems.keys() & self._never_reached:
+            why = problems.pop(name)
+            self._audience.warn(f"{name} was not checked ({why}), but this cluster never reached it either")
         return problems
 
     def forget_head(self, head: Machine) -> None:

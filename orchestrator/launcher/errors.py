@@ -16,19 +16,9 @@ class UsageError(Exception):
     """Exit status 2: nothing was touched."""
 
 
+_OF_LOGINS = (NodeError, CallFailed, AccessDenied, ConnectionLost)
 # Any other error is a fault in rayfleet, whose traceback is worth having.
-EXPECTED = (
-    LaunchError,
-    UsageError,
-    NodeError,
-    CallFailed,
-    ProviderError,
-    NewerFormat,
-    Reopened,
-    AccessDenied,
-    ConnectionLost,
-    OSError,
-)
+EXPECTED = (LaunchError, UsageError, ProviderError, NewerFormat, Reopened, OSError, *_OF_LOGINS)
 
 
 def message_of(error: Exception) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any
@@ -40,25 +41,16 @@ class Refused(LaunchError):
 def node_called(name: str, status: Status) -> NodeRow:
     """By its id, one of its addresses or the word "head"."""
     for node in status.nodes:
-        if name in (node.id, node.ip, node.machine and node.machine.public_ip) or (
-            name == "head" and node.head
-        ):
+        if name in (node.id, node.ip, node.machine and node.machine.public_ip, node.head and "head"):
             return node
     raise UsageError(f"there is no node {name!r}; the nodes are {names([node.id for node in status.nodes])}")
 
 
 def open_session(
-    spec: ClusterSpec,
-    host: Host,
-    patience: float | None = None,
-    context: JobContext | None = None,
-    via: Shell | None = None,
-    head_files: HeadFiles | None = None,
-    pinned: str | None = None,
+    spec: ClusterSpec, host: Host, patience: float, files: HeadFiles | None = None, via: Shell | None = None
 ) -> Session:
-    keys = Trust(spec).keys_of(host) or ((pinned,) if pinned else ())
-    line = Line(lambda keys: plugin_of(spec).shell(spec, host, keys, head_files, via))
-    return Session(spec, host, line, keys, context or JobContext(), patience)
+    line = Line(lambda keys: plugin_of(spec).shell(spec, host, keys, files, via))
+    return Session(spec, host, line, Trust(spec).keys_of(host), JobContext(), patience)
 
 
 class Head:
@@ -69,9 +61,7 @@ class Head:
 
     @classmethod
     def here(cls, spec: ClusterSpec, machine: Machine) -> "Head":
-        return cls(
-            Session(spec, machine.host, Line(lambda _: LocalShell()), (), JobContext(), patience=0), True
-        )
+        return cls(Session(spec, machine.host, Line(lambda _: LocalShell()), (), JobContext(), 0), True)
 
     @classmethod
     def find(cls, spec: ClusterSpec) -> "Head | None":
@@ -109,8 +99,8 @@ class Head:
         """Through the head, since it may be the only machine that can reach the worker nodes."""
         if host.is_head:
             return self.session
-        files = self.files if self.is_here else None
-        return open_session(self.spec, host, patience, via=self.shell, head_files=files, pinned=pinned)
+        session = open_session(self.spec, host, patience, self.files if self.is_here else None, self.shell)
+        return replace(session, host_keys=session.host_keys or ((pinned,) if pinned else ()))
 
     def reach_node(self, node: NodeRow) -> Session:
         if node.machine is None:
@@ -195,9 +185,8 @@ class Head:
 
     def _exchange(self, request: str, silence: float, caller: Caller) -> str | None:
         if self._conversation is None:
-            self._conversation = caller.converse(
-                str(self.files.program), "internal", "relay", str(self.files.root)
-            )
+            files = self.files
+            self._conversation = caller.converse(str(files.program), "internal", "relay", str(files.root))
         try:
             line = self._conversation.ask(request, silence)
         except Silent:  # The coordinator is frozen. Were it the line, the next call would find that out.

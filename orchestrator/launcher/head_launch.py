@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.coordinator.intents import Intents
 from orchestrator.coordinator.journal import Journal, Unwritable
-from orchestrator.jobs.teardown import DEADLINE_SECONDS, patient_listing
+from orchestrator.jobs.teardown import DEADLINE_SECONDS, IF_CUT_SHORT, patient_listing
 from orchestrator.launcher.bill import Bill
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.model.audience import Audience, Clock
@@ -40,21 +40,22 @@ def is_replaced(spec: ClusterSpec, head: Machine) -> bool:
     return is_other and spec.traits.bills and not spec.provider.disable_launch_config_check
 
 
+def _marks(heads: list[Machine]) -> set[tuple[str, int]]:
+    return {(head.id, head.closing_since) for head in heads if head.closing_since and head.phase == "up"}
+
+
 class HeadLaunch:
     def __init__(self, bill: Bill, intents: Intents, audience: Audience, clock: Clock) -> None:
         self._bill, self._client, self._intents = bill, bill.client, intents
         self._audience, self._clock, self._checked_at = audience, clock, 0.0
         self._made: Disk | None = None  # If we did: what becomes of its disk should it be given back.
         self._listed_at: float | None = None
-        self._overridden: set[tuple[str, int | None]] = set()  # The marks of teardowns that began before us.
+        self._overridden: set[tuple[str, int]] = set()  # The marks of teardowns that began before us.
         self._old_head: Machine | None = None
         for token, intent in list(intents.open.items()):
-            if (
-                clock.now() - intent.since > DEADLINE_SECONDS
-                or intent.request.node_type != bill.client.spec.head_node_type
-            ):
-                intents.withdraw([token], min(intent.since + DEADLINE_SECONDS, clock.now()))
-
+            ends_at = intent.since + DEADLINE_SECONDS
+            if clock.now() > ends_at or intent.request.node_type != bill.client.spec.head_node_type:
+                intents.withdraw([token], min(ends_at, clock.now()))
         if any(intent.outstanding for intent in intents.open.values()):
             audience.say("an earlier `up` was launching the head; settling that first")
 
@@ -64,10 +65,9 @@ class HeadLaunch:
         deadline = self._clock.now() + _ADDRESS_SECONDS
         while not (self.check() and outside_address(self._client.spec, self.machine)):
             if self._clock.now() > deadline:
-                advice = "; if it has no public address, set `provider.use_internal_ips: true`" * bool(
-                    self._listed_at
-                )
-                raise LaunchError(f"the head, {self.machine.id}, has no address to reach it at{advice}")
+                advice = "; if it has no public address, set `provider.use_internal_ips: true`"
+                trouble = f"the head, {self.machine.id}, has no address to reach it at"
+                raise LaunchError(trouble + advice if self._listed_at else trouble)
             self._clock.sleep(0.5)
         if (old := self._old_head) and (error := self._client.release([old], "discard")[old.id].error):
             self._audience.warn(f"the old head, {old.id}, is only stopped, and its disk costs money: {error}")
@@ -81,11 +81,8 @@ class HeadLaunch:
     def check(self) -> bool:
         """Raises if the head should no longer be used. False while the listing does not show it running."""
         heads, ours = self._heads(), self.machine
-        own = next((m for m in heads if (m.id, m.token) == (ours.id, ours.token)), None)
-        if any(
-            m.phase == "up" and m.closing_since and (m.id, m.closing_since) not in self._overridden
-            for m in heads
-        ):
+        own = next((m for m in heads if m.use == ours.use), None)
+        if _marks(heads) - self._overridden:
             self._give_back()
             raise LaunchError("`rayfleet down` is removing this cluster; run `up` again when it is done")
         if own and own.phase == "up":
@@ -115,27 +112,21 @@ class HeadLaunch:
                 self._stop_old_head(head)
             elif head:
                 self._made = "usual" if head.token in tokens else None
-                self._reopen([each for each in heads if each.closing_since and each.phase == "up"])
+                self._overridden = _marks(heads)
+                for marked in (each for each in heads if _marks([each])):
+                    self._audience.say("a `rayfleet down` had begun; taking the cluster back")
+                    self._client.tag(marked, {tags.CLOSING: ""})
                 return head
             elif launched := self._launch(self._next_intent(heads)):
                 return launched
 
-    def _reopen(self, marked: list[Machine]) -> None:
-        for head in marked:
-            self._audience.say("a `rayfleet down` had begun; taking the cluster back")
-            self._overridden.add((head.id, head.closing_since))
-            self._client.tag(head, {tags.CLOSING: ""})
-
     def _stop_old_head(self, head: Machine) -> None:
         """Its coordinator would race the new one. It keeps its disk until the new head runs."""
-        self._audience.warn(
-            f"the head's node_config has changed: {head.id} is replaced, and its disk and all work lost"
-        )
+        loss = f"{head.id} is replaced, and its disk and all work lost"
+        self._audience.warn(f"the head's node_config has changed: {loss}")
         self._audience.confirm("Replace the head?")
         running = names([machine.id for machine in self._bill.listed or () if machine.phase == "up"])
-        self._audience.say(
-            f"stopping it; if cut short, run `up` or `down` for {running} and any that is being launched"
-        )
+        self._audience.say(f"stopping it; a new head must take over {running} {IF_CUT_SHORT}")
         if error := self._client.release([head], "keep")[head.id].error:
             raise error
         self._old_head, deadline = head, self._clock.now() + DEADLINE_SECONDS
@@ -147,9 +138,7 @@ class HeadLaunch:
     def _next_intent(self, heads: list[Machine]) -> Intent:
         if not self._intents.open:
             head_type = self._client.spec.head_node_type
-            self._audience.say(
-                f"launching the head, of type {head_type}, which costs money until `rayfleet down`"
-            )
+            self._audience.say(f"launching the head, of type {head_type}; it costs money until `down`")
             stopped = tuple(each.id for each in heads if each.phase == "stopped")
             self._begin(LaunchRequest(self._intents.new_token(), head_type, 1, hosts=stopped, is_head=True))
         return next(iter(self._intents.open.values()))

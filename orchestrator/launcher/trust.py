@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from orchestrator.config.spec import ClusterSpec
@@ -14,18 +15,14 @@ from orchestrator.remote.ssh_config import USUAL_PORT, settings_for
 class Trust:
     def __init__(self, spec: ClusterSpec) -> None:
         self._traits, self._pins = spec.traits, Path.home() / ".rayfleet" / "host_keys" / slug(spec.name)
-        self._files: dict[str, KnownHosts] = {}
+        self._known_hosts = cache(lambda file: KnownHosts(Path(file).expanduser()))
 
     def known(self, name: str, port: int) -> tuple[str, ...]:
         settings = settings_for(name)
-        place = (
-            (settings.host_key_alias, USUAL_PORT)
-            if settings.host_key_alias
-            else (settings.host, settings.port_or(port))
-        )
-        return tuple(
-            key for file in settings.known_hosts_files for key in self._known_hosts(file).keys_of(*place)
-        )
+        alias = settings.host_key_alias
+        place = (alias, USUAL_PORT) if alias else (settings.host, settings.port_or(port))
+        files = map(self._known_hosts, settings.known_hosts_files)
+        return tuple(key for file in files for key in file.keys_of(*place))
 
     def keys_of(self, host: Host) -> tuple[str, ...]:
         """known_hosts comes first, so that it is the way to accept a reinstalled host."""
@@ -58,8 +55,3 @@ class Trust:
 
     def _pin(self, host: Host) -> Path:
         return self._pins / slug(host.id)
-
-    def _known_hosts(self, file: str) -> KnownHosts:
-        if file not in self._files:
-            self._files[file] = KnownHosts(Path(file).expanduser())
-        return self._files[file]

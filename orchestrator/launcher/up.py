@@ -3,7 +3,7 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Callable
+from dataclasses import replace
 
 from orchestrator.config.bindings import bindings
 from orchestrator.config.spec import ClusterSpec
@@ -24,7 +24,7 @@ from orchestrator.model.control import Change, Status
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.inspection import Inspection
 from orchestrator.model.jobs import Output, Phase
-from orchestrator.model.machines import Machine, ProviderError
+from orchestrator.model.machines import ProviderError
 from orchestrator.policy.node.ports import taken_gcs_port
 from orchestrator.policy.node.starting import port_rules
 from orchestrator.providers import tags
@@ -41,9 +41,7 @@ def up(spec: ClusterSpec, audience: Audience, update: Update) -> Status:
     while True:
         with contextlib.suppress(LostRace):
             machine = head.acquire()
-            status = _launch(
-                bill.client.for_head(machine), machine, mounts, audience, update, head.check_when
-            )
+            status = _launch(bill.client.for_head(machine), head, mounts, audience, update)
             break
         audience.say("another `up` made its head first; released ours, and going on with that one")
     if status.rollout != "failed":
@@ -53,13 +51,9 @@ def up(spec: ClusterSpec, audience: Audience, update: Update) -> Status:
 
 
 def _launch(
-    spec: ClusterSpec,
-    machine: Machine,
-    mounts: Mounts,
-    audience: Audience,
-    update: Update,
-    check_head: Callable[[bool], None],
+    spec: ClusterSpec, launch: HeadLaunch, mounts: Mounts, audience: Audience, update: Update
 ) -> Status:
+    machine, check_head = launch.machine, launch.check_when
     told: set[str] = set()
 
     def on_progress(progress: object) -> None:
@@ -72,22 +66,18 @@ def _launch(
             check_head(False)
 
     audience.say(f"connecting to the head, {machine.id}")
-    with contextlib.closing(Head(open_session(spec, machine.host, context=JobContext(on_progress)))) as head:
+    session = open_session(spec, machine.host, spec.traits.boot_seconds)
+    with contextlib.closing(Head(replace(session, context=JobContext(on_progress)))) as head:
         earlier, seen = _earlier_deployment(head, audience), inspect(head.session)
         # The coordinator checks every port before each start. This one is worth knowing before all else.
         if taken := taken_gcs_port(spec.head_commands.start, seen, port_rules(spec)):
             raise LaunchError(f"{machine.id}: {taken}")
         check_head(True)
         takes_over = earlier.takes_over if earlier else _take_over(head, seen, audience)
-        as_written = new_deployment(
-            spec,
-            machine,
-            mounts,
-            usage_stats=update.usage_stats and os.environ.get("RAY_USAGE_STATS_ENABLED") != "0",
-            takes_over=takes_over,
-            gcs_port=bindings(spec.head_commands.start).gcs_port,
-        )
-        deployment = update.applied_to(as_written, earlier)
+        usage_stats = update.usage_stats and os.environ.get("RAY_USAGE_STATS_ENABLED") != "0"
+        gcs_port = bindings(spec.head_commands.start).gcs_port
+        fields = {"usage_stats": usage_stats, "takes_over": takes_over, "gcs_port": gcs_port}
+        deployment = update.applied_to(new_deployment(spec, machine, mounts, **fields), earlier)
         if deployment.spec != spec:
             audience.warn("--restart-only leaves the changes to setup for a later `up`")
         changes = changes_on(head, earlier, deployment) if earlier else []
@@ -96,9 +86,7 @@ def _launch(
         status = deploy(head, deployment, earlier, mounts, _token(head, changes, takes_over), audience)
         check_head(True)
         if not spec.traits.shares_our_machine and not head.outlive_reboots():
-            audience.warn(
-                "the head runs no cron for this user, so after a reboot of it, run `rayfleet up` again"
-            )
+            audience.warn("the head runs no cron for this user, so run `rayfleet up` again after its reboot")
         return follow(head, status, deployment, audience)
 
 
@@ -117,11 +105,9 @@ def _earlier_deployment(head: Head, audience: Audience) -> Deployment | None:
 
 
 def _address_hint(spec: ClusterSpec, trouble: str) -> str:
-    by_public_address = not (
-        spec.traits.fixed_hosts or spec.provider.use_internal_ips or spec.auth.ssh_proxy_command
-    )
+    is_direct = not (spec.traits.fixed_hosts or spec.provider.use_internal_ips or spec.auth.ssh_proxy_command)
     hint = " (if only its private address takes SSH, set `provider.use_internal_ips: true`)"
-    return hint if by_public_address and trouble.startswith("no answer") else ""
+    return hint if is_direct and trouble.startswith("no answer") else ""
 
 
 def _take_over(head: Head, seen: Inspection, audience: Audience) -> bool:
@@ -143,9 +129,7 @@ def _announce(changes: list[Change], audience: Audience) -> None:
     if is_costly:
         audience.confirm("Go on?")
     elif all(each.action in ("create", "retry") for each in changes):
-        audience.say(
-            "mounts, setup and start commands are unchanged: no finished step repeats, nothing restarts"
-        )
+        audience.say("mounts, setup and start commands are unchanged: no step repeats, nothing restarts")
 
 
 def _token(head: Head, changes: list[Change], takes_over: bool) -> str | None:

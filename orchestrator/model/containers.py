@@ -33,9 +33,8 @@ def runs_on_host(container: Container | None, command: str) -> bool:
 
 def pull_command(container: Container) -> str:
     pull = shlex.join([container.engine, "pull", container.image])
-    return (
-        pull if container.pull else f"has_image {container.engine} {shlex.quote(container.image)} || {pull}"
-    )
+    has_it = f"has_image {container.engine} {shlex.quote(container.image)}"
+    return pull if container.pull else f"{has_it} || {pull}"
 
 
 def run_command(cluster: str, container: Container, mounts: tuple[Mount, ...]) -> str:

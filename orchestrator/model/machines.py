@@ -46,9 +46,12 @@ class Machine:
 
     @classmethod
     def listed(cls, host: ListedHost, node_type: str = "") -> "Machine":
-        return cls(
-            host.id, node_type, host.name, ssh_port=host.port, ssh_user=host.user, ssh_alias=host.alias
-        )
+        return cls(host.id, node_type, host.name, False, host.port, ssh_user=host.user, ssh_alias=host.alias)
+
+    @property
+    def use(self) -> tuple[str, str]:
+        """A machine that is started or claimed again keeps its id, but not this."""
+        return self.id, self.token
 
     @property
     def host(self) -> "Host":
@@ -109,7 +112,7 @@ class Intent:
     errors: int = 0
     error: str = ""
     retry_at: float = 0.0
-    alone_since: float | None = None  # It has failed since then, while the provider's other calls worked.
+    alone_for: float = 0.0  # How long it has been failing while the provider's other calls worked.
 
     @property
     def outstanding(self) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from orchestrator.model.failures import Failure
+from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.inspection import Activity, Inspection, Record
 from orchestrator.model.jobs import NodeJob, SharedHome
 from orchestrator.model.machines import Host, Machine, ProviderError
@@ -87,6 +87,10 @@ class Trouble:
     restarts: int = 0
     retry_at: float = 0.0
     refusal: ProviderError | None = None  # Of its release.
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.failure.cause if self.failure else None
 
 
 @dataclass(frozen=True)

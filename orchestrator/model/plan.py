@@ -47,9 +47,8 @@ class Plan:
         never = [each for each in self.pending if each.wait.on == "no-type"]
 
         def counted(source: str) -> Counted:
-            return tuple(
-                (n.what, n.count) for n in never if n.source == source and isinstance(n.what, Request)
-            )
+            own = (each for each in never if each.source == source)
+            return tuple((each.what, each.count) for each in own if isinstance(each.what, Request))
 
         gangs = tuple(each.what for each in never if isinstance(each.what, Gang))
         return Demand(counted("task"), gangs, counted("request_resources"))

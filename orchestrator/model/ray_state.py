@@ -36,9 +36,7 @@ class RayNode:
     @property
     def own_resources(self) -> dict[str, float]:
         """Those that another node like this one would have too."""
-        return {
-            k: n for k, n in self.total.items() if not k.startswith("node:") and not is_bundle_resource(k)
-        }
+        return {k: n for k, n in self.total.items() if not (k.startswith("node:") or is_bundle_resource(k))}
 
 
 @dataclass(frozen=True)

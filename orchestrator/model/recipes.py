@@ -61,11 +61,14 @@ def has_other_hardware(spec: ClusterSpec, machine: Machine) -> bool:
     return node_type is not None and machine.launch_digest not in ("", launch_digest(node_type))
 
 
+def is_of_old_config(spec: ClusterSpec, machine: Machine) -> bool:
+    """And is to be replaced for that."""
+    return has_other_hardware(spec, machine) and not spec.provider.disable_launch_config_check
+
+
 def steps(key: str, title: str, commands: tuple[str, ...]) -> tuple[Step, ...]:
-    return tuple(
-        Step(f"{key}-{n}", f"{title} command {n}/{len(commands)}", command)
-        for n, command in enumerate(commands, 1)
-    )
+    numbered = enumerate(commands, 1)
+    return tuple(Step(f"{key}-{n}", f"{title} command {n}/{len(commands)}", text) for n, text in numbered)
 
 
 def _mounts_digest(mounts: tuple[Mount, ...]) -> str:
@@ -83,15 +86,10 @@ def setup_recipe(deployment: Deployment, machine: Machine) -> SetupRecipe:
         )
     mounts = deployment.mounts if deployment.set_up_mounts is None else deployment.set_up_mounts
     image = commands.container and commands.container.model_dump(exclude={"pull"})
-    return SetupRecipe(
-        digest(
-            _mounts_digest(mounts), commands.initialization, commands.setup, image, deployment.setup_epoch
-        ),
-        deployment.mounts,
-        steps("init", "initialization", commands.initialization),
-        container,
-        steps("setup", "setup", commands.setup),
-    )
+    work = _mounts_digest(mounts), commands.initialization, commands.setup, image, deployment.setup_epoch
+    init = steps("init", "initialization", commands.initialization)
+    setup = steps("setup", "setup", commands.setup)
+    return SetupRecipe(digest(*work), deployment.mounts, init, container, setup)
 
 
 def start_digest(deployment: Deployment, host: Host) -> str:
@@ -118,9 +116,7 @@ def start_recipe(deployment: Deployment, host: Host) -> StartRecipe:
     # What follows is ours, not the user's: a change to it is no reason to restart a running Ray.
     resources = node_type.all_resources
     if has_other_hardware(spec, machine):  # The type no longer describes it, so Ray looks for itself.
-        resources = {
-            name: n for name, n in node_type.resources.items() if name not in ("CPU", "GPU", "memory")
-        }
+        resources = {k: n for k, n in node_type.resources.items() if k not in ("CPU", "GPU", "memory")}
     if resources:
         whole = {name: int(n) if n.is_integer() else n for name, n in resources.items()}
         environment["RAY_OVERRIDE_RESOURCES"] = json.dumps(whole, sort_keys=True)

@@ -32,9 +32,8 @@ def after_reply(
     goes_on = reply.has_more and (error is None or error.refusal is Refusal.ELSEWHERE)
     if goes_on and intent.outstanding and intent.withdrawn_at is None:
         successor = Intent(request.in_next_place(new_token(), reply.place, intent.outstanding), now)
-        return Verdict(
-            answered, successor, news=f"no {request.node_type} in {reply.place}: {error}" * bool(error)
-        )
+        news = f"no {request.node_type} in {reply.place}: {error}" if error else ""
+        return Verdict(answered, successor, news=news)
     if error:
         return Verdict(answered, refusal=f"{error.refusal.value}: {error}")
     is_let_down = not intent.arrived and intent.withdrawn_at is None
@@ -43,10 +42,10 @@ def after_reply(
 
 def _unanswered(intent: Intent, error: str, now: float, listings_work: bool) -> Verdict:
     news = f"launching {intent.request.node_type} will be tried again: {error}" * (error != intent.error)
-    errors, alone_since = intent.errors + 1, (intent.alone_since or now) if listings_work else None
-    retry_at = now + backoff.exponential(1, errors, 30)
-    intent = replace(intent, errors=errors, error=error, retry_at=retry_at, alone_since=alone_since)
-    is_overdue = alone_since is not None and now - alone_since > DEADLINES[State.REQUESTED]
+    pause = backoff.exponential(1, intent.errors + 1, 30)
+    intent = replace(intent, errors=intent.errors + 1, error=error, retry_at=now + pause)
+    intent = replace(intent, alone_for=intent.alone_for + pause * listings_work)
+    is_overdue = intent.alone_for > DEADLINES[State.REQUESTED]
     if is_overdue or intent.withdrawn_at is not None:  # This very call may have made machines.
         return Verdict(replace(intent, withdrawn_at=now), refusal=error * is_overdue)
     return Verdict(intent, news=news)

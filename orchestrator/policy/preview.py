@@ -9,7 +9,13 @@ from orchestrator.model.deployment import Deployment
 from orchestrator.model.inspection import Record
 from orchestrator.model.machines import Host
 from orchestrator.model.nodes import LEAVING, Node, State
-from orchestrator.model.recipes import commands_of, has_other_hardware, setup_recipe, start_recipe
+from orchestrator.model.recipes import (
+    commands_of,
+    has_other_hardware,
+    is_of_old_config,
+    setup_recipe,
+    start_digest,
+)
 from orchestrator.model.text import counted
 from orchestrator.model.view import View
 from orchestrator.policy.leaving.holders import work_on
@@ -28,15 +34,12 @@ def preview(view: View, new: Deployment, records: Mapping[str, Record]) -> list[
             change: Change | None = Change("remove", f"{why}, so it goes once it is empty")
         else:
             change = _change_for(view, node, new, records.get(node.id))
-            staying[node.machine.node_type] += not (
-                node.is_head or node.host.number or is_outdated(after, node)
-            )
+            is_counted = not (node.is_head or node.host.number or is_outdated(after, node))
+            staying[node.machine.node_type] += is_counted
         if change:
+            change = replace(change, node=node.id, node_type=node.machine.node_type, head=node.is_head)
             raylet = live_raylet(view, node)
-            work = work_on(raylet) if raylet else None
-            changes.append(
-                replace(change, node=node.id, node_type=node.machine.node_type, head=node.is_head, work=work)
-            )
+            changes.append(replace(change, work=work_on(raylet) if raylet else None))
     for machine in view.stopped if not new.spec.provider.disable_launch_config_check else ():
         is_useless = machine.node_type not in new.spec.node_types or has_other_hardware(new.spec, machine)
         if is_useless and machine.token and not machine.is_head:
@@ -44,9 +47,8 @@ def preview(view: View, new: Deployment, records: Mapping[str, Record]) -> list[
             changes.append(Change("remove", why, node=machine.id, node_type=machine.node_type))
     for intent in view.intents.values():
         staying[intent.request.node_type] += intent.outstanding
-    return changes + creations(
-        {name: each.min_workers for name, each in new.spec.node_types.items()}, staying
-    )
+    minimums = {name: each.min_workers for name, each in new.spec.node_types.items()}
+    return changes + creations(minimums, staying)
 
 
 def creations(minimums: dict[str, int], have: Counter[str]) -> list[Change]:
@@ -86,19 +88,10 @@ def recipe_change(
         why = "--force is given" if earlier.setup_epoch != new.setup_epoch else "file mounts or setup changed"
         ray = "while Ray goes on" if new.keeps_ray else "and Ray restarts"
         return Change("set-up", f"{why}, so all setup runs again {ray}", not new.keeps_ray)
-    if (
-        not was.is_head
-        and has_other_hardware(new.spec, was)
-        and not new.spec.provider.disable_launch_config_check
-    ):
+    if not was.is_head and is_of_old_config(new.spec, was):
         return Change("replace", "its node_config changed, so it is replaced once it is empty")
-    if not new.keeps_ray and start_recipe(new, host).digest != (
-        started_as or start_recipe(earlier, old_host).digest
-    ):
+    if not new.keeps_ray and start_digest(new, host) != (started_as or start_digest(earlier, old_host)):
         asked = earlier.start_epoch != new.start_epoch
-        return Change(
-            "restart",
-            f"{'--restart-only is given' if asked else 'how Ray is started changed'}, so Ray restarts",
-            True,
-        )
+        why = "--restart-only is given" if asked else "how Ray is started changed"
+        return Change("restart", f"{why}, so Ray restarts", True)
     return Change("sync", "changed files are sent") if before.mounts != setup.mounts else None

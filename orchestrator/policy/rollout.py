@@ -21,13 +21,10 @@ def rollout(view: View) -> Rollout:
     short = shortfall(view)
     if not short:
         return "ready"
-    launching = any(
-        each.request.node_type in short and each.errors <= AWAITED_RETRIES for each in view.intents.values()
-    )
-    settling = any(
-        _makes_room_soon(view, node) or (node.machine.node_type in short and _is_undecided(view, node))
-        for node in view.workers
-    )
+    awaited = (intent for intent in view.intents.values() if intent.errors <= AWAITED_RETRIES)
+    launching = any(intent.request.node_type in short for intent in awaited)
+    settling = any(node.machine.node_type in short and _is_undecided(view, node) for node in view.workers)
+    settling = settling or any(_makes_room_soon(view, node) for node in view.workers)
     return "working" if launching or settling else "short"
 
 

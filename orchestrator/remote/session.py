@@ -1,10 +1,9 @@
 """A job's hold on one node: it waits for the node, and reconnects when the line drops."""
 
-import copy
 import random
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, TypeVar
 
 from orchestrator.config.spec import ClusterSpec, Container
@@ -38,21 +37,16 @@ class Line:
             shell.close()
 
 
+@dataclass(eq=False)
 class Session:
-    def __init__(
-        self,
-        spec: ClusterSpec,
-        host: Host,
-        line: Line,
-        host_keys: tuple[str, ...],
-        context: JobContext,
-        patience: float | None = None,
-    ) -> None:
-        self.spec, self.host, self.line, self.context = spec, host, line, context
-        self._host_keys = host_keys
-        self._patience = spec.traits.boot_seconds if patience is None else patience
-        self._announced = False
-        self.container: Container | None = None  # Set where calls are made inside it.
+    spec: ClusterSpec
+    host: Host
+    line: Line
+    host_keys: tuple[str, ...]
+    context: JobContext
+    patience: float | None = None  # With None, as long as a machine takes to boot.
+    container: Container | None = None  # Set where calls are made inside it.
+    is_announced: bool = False
 
     @property
     def inside(self) -> "Session":
@@ -61,9 +55,7 @@ class Session:
         if container is None:
             return self
         self._reach()
-        inner = copy.copy(self)
-        inner.container = container
-        return inner
+        return replace(self, container=container)
 
     def call(self, *words: str, data: IO[bytes] | None = None) -> list[Reply]:
         return self.retrying(lambda caller: caller.call(*words, data=data))
@@ -77,9 +69,8 @@ class Session:
         while True:
             shell, began = self._reach(), time.monotonic()
             try:
-                return work(
-                    Caller(shell, self.spec.name, self.host, self.context.raise_if_cancelled, self.container)
-                )
+                on_wait = self.context.raise_if_cancelled
+                return work(Caller(shell, self.spec.name, self.host, on_wait, self.container))
             except ConnectionLost as error:
                 self.line.hang_up()
                 lasted = time.monotonic() - began
@@ -87,22 +78,23 @@ class Session:
                 silent_for += lasted * (isinstance(error, Silent) and not follows_step)
                 if silent_for > _SILENT_TRIES_SECONDS:
                     raise CallFailed(f"it hangs: {error}") from error
-                if drops > _MOST_DROPS or not self._patience:
+                if drops > _MOST_DROPS or self.patience == 0:
                     raise NodeError(Failure(Cause.UNREACHABLE, str(error)), self.host.id) from error
                 self.context.sleep(0.1 * (drops - 1))
 
     def _reach(self) -> Shell:
-        deadline = time.monotonic() + self._patience
+        patience = self.spec.traits.boot_seconds if self.patience is None else self.patience
+        deadline = time.monotonic() + patience
         while self.line.shell is None:
             try:
-                self.line.shell = self.line.connect(self._host_keys)
+                self.line.shell = self.line.connect(self.host_keys)
             except (ConnectionLost, AccessDenied) as error:
                 self._wait_or_fail(error, deadline)
         shell = self.line.shell
         if shell.host_key:
-            self._host_keys = (shell.host_key,)
-        if not self._announced:
-            self._announced = True
+            self.host_keys = (shell.host_key,)
+        if not self.is_announced:
+            self.is_announced = True
             self.context.report(Reached(shell.host_key))
         return shell
 
@@ -110,8 +102,7 @@ class Session:
         denied = isinstance(error, AccessDenied)
         final = isinstance(error, AccessDenied) and not (error.may_pass and self.spec.traits.bills)
         if final or time.monotonic() > deadline:
-            raise NodeError(
-                Failure(Cause.ACCESS if denied else Cause.UNREACHABLE, str(error)), self.host.id
-            ) from error
+            failure = Failure(Cause.ACCESS if denied else Cause.UNREACHABLE, str(error))
+            raise NodeError(failure, self.host.id) from error
         self.context.report(Output(str(error)))
         self.context.sleep(random.uniform(0.3, 0.7))  # Spread out, as sshd drops a crowd of handshakes.

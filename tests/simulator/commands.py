@@ -5,7 +5,7 @@ import re
 from greenlet import greenlet
 
 from orchestrator.coordinator.intents import Intents
-from orchestrator.jobs.teardown import Reopened, tear_down_from_head
+from orchestrator.jobs.teardown import Reopened, Teardown
 from orchestrator.launcher.bill import Bill
 from orchestrator.launcher.down import take_down
 from orchestrator.launcher.errors import LaunchError
@@ -83,7 +83,10 @@ class OwnTeardown(Process):
 
     def _run(self, job, report):
         try:
-            report(tear_down_from_head(self.client, self, self, self.clock, job.known))
+            teardown = Teardown(
+                self.client, self.client.machines, self, self, self.clock, known=list(job.known)
+            )
+            report(teardown.run_on_head())
         except ProviderError as error:
             report(ProviderReply(error=error))
         except Killed:

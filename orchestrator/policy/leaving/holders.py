@@ -51,9 +51,8 @@ def holder(
 ) -> str | None:
     """All but its processes, which are measured only once this finds nothing `early` seconds from now."""
     raylet, node_type = live_raylet(view, node), view.spec.node_types[node.machine.node_type]
-    is_overdue = (
-        raylet and now - (raylet.idle_since or now) > DEADLINES[State.READY]
-    )  # The GCS's word must do.
+    # In the end the GCS's word must do.
+    is_overdue = raylet and now - (raylet.idle_since or now) > DEADLINES[State.READY]
     is_known = health(view, node) is Health.HEALTHY or node.state is State.FAILED or is_overdue
     if raylet is None or view.ray is None or not is_known:
         return "it cannot be asked whether it is idle"

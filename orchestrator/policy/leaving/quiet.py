@@ -44,28 +44,17 @@ def after_sample(view: View, earlier: Activity | None, result: Sample | Failure,
     holder = _holder(earlier.sample, result, view.spec.settings.busy_cpu_percent)
     if result.has_raylet and view.outage and not view.outage.is_down:
         holder = holder or "its raylet runs, so Ray may be at work though the GCS does not answer us"
-    return Activity(
-        now,
-        result,
-        holder,
-        held_since if holder else None,
-        is_quiet=holder is None,
-        was_busy=holder is not None,
-    )
+    if holder is None:
+        return Activity(now, result, is_quiet=True)
+    return Activity(now, result, holder, held_since, was_busy=True)
 
 
 def _holder(before: Sample, after: Sample, threshold: float) -> str | None:
     seconds = after.uptime - before.uptime
-    percents = {
-        key: max(
-            process.cpu_seconds - (before.processes[key].cpu_seconds if key in before.processes else 0), 0
-        )
-        / seconds
-        * 100
-        for key, process in after.processes.items()
-    }
-    if (total := sum(percents.values())) > threshold:
-        busiest = after.processes[max(percents, key=percents.__getitem__)]
+    earlier = {key: process.cpu_seconds for key, process in before.processes.items()}
+    used = {key: max(each.cpu_seconds - earlier.get(key, 0), 0) for key, each in after.processes.items()}
+    if (total := sum(used.values()) / seconds * 100) > threshold:
+        busiest = after.processes[max(used, key=used.__getitem__)]
         return f"PID {busiest.pid} ({one_line(busiest.command)}) is busy; {total:.0f}% of a CPU is in use"
     on_gpu = next((process for process in after.processes.values() if process.uses_gpu), None)
     if on_gpu and max(before.gpu_percent, after.gpu_percent) > _BUSY_GPU_PERCENT:

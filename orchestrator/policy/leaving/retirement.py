@@ -31,9 +31,8 @@ def give_up(view: View, now: float) -> Iterator[Node]:
         if view.nodes[node.id] is node and _is_replaceable(view, node, now):
             # Where Ray has run, a process of the user's may have outlived it.
             is_empty = node.lease.is_unused or all(is_shut_out(view, each) for each in view.nodes_with(node))
-            yield (release if is_empty else drain)(
-                node, f"replaced after: {node.reason}", now, is_replaced=True
-            )
+            leave = release if is_empty else drain
+            yield leave(node, f"replaced after: {node.reason}", now, is_replaced=True)
 
 
 def retire(view: View, plan: Plan, now: float) -> Iterator[Node]:
@@ -42,9 +41,7 @@ def retire(view: View, plan: Plan, now: float) -> Iterator[Node]:
         return
     yield from _surplus_nodes(view, now)
     ready = ready_counts(view)
-    for node in (
-        view.nodes[each.id] for each in view.workers
-    ):  # One's move takes its machine's others along.
+    for node in (view.nodes[each.id] for each in view.workers):  # A move takes a machine's other nodes along.
         decided = node
         if node.state is State.DRAINING:
             decided = _finish_drain(view, node, now)
@@ -66,25 +63,17 @@ def budget_left(view: View) -> int:
 
 
 def _head_never_came_up(view: View) -> bool:
-    head = view.head
-    is_final = head.state is State.FAILED and head.trouble.retry_at == backoff.NEVER
-    return bool(
-        is_final
-        and head.trouble.failure
-        and head.trouble.failure.cause is not Cause.RAY
-        and view.outage
-        and view.outage.is_down
-    )
+    trouble = view.head.trouble
+    is_final = view.head.state is State.FAILED and trouble.retry_at == backoff.NEVER
+    return is_final and trouble.cause is not Cause.RAY and view.outage is not None and view.outage.is_down
 
 
 def _is_replaceable(view: View, node: Node, now: float) -> bool:
-    assert node.trouble.failure is not None
-    if node.trouble.failure.cause in (Cause.UNREACHABLE, Cause.ACCESS):
+    trouble = node.trouble
+    if trouble.cause in (Cause.UNREACHABLE, Cause.ACCESS):
         has_had_its_chance = is_shut_out(view, node)
     else:
-        has_had_its_chance = (
-            node.trouble.attempts >= backoff.ATTEMPTS or node.trouble.retry_at == backoff.NEVER
-        )
+        has_had_its_chance = trouble.attempts >= backoff.ATTEMPTS or trouble.retry_at == backoff.NEVER
     if not view.spec.traits.fixed_hosts:
         return has_had_its_chance
     spare = (host.id for host in view.spec.worker_hosts if host.id not in view.nodes)
@@ -108,10 +97,8 @@ def _idle_node(view: View, plan: Plan, node: Node, ready: Counter[str], now: flo
         return node
     if holder(view, plan, node, ready, now, early=quiet.window(view, node)):
         return replace(node, activity=None, job=None) if node.activity or node.job else node
-    outdated, raylet = is_outdated(view, node), live_raylet(view, node)
-    is_held = any(
-        holder(view, plan, n, ready, now) or quiet.hold(view, n, now) for n in view.nodes_with(node)
-    )
+    outdated, raylet, nodes = is_outdated(view, node), live_raylet(view, node), view.nodes_with(node)
+    is_held = any(holder(view, plan, each, ready, now) or quiet.hold(view, each, now) for each in nodes)
     if is_held or raylet is None or (outdated and budget_left(view) <= 0):
         return quiet.keep_measuring(view, node, now)
     idle = duration(now - (raylet.idle_since or now))

@@ -3,13 +3,13 @@
 from collections import Counter
 
 from orchestrator.model.nodes import LEAVING, Node
-from orchestrator.model.recipes import has_other_hardware
+from orchestrator.model.recipes import is_of_old_config
 from orchestrator.model.view import View
 from orchestrator.policy.node.health import live_raylet
 
 
 def is_outdated(view: View, node: Node) -> bool:
-    return has_other_hardware(view.spec, node.machine) and not view.spec.provider.disable_launch_config_check
+    return is_of_old_config(view.spec, node.machine)
 
 
 def surplus(view: View) -> dict[str, str]:
@@ -28,9 +28,8 @@ def surplus(view: View) -> dict[str, str]:
         else:
             staying.append(node)
     counts = Counter(node.machine.node_type for node in staying)
-    if len(staying) <= spec.max_workers and all(
-        n <= spec.node_types[t].max_workers for t, n in counts.items()
-    ):
+    types_have_room = all(n <= spec.node_types[name].max_workers for name, n in counts.items())
+    if types_have_room and len(staying) <= spec.max_workers:
         return found
     staying.sort(key=lambda node: worth(view, node))
     for whole_cluster in (False, True):

@@ -67,9 +67,7 @@ def cause_of_death(view: View, node: Node) -> str:
         return "Ray lists no raylet on this node"
     if raylet.alive:
         return "the raylet refuses connections"
-    return (
-        f"Ray lists the raylet as dead ({raylet.death})" if raylet.death else "Ray lists the raylet as dead"
-    )
+    return "Ray lists the raylet as dead" + (f" ({raylet.death})" if raylet.death else "")
 
 
 def gcs_is_lost(view: View, now: float) -> bool:
@@ -81,15 +79,13 @@ def head_is_up(view: View) -> bool:
     head = view.head
     if view.ray is None or head.job is not None or will_start_again(head):
         return False
-    return head.state is State.FAILED or (
-        head.state is State.READY and bool(head.record or head.trouble.failure)
-    )
+    has_been_checked = bool(head.record or head.trouble.failure)
+    return head.state is State.FAILED or (head.state is State.READY and has_been_checked)
 
 
 def will_start_again(head: Node) -> bool:
     """Its start has failed, and it has attempts left."""
-    failure = head.trouble.failure
-    return failure is not None and failure.cause is Cause.START and head.trouble.retry_at != NEVER
+    return head.trouble.cause is Cause.START and head.trouble.retry_at != NEVER
 
 
 def doubt(view: View) -> str | None:
@@ -113,10 +109,7 @@ def mass_silence(view: View) -> str | None:
 
 def is_shut_out(view: View, node: Node) -> bool:
     """We cannot log in, and found that out while our own view could be trusted."""
-    cannot_log_in = node.trouble.failure is not None and node.trouble.failure.cause in (
-        Cause.UNREACHABLE,
-        Cause.ACCESS,
-    )
+    cannot_log_in = node.trouble.cause in (Cause.UNREACHABLE, Cause.ACCESS)
     return cannot_log_in and (view.spec.traits.fixed_hosts or node.trouble.failed_at > view.doubted_at)
 
 

@@ -37,12 +37,8 @@ def steer(view: View, node: Node, now: float) -> Node:
 
 def _is_overdue(view: View, node: Node, now: float) -> bool:
     """A wait for the head, or for a turn at a home, is one for the user's own commands."""
-    if (
-        node.job
-        or node.trip.home
-        or node.state not in PIPELINE
-        or node.machine.node_type not in view.spec.node_types
-    ):
+    has_recipe = node.machine.node_type in view.spec.node_types
+    if node.job or node.trip.home or node.state not in PIPELINE or not has_recipe:
         return False
     is_late = now - max(node.since, node.result_at, node.trouble.retry_at) > DEADLINES[node.state]
     return is_late and (node.is_head or not node.host.ip or head_is_up(view))
@@ -76,10 +72,8 @@ def _prepare(view: View, node: Node, now: float) -> Node:
     if ahead_of_head and (node.trip.waits_for_head or _may_need_head(view, node)):
         keeps_reason = node.trip.waits_for_head or node.state not in PIPELINE
         return node if keeps_reason else node.because("waiting for the head, which its setup may need")
-    if node.trip.home and not _is_its_turn(view, node, node.trip.home):
-        return node.because(
-            f"waiting for its turn, as it shares a home directory with {node.trip.home.owner}"
-        )
+    if (home := node.trip.home) and not _is_its_turn(view, node, home):
+        return node.because(f"waiting for its turn, as it shares a home directory with {home.owner}")
     if node.is_head:
         ray_version: str | None = view.deployment.launcher_ray_version
     else:
@@ -97,25 +91,15 @@ def _is_its_turn(view: View, node: Node, home: SharedHome) -> bool:
         return True
     if home.owner == view.head.id and not head_is_up(view):
         return False
-    return not any(
-        isinstance(other.job, Prepare)
-        and (other.trip.home.owner if other.trip.home else other.id) == home.owner
-        for other in view.nodes.values()
-    )
+    preparing = (other for other in view.nodes.values() if isinstance(other.job, Prepare))
+    return all((other.trip.home.owner if other.trip.home else other.id) != home.owner for other in preparing)
 
 
 def _is_taken_over(view: View, node: Node) -> bool:
     """Ray's launcher set it up, and the Ray that it started there still runs."""
-    raylet, deployment = live_raylet(view, node), view.deployment
-    by_ray = was_started_by_ray(view, node) or view.spec.traits.fixed_hosts
-    is_running = raylet is not None and health(view, node) is not Health.DEAD
-    return (
-        deployment.takes_over
-        and by_ray
-        and is_running
-        and not node.trouble.restarts
-        and not node.has_had_record
-    )
+    by_ray = view.deployment.takes_over and (was_started_by_ray(view, node) or view.spec.traits.fixed_hosts)
+    is_running = live_raylet(view, node) is not None and health(view, node) is not Health.DEAD
+    return by_ray and is_running and not (node.trouble.restarts or node.has_had_record)
 
 
 def _may_need_head(view: View, node: Node) -> bool:
@@ -129,11 +113,7 @@ def _may_need_head(view: View, node: Node) -> bool:
 def _retry(view: View, node: Node, now: float) -> Node:
     """A failed node stays failed until the retry gets somewhere, so that `status` keeps showing why."""
     if node.is_head:
-        came_back = (
-            node.trouble.failure
-            and node.trouble.failure.cause is Cause.RAY
-            and health(view, node) is Health.HEALTHY
-        )
+        came_back = node.trouble.cause is Cause.RAY and health(view, node) is Health.HEALTHY
         return start_over(node, "Ray answers again", now) if came_back else _prepare(view, node, now)
     return _prepare(view, node, now) if head_is_up(view) else node
 
@@ -186,13 +166,11 @@ def _refresh(view: View, node: Node, verdict: Health, now: float) -> Node:
 def _repair(view: View, node: Node, cluster_id: str, now: float) -> Node:
     if node.cluster_id != cluster_id:
         return start_over(node, "Ray was restarted on the head; joining again", now)
-    cause = cause_of_death(view, node)
-    if node.trouble.restarts >= backoff.RESTARTS:
-        return fail(
-            node, Failure(Cause.RAY, f"{cause}, after {node.trouble.restarts} restarts in a row"), now
-        )
-    again = start_over(node, f"{cause}; restarting Ray", now, backoff.restart_delay(node.trouble.restarts))
-    return again.with_trouble(restarts=node.trouble.restarts + 1)
+    cause, restarts = cause_of_death(view, node), node.trouble.restarts
+    if restarts >= backoff.RESTARTS:
+        return fail(node, Failure(Cause.RAY, f"{cause}, after {restarts} restarts in a row"), now)
+    again = start_over(node, f"{cause}; restarting Ray", now, backoff.restart_delay(restarts))
+    return again.with_trouble(restarts=restarts + 1)
 
 
 def _follow_own_head(view: View, head: Node, now: float) -> Node:

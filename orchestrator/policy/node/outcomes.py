@@ -2,22 +2,10 @@
 
 from dataclasses import replace
 
+from orchestrator.model import jobs
 from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.inspection import Inspection, Record, Sample, StartRecord
-from orchestrator.model.jobs import (
-    Drain,
-    DrainReply,
-    JobProgress,
-    Measure,
-    Output,
-    Phase,
-    Prepare,
-    Reached,
-    SharedHome,
-    Vacate,
-    Watched,
-)
-from orchestrator.model.machines import Host, Machine
+from orchestrator.model.machines import Host, Machine, ProviderError
 from orchestrator.model.nodes import LEAVING, Lease, Node, State, Trouble
 from orchestrator.model.recipes import setup_recipe
 from orchestrator.model.view import View
@@ -26,6 +14,7 @@ from orchestrator.policy.leaving import quiet
 from orchestrator.policy.node.health import Health, health, live_raylet, was_started_by_ray
 from orchestrator.policy.node.transitions import drain, fail, follow, release, start_over
 
+NOT_CLEANED_UP = "it goes without being cleaned up in full"
 _TURN_DELAY_SECONDS = 1.0
 _MISSING_SECONDS = 8.0  # So that one faulty listing costs no machine.
 
@@ -37,43 +26,42 @@ def arrival(view: View, host: Host, lease: Lease, now: float) -> Node:
     # Ray's launcher had not finished it.
     is_half_made = not (machine.token or machine.is_head or was_started_by_ray(view, node))
     if not (lease.is_unused or is_half_made) and view.ray and live_raylet(view, node):
-        node = node.moved(
-            State.READY, "found alive in Ray", now, adopted=True, cluster_id=view.ray.cluster_id
-        )
+        node = replace(node, adopted=True, cluster_id=view.ray.cluster_id)
+        node = node.moved(State.READY, "found alive in Ray", now)
     else:
         node = node.moved(State.BOOTING, "waiting for it to answer", now)
     return follow(node, lease, now)
 
 
-def after_progress(node: Node, progress: JobProgress, now: float) -> Node:
+def after_progress(node: Node, progress: jobs.JobProgress, now: float) -> Node:
     match progress:
-        case Reached(host_key):
+        case jobs.Reached(host_key):
             return replace(node, reached=True, host_key=host_key)
-        case Watched(obstacle):
+        case jobs.Watched(obstacle):
             return replace(node, cannot_power_off=obstacle)
-        case Output(line):
+        case jobs.Output(line):
             return replace(node, output=line)
-        case Phase(state, reason):
+        case jobs.Phase(state, reason):
             return replace(node.moved(State(state), reason, now), output="")
 
 
 def after_result(view: View, node: Node, result: object, now: float) -> Node:
     job, node = node.job, replace(node, job=None, output="", result_at=now)
-    if isinstance(job, Vacate):
-        return replace(node, notes=(str(result),) if result else node.notes).with_trip(vacated=True)
-    if isinstance(job, Measure) and isinstance(result, Sample | Failure):
+    if isinstance(job, jobs.Vacate):
+        notes = (f"{NOT_CLEANED_UP}: {result}",) if result else node.notes
+        return replace(node, notes=notes).with_trip(vacated=True)
+    if isinstance(job, jobs.Measure) and isinstance(result, Sample | Failure):
         return replace(node, activity=quiet.after_sample(view, node.activity, result, now))
-    if isinstance(job, Drain):
+    if isinstance(job, jobs.Drain):
         return _after_drain(node, result, now)
     match result:
         case Failure():
             return _after_failure(view, node, job, result, now)
         case Record():
             return _after_prepare(node, result, now)
-        case SharedHome(is_busy=is_busy):  # A step that outlived the last coordinator keeps its turn.
-            return node.with_trip(home=result).with_trouble(
-                retry_at=now + _TURN_DELAY_SECONDS * (not is_busy)
-            )
+        case jobs.SharedHome(is_busy=is_busy):  # A step that outlived the last coordinator keeps its turn.
+            delay = 0 if is_busy else _TURN_DELAY_SECONDS
+            return node.with_trip(home=result).with_trouble(retry_at=now + delay)
         case Inspection():
             return node.with_trip(inspection=result)
         case StartRecord():
@@ -83,7 +71,7 @@ def after_result(view: View, node: Node, result: object, now: float) -> Node:
 
 
 def _after_drain(node: Node, result: object, now: float) -> Node:
-    if isinstance(result, DrainReply) and not result.accepted and node.lease.only_if_idle:
+    if isinstance(result, jobs.DrainReply) and not result.accepted and node.lease.only_if_idle:
         state, reason = State.READY, f"Ray refused to drain it: {result.refusal or 'it is busy again'}"
         if node.trouble.failure and node.record is None and node.trouble.retry_at == backoff.NEVER:
             state, reason = State.FAILED, str(node.trouble.failure)
@@ -106,10 +94,9 @@ def _after_failure(view: View, node: Node, job: object, failure: Failure, now: f
     if node.state is State.READY:
         # We only could not read its record. Ray runs there, and is not disturbed for that.
         attempts = node.trouble.attempts + 1
-        return node.with_trouble(
-            failure=failure, attempts=attempts, retry_at=now + backoff.exponential(5, attempts, 300)
-        )
-    if isinstance(job, Prepare) and job.ahead_of_head and failure.cause is Cause.SETUP:
+        retry_at = now + backoff.exponential(5, attempts, 300)
+        return node.with_trouble(failure=failure, attempts=attempts, retry_at=retry_at)
+    if isinstance(job, jobs.Prepare) and job.ahead_of_head and failure.cause is Cause.SETUP:
         reason = f"{failure}; to be tried again once the head is up"
         return node.because(reason).with_trip(waits_for_head=True)
     if failure.cause is Cause.START and not node.is_head and _has_lost_its_gcs(view, node):
@@ -131,12 +118,20 @@ def after_up(view: View, node: Node, now: float) -> Node:
     if node.state is State.FAILED:
         return start_over(node, "trying again", now)
     wanted = setup_recipe(view.deployment, node.machine)
-    if isinstance(node.job, Prepare) and (node.job.recipe != wanted or node.job.only_if_recorded):
+    if isinstance(node.job, jobs.Prepare) and (node.job.recipe != wanted or node.job.only_if_recorded):
         return replace(node, job=None).with_trip(home=None)
     return node
 
 
-def after_listing(view: View, node: Node, listed: Machine | None, asked_at: float, now: float) -> Node:
+def after_release(node: Node, refusal: ProviderError | None, now: float) -> Node:
+    if refusal is None:
+        return node.moved(State.GONE, node.reason, now)
+    attempts = node.trouble.attempts + 1
+    trouble = Trouble(refusal=refusal, attempts=attempts, retry_at=now + backoff.exponential(1, attempts, 30))
+    return replace(node, output=str(refusal), trouble=trouble)
+
+
+def after_listing(view: View, listed: Machine | None, asked_at: float, now: float, node: Node) -> Node:
     lease, lag = node.lease, view.spec.traits.longest_lag
     # A stopped machine that we start again may still be listed as stopped. No spot machine is reused.
     is_fresh = lease.listed_at is None and asked_at <= lease.created_at + lag
@@ -149,9 +144,8 @@ def after_listing(view: View, node: Node, listed: Machine | None, asked_at: floa
         is_over = node.trouble.refusal and (has_ended or is_missing)
         return node.moved(State.GONE, node.reason, now) if is_over else node
     if has_ended or (machine.phase != "up" and verdict is not Health.HEALTHY):
-        reason = (
-            "preempted" if machine.is_preempted else machine.fault or f"the cloud lists it as {machine.phase}"
-        )
+        reason = machine.fault or f"the cloud lists it as {machine.phase}"
+        reason = "preempted" if machine.is_preempted else reason
         return release(node, reason, now, is_lost=True, is_replaced=bool(machine.fault))
     if machine.is_preempted and not lease.is_doomed:
         return drain(node, "the cloud is about to take it back", now, is_doomed=True)

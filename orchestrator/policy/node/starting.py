@@ -85,30 +85,24 @@ def _await_ready(view: View, node: Node, recipe: StartRecipe, since: float, now:
         return become_ready(view, node, now)
     if answer(view, node) is Answer.WALLED_OFF and node.probe:
         moved = ", ".join(map(str, node.probe.target.moved_ports))
-        summary = (
-            f"Ray was moved to port {moved}, which the head cannot reach; open it, or free the usual one"
-        )
-        return fail(node, Failure(Cause.START, summary), now)
+        summary = f"Ray was moved to port {moved}, which the head cannot reach"
+        return fail(node, Failure(Cause.START, f"{summary}; open it, or free the usual one"), now)
     start = only_ray_start(recipe.commands)
-    should_be_there = (
-        start and not start.in_background and view.ray_checked_at > since + _REGISTRATION_SECONDS
-    )
+    is_late = view.ray_checked_at > since + _REGISTRATION_SECONDS
+    should_be_there = is_late and start and not start.in_background
     if now - since < READY_DEADLINE_SECONDS and not (should_be_there and verdict is Health.DEAD):
         return node.because("waiting for the raylet to answer")
     if view.outage:
         symptom = f"Ray's GCS does not answer ({view.outage.reason})"
     else:
         symptom = cause_of_death(view, node) if verdict is Health.DEAD else "the head cannot reach the raylet"
-    return replace(
-        node, job=Diagnose(f"the start commands succeeded, but {symptom}", _head_versions(view, node))
-    )
+    job = Diagnose(f"the start commands succeeded, but {symptom}", _head_versions(view, node))
+    return replace(node, job=job)
 
 
 def _claim_ports(view: View, node: Node, recipe: StartRecipe, now: float) -> Node:
     if node.trip.inspection is None or now - node.result_at > _INSPECTION_SHELF_LIFE:
-        return replace(
-            node, job=Inspect(), reason=node.reason if node.trip.ports_busy_since else "checking ports"
-        )
+        return replace(node if node.trip.ports_busy_since else node.because("checking ports"), job=Inspect())
     busy_since = now if node.trip.ports_busy_since is None else node.trip.ports_busy_since
     rules = port_rules(view.spec, patient=now - busy_since < ports.PATIENCE_SECONDS)
     waiting = node.with_trip(ports_busy_since=busy_since)
