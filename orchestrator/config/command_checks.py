@@ -54,10 +54,9 @@ def gcs_port_mismatch(head_start: tuple[str, ...], worker_start: tuple[str, ...]
 
 
 def _written_commands(file: ClusterFile) -> Iterator[tuple[KeyPath, str]]:
-    sections: dict[KeyPath, object] = {
-        ("available_node_types", n): t for n, t in file.available_node_types.items()
-    }
-    for prefix, section in {(): file, **sections}.items():
+    sections: dict[KeyPath, object] = {(): file}
+    sections |= {("available_node_types", name): each for name, each in file.available_node_types.items()}
+    for prefix, section in sections.items():
         for key, commands in vars(section).items():
             if key.endswith("_commands"):
                 yield from (((*prefix, key, n), command) for n, command in enumerate(commands or ()))

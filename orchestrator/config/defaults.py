@@ -1,9 +1,11 @@
 """What a file gets for the keys that it leaves out. A key in the file replaces its default whole."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from orchestrator.config.schema import Auth
+
+Value = TypeVar("Value")
 
 MAX_WORKERS = 2
 STUB_CONFIG = "~/ray_bootstrap_config.yaml"
@@ -16,6 +18,10 @@ INSTALL_RAY = (
     f'version="${{{RAY_VERSION_VARIABLE}?the Ray version of the head is not known yet}}"; '
     'pip install "ray[default]${version:+==$version}"; }'
 )
+
+
+def given_or(value: Value | None, default: Value) -> Value:
+    return default if value is None else value
 
 
 def put_on_path(folder: str) -> str:

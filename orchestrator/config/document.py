@@ -30,9 +30,10 @@ class Document:
     spellings: dict[KeyPath, str] = field(default_factory=dict)  # Of scalars that YAML did not read as text.
     findings: Findings = field(default_factory=Findings)
 
-    def line_of(self, path: KeyPath) -> int:
+    def line_of(self, path: KeyPath) -> int | None:
         """The key's line; for a key that is not there, that of the nearest section."""
-        return next((self.lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self.lines), 1)
+        known = (self.lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self.lines)
+        return next(known, 1) if path else None
 
 
 def parse(content: bytes) -> Document:
@@ -137,9 +138,7 @@ class _Builder:
             self.document.lines.update({(*path, n): v.start_mark.line + 1 for n, v in enumerate(node.value)})
             return [self.build(item, (*path, n)) for n, item in enumerate(node.value)]
         if node.tag.startswith("!"):
-            self._flag(
-                Severity.ERROR, node, path, f"the tag {node.tag} has no meaning here", "quote the value"
-            )
+            self._flag(node, path, f"the tag {node.tag} has no meaning here", "quote the value")
         if node.tag not in _TYPED_SCALARS:
             return node.value
         self.document.spellings[path] = node.value
@@ -153,9 +152,7 @@ class _Builder:
     def _entries(self, node: yaml.Node, path: KeyPath, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         self._spend(node, depth)
         if not isinstance(node, yaml.MappingNode):
-            self._flag(
-                Severity.ERROR, node, path, "`<<` can only merge mappings", "give it a mapping's alias"
-            )
+            self._flag(node, path, "`<<` can only merge mappings", "give it a mapping's alias")
             return {}
         merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
@@ -165,11 +162,11 @@ class _Builder:
                     merged = self._entries(source, path, depth + 1) | merged
             elif not isinstance(key, yaml.ScalarNode):
                 cause = "this is a {{...}} placeholder, and templates are not expanded"
-                self._flag(Severity.ERROR, key, path, cause, "fill in the value")
+                self._flag(key, path, cause, "fill in the value")
             else:
                 if key.value in own:
                     cause = f"also set on line {own[key.value][0].start_mark.line + 1}; the last one wins"
-                    self._flag(Severity.WARNING, key, (*path, key.value), cause, "remove one of them")
+                    self._flag(key, (*path, key.value), cause, "remove one of them", Severity.WARNING)
                 own[key.value] = (key, value)
         return merged | own
 
@@ -179,5 +176,7 @@ class _Builder:
             limit = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
             _refuse(node.start_mark.line + 1, f"with its aliases expanded, the file has more than {limit}")
 
-    def _flag(self, severity: Severity, node: yaml.Node, path: KeyPath, cause: str, fix: str) -> None:
+    def _flag(
+        self, node: yaml.Node, path: KeyPath, cause: str, fix: str, severity: Severity = Severity.ERROR
+    ) -> None:
         self.document.findings.append(Diagnostic(severity, path, cause, fix, line=node.start_mark.line + 1))

@@ -48,9 +48,8 @@ def with_node_types(
     unbound = tuple(name for name, each in types.items() if not each.hosts)
 
     def types_of(host: ListedHost) -> tuple[str, ...]:
-        return (
-            tuple(name for name, each in types.items() if {host.id, host.name} & set(each.hosts)) or unbound
-        )
+        bound = tuple(name for name, each in types.items() if {host.id, host.name} & set(each.hosts))
+        return bound or unbound
 
     return tuple(host.model_copy(update={"node_types": types_of(host)}) for host in hosts)
 

@@ -5,22 +5,17 @@ import posixpath
 import re
 
 from orchestrator.config.diagnostics import Findings
-from orchestrator.config.schema import Provider
 from orchestrator.config.spec import ClusterSpec
 
 
 def check_launch(spec: ClusterSpec, findings: Findings) -> None:
-    _check_provider(spec.provider, findings)
-    _check_container(spec, findings)
-    _check_local_files(spec, findings)
-
-
-def _check_provider(provider: Provider, findings: Findings) -> None:
-    if provider.coordinator_address:
+    if spec.provider.coordinator_address:
         fix = "list the hosts with `head_ip` and `worker_ips`"
         findings.block(("provider", "coordinator_address"), "Ray's host broker is not supported", fix)
-    if provider.cloudwatch:
+    if spec.provider.cloudwatch:
         findings.warn(("provider", "cloudwatch"), "is not supported and has no effect", "remove it")
+    _check_container(spec, findings)
+    _check_local_files(spec, findings)
 
 
 def _check_container(spec: ClusterSpec, findings: Findings) -> None:
@@ -47,13 +42,10 @@ def _check_local_files(spec: ClusterSpec, findings: Findings) -> None:
         if spec.traits.shares_our_machine and _leaves_home(remote):
             cause = "sandbox nodes share this machine's disk, so this would overwrite your own files"
             findings.block(path, cause, "mount it below `~/`, which is each node's own directory")
-    if spec.traits.shares_our_machine:
-        return
     key = spec.auth.ssh_private_key
-    if key and not os.path.isfile(os.path.expanduser(key)):
-        findings.block(
-            ("auth", "ssh_private_key"), f"{key} does not exist on this machine", "correct the path"
-        )
+    if key and not spec.traits.shares_our_machine and not os.path.isfile(os.path.expanduser(key)):
+        cause = f"{key} does not exist on this machine"
+        findings.block(("auth", "ssh_private_key"), cause, "correct the path")
 
 
 def _leaves_home(remote: str) -> bool:

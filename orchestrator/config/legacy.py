@@ -51,18 +51,14 @@ def _convert_to_types(
         worker["min_workers"] = values.pop("min_workers")
     new_form = {"available_node_types": {HEAD_TYPE: head, WORKER_TYPE: worker}, "head_node_type": HEAD_TYPE}
     shown = yaml.safe_dump(new_form, sort_keys=False).rstrip()
-    findings.warn(
-        (next(iter(sections)),),
-        "`head_node` and `worker_nodes` are Ray's old format",
-        f"replace them, and the top-level `min_workers`, with:\n{shown}",
-    )
+    fix = f"replace them, and the top-level `min_workers`, with:\n{shown}"
+    findings.warn((next(iter(sections)),), "`head_node` and `worker_nodes` are Ray's old format", fix)
     values.update(new_form)
 
 
 def _as_type(section: dict[str, Any] | None, default: dict[str, Any]) -> dict[str, Any]:
     if not section:
-        copy: dict[str, Any] = thaw(default)
-        return copy
+        return dict(thaw(default))
     node_config = thaw(section)
     return {"resources": node_config.pop("resources", None) or {}, "node_config": node_config}
 
@@ -75,9 +71,6 @@ def _fold_into_types(values: dict[str, Any], sections: dict[str, Any], findings:
         findings.warn((key,), "this key is from Ray's old format", fix)
     for name, node_type in types.items() if isinstance(types, dict) else ():
         shared = sections.get("head_node" if name == values.get("head_node_type") else "worker_nodes")
-        if (
-            shared
-            and isinstance(node_type, dict)
-            and isinstance(own := node_type.get("node_config", {}), dict)
-        ):
+        own = node_type.get("node_config", {}) if isinstance(node_type, dict) else None
+        if shared and isinstance(own, dict):
             node_type["node_config"] = shared | own

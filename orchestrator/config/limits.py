@@ -1,9 +1,9 @@
 """Resolves how many worker nodes of each type there may and must be."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from orchestrator.config import defaults
+from orchestrator.config.defaults import MAX_WORKERS, given_or
 from orchestrator.config.diagnostics import Findings, KeyPath
 from orchestrator.config.schema import ClusterFile, NodeTypeSection
 from orchestrator.config.spec import ListedHost, Traits
@@ -23,27 +23,25 @@ def resolve_limits(
     traits: Traits,
     types: Mapping[str, NodeTypeSection],
     head: str,
-    hosts: tuple[ListedHost, ...] | None,
+    hosts: Sequence[ListedHost] | None,
     min_workers: int | None,
     findings: Findings,
 ) -> Limits:
     """`hosts` are the listed worker hosts, where the provider has a list. `min_workers` is --min-workers."""
     total = file.max_workers
     if total is None:
-        total = defaults.MAX_WORKERS if hosts is None else len(hosts)
+        total = MAX_WORKERS if hosts is None else len(hosts)
         if traits.shares_our_machine:
             total = max(total, file.min_workers or 0, sum(each.min_workers for each in types.values()))
-    limits = Limits(
-        total,
-        {name: each.min_workers for name, each in types.items()},
-        {name: _or(each.max_workers, 0 if name == head else total) for name, each in types.items()},
-    )
+    minimum = {name: each.min_workers for name, each in types.items()}
+    maximum = {name: given_or(each.max_workers, 0 if name == head else total) for name, each in types.items()}
+    limits = Limits(total, minimum, maximum)
     if file.available_node_types or traits.bills:
         _check_types(file, types, head, limits, findings)
     else:
         only = list(types)[-1]
         limits.maximum[only] = total
-        limits.minimum[only] = _or(file.min_workers, min(len(hosts or ()), total))
+        limits.minimum[only] = given_or(file.min_workers, min(len(hosts or ()), total))
     if min_workers is not None:
         _override_minimum(limits, head, min_workers, findings)
     if hosts is not None:
@@ -55,10 +53,6 @@ def resolve_limits(
     return limits
 
 
-def _or(value: int | None, default: int) -> int:
-    return default if value is None else value
-
-
 def _check_types(
     file: ClusterFile, types: Mapping[str, NodeTypeSection], head: str, limits: Limits, findings: Findings
 ) -> None:
@@ -68,14 +62,11 @@ def _check_types(
     for name, each in types.items():
         if each.min_workers > limits.maximum[name] and (each.max_workers is not None or name == head):
             cause = f"is {each.min_workers}, but this type's `max_workers` is {limits.maximum[name]}"
-            findings.block(
-                (_TYPES, name, "min_workers"), cause, "lower it, or raise the type's `max_workers`"
-            )
+            fix = "lower it, or raise the type's `max_workers`"
+            findings.block((_TYPES, name, "min_workers"), cause, fix)
     if file.max_workers is None and (largest := max(limits.maximum.values(), default=0)) > limits.total:
-        cause = (
-            f"is not set, so the cluster stops at {limits.total} worker nodes, though a type allows {largest}"
-        )
-        findings.warn(("max_workers",), cause, "set `max_workers` at the top level")
+        effect = f"the cluster stops at {limits.total} worker nodes, though a type allows {largest}"
+        findings.warn(("max_workers",), f"is not set, so {effect}", "set `max_workers` at the top level")
 
 
 def _override_minimum(limits: Limits, head: str, asked: int, findings: Findings) -> None:
@@ -88,9 +79,7 @@ def _override_minimum(limits: Limits, head: str, asked: int, findings: Findings)
         limits.minimum[name], limits.maximum[name] = asked, max(asked, limits.maximum[name])
 
 
-def _cap_at_hosts(
-    file: ClusterFile, limits: Limits, hosts: tuple[ListedHost, ...], findings: Findings
-) -> None:
+def _cap_at_hosts(file: ClusterFile, limits: Limits, hosts: Sequence[ListedHost], findings: Findings) -> None:
     def explain(path: KeyPath, asked: int, listed: str, got: int) -> None:
         cause = f"asks for {asked} worker nodes, but `provider.worker_ips` lists {listed}; capped at {got}"
         findings.warn(path, cause, "list more hosts: each one runs one worker node")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from orchestrator.config.defaults import Defaults
+from orchestrator.config.defaults import Defaults, given_or
 from orchestrator.config.diagnostics import Findings, closest
 from orchestrator.config.hosts import read_hosts, with_node_types
 from orchestrator.config.limits import resolve_limits
@@ -24,7 +24,7 @@ def merge(
     worker_hosts = with_node_types(worker_hosts, types, findings)
     hosts = worker_hosts if head_host else None
     limits = resolve_limits(file, traits, types, head_type, hosts, min_workers, findings)
-    setup = _or(file.setup_commands, defaults.setup)
+    setup = given_or(file.setup_commands, defaults.setup)
     head_start, worker_start = _start_commands(file, rules, findings)
     _check_docker(file.docker, findings)
     node_types = {
@@ -32,16 +32,14 @@ def merge(
             name=name,
             min_workers=limits.minimum[name],
             max_workers=limits.maximum[name],
-            idle_timeout_s=file.idle_timeout_minutes * 60
-            if each.idle_timeout_s is None
-            else each.idle_timeout_s,
+            idle_timeout_s=given_or(each.idle_timeout_s, file.idle_timeout_minutes * 60),
             priority=each.priority,
             resources=each.resources,
             labels=each.labels,
             node_config=each.node_config,
             commands=Commands(
-                initialization=_or(each.initialization_commands, file.initialization_commands),
-                setup=_or(each.worker_setup_commands, setup + file.worker_setup_commands),
+                initialization=given_or(each.initialization_commands, file.initialization_commands),
+                setup=given_or(each.worker_setup_commands, setup + file.worker_setup_commands),
                 start=worker_start,
                 container=_worker_container(file.docker, each.docker),
             ),
@@ -76,32 +74,27 @@ def merge(
     )
 
 
-def _or(commands: tuple[str, ...] | None, default: tuple[str, ...]) -> tuple[str, ...]:
-    return default if commands is None else commands
-
-
 def _head_type(file: ClusterFile, types: Mapping[str, object], defaults: Defaults, findings: Findings) -> str:
     name = file.head_node_type or defaults.head_node_type
     if name not in types:
         guess = closest(name, types, cutoff=0) or ""
         cause = f"there is no node type called {name!r}" if file.head_node_type else "this key is required"
-        findings.error(
-            ("head_node_type",), cause, f"name one of {', '.join(types)}: `head_node_type: {guess}`"
-        )
+        fix = f"name one of {', '.join(types)}: `head_node_type: {guess}`"
+        findings.error(("head_node_type",), cause, fix)
     return name
 
 
 def _start_commands(
     file: ClusterFile, rules: ProviderRules, findings: Findings
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    written = {key: getattr(file, key) for key in ("head_start_ray_commands", "worker_start_ray_commands")}
     if rules.traits.shares_our_machine:
-        for key in [key for key, commands in written.items() if commands]:
-            findings.warn((key,), "is not used: the sandbox writes its own start commands", "remove it")
+        for key in ("head_start_ray_commands", "worker_start_ray_commands"):
+            if getattr(file, key):
+                findings.warn((key,), "is not used: the sandbox writes its own start commands", "remove it")
         return (), ()
-    defaults, host = rules.defaults, file.rayfleet.dashboard_host
-    head = defaults.head_start
+    head, host = rules.defaults.head_start, file.rayfleet.dashboard_host
     if file.head_start_ray_commands is not None:
+        head = file.head_start_ray_commands
         if host:
             fix = f"add --dashboard-host={host} to your `ray start --head`"
             findings.warn(("rayfleet", "dashboard_host"), "applies only to the default start commands", fix)
@@ -110,15 +103,14 @@ def _start_commands(
     elif head and rules.traits.bills:
         cause = "the dashboard listens on the head's loopback address only; Ray's launcher opens it to all"
         findings.note((), cause, "to open it, write `rayfleet: {dashboard_host: 0.0.0.0}`")
-    return _or(file.head_start_ray_commands, head), _or(file.worker_start_ray_commands, defaults.worker_start)
+    return head, given_or(file.worker_start_ray_commands, rules.defaults.worker_start)
 
 
 def _check_docker(docker: Docker, findings: Findings) -> None:
     has_images = docker.image or (docker.head_image and docker.worker_image)
     if docker.container_name and not has_images:
-        findings.error(
-            ("docker",), "no image is given", "set `image`, or both `head_image` and `worker_image`"
-        )
+        fix = "set `image`, or both `head_image` and `worker_image`"
+        findings.error(("docker",), "no image is given", fix)
     if not docker.container_name and (docker.image or docker.head_image or docker.worker_image):
         findings.error(("docker",), "`container_name` is missing", "add `container_name: ray_container`")
 

@@ -13,7 +13,6 @@ _ENVIRONMENT_NEUTRAL = ("ulimit", "true", "ray", "echo", "sleep")
 
 @dataclass(frozen=True)
 class Flag:
-    name: str
     start: int
     end: int
     value: Word | None
@@ -74,10 +73,10 @@ def _program_position(command: SimpleCommand) -> int | None:
     words = [word.text.strip("\"'") for word in command.words]
     if words[0] in _PRINTERS:
         return None
-    pairs = enumerate(pairwise(words))
-    return next(
-        (n for n, (a, b) in pairs if a.rpartition("/")[2] in ("ray", "rayfleet") and b == "start"), None
-    )
+    for at, (program, verb) in enumerate(pairwise(words)):
+        if program.rpartition("/")[2] in ("ray", "rayfleet") and verb == "start":
+            return at
+    return None
 
 
 def _flags(words: Sequence[Word]) -> dict[str, Flag]:
@@ -87,11 +86,11 @@ def _flags(words: Sequence[Word]) -> dict[str, Flag]:
     while rest:
         word = rest.pop(0)
         if not word.text.startswith("-"):
-            flags[""] = Flag("", word.start, word.end, word)
+            flags[""] = Flag(word.start, word.end, word)
             continue
         name, equals, text = word.text.partition("=")
         value = Word(text, word.end - len(text), word.end) if equals else None
         if not equals and name not in ("--head", "--block") and rest and not rest[0].text.startswith("-"):
             value = rest.pop(0)
-        flags[name] = Flag(name, word.start, value.end if value else word.end, value)
+        flags[name] = Flag(word.start, value.end if value else word.end, value)
     return flags

@@ -1,6 +1,6 @@
 """The way in: a path to a ClusterSpec and all that there is to say about the file."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -63,7 +63,8 @@ def read_bytes(
     given = {"cluster_name": overrides.cluster_name, "max_workers": overrides.max_workers}
     document.values.update({key: value for key, value in given.items() if value is not None})
     spec = _resolve(document, find_rules, overrides.min_workers)
-    diagnostics = _placed(document.findings, document, name)
+    placed = (replace(it, file=name, line=it.line or document.line_of(it.path)) for it in document.findings)
+    diagnostics = tuple(sorted(dict.fromkeys(placed), key=lambda each: each.line or 0))
     if spec is None or any(each.severity is Severity.ERROR for each in diagnostics):
         raise ConfigError(diagnostics)
     return Reading(spec, diagnostics, document.values)
@@ -91,11 +92,3 @@ def _resolve(document: Document, find_rules: FindRules, min_workers: int | None)
 
 def _overlap(one: KeyPath, other: KeyPath) -> bool:
     return bool(one) and one[: len(other)] == other[: len(one)]
-
-
-def _placed(findings: Iterable[Diagnostic], document: Document, name: str) -> tuple[Diagnostic, ...]:
-    placed = (
-        replace(each, file=name, line=each.line or (document.line_of(each.path) if each.path else None))
-        for each in findings
-    )
-    return tuple(sorted(dict.fromkeys(placed), key=lambda each: each.line or 0))
