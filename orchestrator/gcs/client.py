@@ -14,6 +14,7 @@ _NODES = "ray.rpc.NodeInfoGcsService"
 _STORE = "ray.rpc.InternalKVGcsService"
 _AUTOSCALER = "ray.rpc.autoscaler.AutoscalerStateService"
 _ACTORS = "ray.rpc.ActorInfoGcsService"
+_V2_KEY = b"__autoscaler_v2_enabled"
 _NO_SUCH_KEY = 17
 _IDLE_DRAIN, _PREEMPTION_DRAIN = 1, 2
 _ALIVE_ACTOR = 2
@@ -72,13 +73,8 @@ class GcsClient:
 
     def make_tools_read_reports(self) -> None:
         """For a head that was started without RAY_enable_autoscaler_v2."""
-        flag = {
-            "key": b"__autoscaler_v2_enabled",
-            "namespace": b"__autoscaler",
-            "value": b"1",
-            "overwrite": True,
-        }
-        self._call(_STORE, "InternalKVPut", "StatusReply", MESSAGES["PutRequest"](**flag))
+        flag = MESSAGES["PutRequest"](key=_V2_KEY, namespace=b"__autoscaler", value=b"1", overwrite=True)
+        self._call(_STORE, "InternalKVPut", "StatusReply", flag)
 
     def actors(self) -> dict[str, list[str]]:
         """The live ones' names, by raylet."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from orchestrator.gcs.wire import MESSAGES
-from orchestrator.model.demand import Counted, Demand, Gang, Request, Resources, Term
+from orchestrator.model.demand import Counted, Demand, Gang, Request, Term
 from orchestrator.model.ray_state import RayNode
 from orchestrator.model.report import Group, Report
 
@@ -71,67 +71,41 @@ def _request(request: Any) -> Request:
 
 def _gang(gang: Any) -> Gang:
     group, _, rest = gang.details.partition(":")
-    bundles = (
-        gang.alternatives[0].requests if gang.alternatives else gang.requests
-    )  # Only these have selectors.
+    # Only the alternatives have selectors.
+    bundles = gang.alternatives[0].requests if gang.alternatives else gang.requests
     return Gang(group, rest.partition("|")[0], tuple(map(_request, bundles)))
 
 
 def write_report(report: Report, version: int) -> Any:
-    never = report.infeasible
-    floor = [{"request": _request_fields(request), "count": count} for request, count in never.floor]
-    fields = {
-        "version": version,
-        "launches": [{"node_type": name, "count": 1, "at": int(at)} for name, at in report.requested],
-        "pending": [
-            {"node_type": n.node_type, "instance_id": n.id, "ip": n.ip, "details": n.details}
-            for n in report.pending
-        ],
-        "failed": [
-            {
-                "node_type": n.node_type,
-                "count": 1,
-                "reason": n.reason,
-                "at": int(n.started_at),
-                "failed_at": int(n.failed_at),
-            }
-            for n in report.failed
-        ],
-        "tasks": [_request_fields(request) for request, _ in never.tasks],
-        "gangs": [
-            {
-                "requests": list(map(_request_fields, gang.bundles)),
-                "details": f"{gang.id}:{gang.strategy}|PENDING",
-            }
-            for gang in never.gangs
-        ],
-        "constraints": [{"requests": floor}] if floor else [],
-    }
-    return MESSAGES["ReportRequest"](report=fields)
+    message, never = MESSAGES["Report"](version=version), report.infeasible
+    for name, at in report.requested:
+        message.launches.add(node_type=name, count=1, at=int(at))
+    for node in report.pending:
+        message.pending.add(node_type=node.node_type, instance_id=node.id, ip=node.ip, details=node.details)
+    for each in report.failed:
+        began, ended = int(each.started_at), int(each.failed_at)
+        message.failed.add(node_type=each.node_type, count=1, reason=each.reason, at=began, failed_at=ended)
+    message.tasks.extend(_write_request(request) for request, _ in never.tasks)
+    for gang in never.gangs:
+        bundles = list(map(_write_request, gang.bundles))
+        message.gangs.add(requests=bundles, details=f"{gang.id}:{gang.strategy}|PENDING")
+    if floor := [{"request": _write_request(request), "count": count} for request, count in never.floor]:
+        message.constraints.add(requests=floor)
+    return MESSAGES["ReportRequest"](report=message)
 
 
 def write_config(groups: tuple[Group, ...]) -> Any:
-    fields = [
-        {"name": g.name, "resources": _rounded_up(g.resources), "least": g.least, "most": g.most}
-        for g in groups
-    ]
-    return MESSAGES["ConfigRequest"](config={"groups": fields})
+    message = MESSAGES["Config"]()
+    for group in groups:
+        resources = [{"key": name, "value": math.ceil(amount)} for name, amount in group.resources.items()]
+        message.groups.add(name=group.name, resources=resources, least=group.least, most=group.most)
+    return MESSAGES["ConfigRequest"](config=message)
 
 
-def _rounded_up(resources: Resources) -> list[dict[str, Any]]:
-    return [{"key": name, "value": math.ceil(amount)} for name, amount in resources.items()]
-
-
-def _request_fields(request: Request) -> dict[str, Any]:
-    return {
-        "resources": [{"key": name, "value": amount} for name, amount in request.resources],
-        "selectors": [
-            {
-                "terms": [
-                    {"key": t.key, "operator": _NOT_IN if t.negated else _IN, "values": t.values}
-                    for t in terms
-                ]
-            }
-            for terms in request.selectors
-        ],
-    }
+def _write_request(request: Request) -> Any:
+    message = MESSAGES["Request"](resources=[{"key": name, "value": n} for name, n in request.resources])
+    for terms in request.selectors:
+        selector = message.selectors.add()
+        for term in terms:
+            selector.terms.add(key=term.key, operator=_NOT_IN if term.negated else _IN, values=term.values)
+    return message

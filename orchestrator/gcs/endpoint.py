@@ -42,11 +42,10 @@ class Endpoint:
 
     def channel(self, address: str | None = None) -> grpc.Channel:
         """To the GCS, or with the same credentials to a raylet."""
+        address = address or self.address
         if self.tls:
-            return grpc.secure_channel(
-                address or self.address, grpc.ssl_channel_credentials(*self.tls), _OPTIONS
-            )
-        return grpc.insecure_channel(address or self.address, _OPTIONS)
+            return grpc.secure_channel(address, grpc.ssl_channel_credentials(*self.tls), _OPTIONS)
+        return grpc.insecure_channel(address, _OPTIONS)
 
 
 def join_address(host: str, port: int) -> str:

@@ -20,6 +20,7 @@ _PROBES_A_SECOND = 40  # In a large cluster each node is asked less often, down 
 _INTERVALS = (1.0, 5.0)
 _REPEAT_SECONDS = 120.0  # An answer that has not changed is no news, and is posted only this often.
 _MOST_AT_ONCE = 4096
+_HEALTH_CHECK = "/grpc.health.v1.Health/Check"
 _SERVING = 1
 
 
@@ -81,9 +82,8 @@ class Prober:
             if now - line.asked_at >= interval and (line.call is None or line.call.done()):
                 if line.call:
                     line.call.result()  # A fault of ours must not pass for a quiet raylet.
-                line.channel = line.channel or endpoint.channel(
-                    join_address(line.target.ip, line.target.port)
-                )
+                if line.channel is None:
+                    line.channel = endpoint.channel(join_address(line.target.ip, line.target.port))
                 line.asked_at = now
                 line.call = threads.submit(self._ask, line, line.channel)
 
@@ -105,9 +105,7 @@ class Prober:
 def _check(channel: grpc.Channel, target: ProbeTarget) -> Answer:
     request = MESSAGES["HealthRequest"](service=target.ray_id).SerializeToString()
     try:
-        check: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(
-            "/grpc.health.v1.Health/Check"
-        )
+        check: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(_HEALTH_CHECK)
         reply = check(request, timeout=_TIMEOUT_SECONDS)
     except grpc.RpcError as error:
         another_raylet = error.code() is grpc.StatusCode.NOT_FOUND

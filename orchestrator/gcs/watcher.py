@@ -68,12 +68,8 @@ class GcsWatcher:
         states = {node.id: node for node in state.nodes}
         roll = (client, state.session, {node.id: node.status == DEAD for node in state.nodes})
         if roll != self._roll or not self._versions.python:  # The rest changes only with the nodes.
-            self._cluster_id, self._versions, self._infos = (
-                client.cluster_id(),
-                client.versions(),
-                client.nodes(),
-            )
-            self._roll = roll
+            self._cluster_id, self._versions = client.cluster_id(), client.versions()
+            self._infos, self._roll = client.nodes(), roll
         nodes = tuple(read_node(info, states[info.id], at) for info in self._infos if info.id in states)
         about = self._cluster_id, client.endpoint.address, self._versions
         return RayState(at, *about, nodes, demand, state.session, client.sends_token)
