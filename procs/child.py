@@ -9,10 +9,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from multiprocessing.queues import SimpleQueue
 
-from procs.messages import Cancel, Heartbeat, Report, Run
-from procs.queues import only_read, only_write
+from procs.messages import Cancel, Report, Run
+from procs.queues import Jobs, Reports, only_read, only_write
 from procs.worker import serve
 
 _SPAWN = multiprocessing.get_context("spawn")
@@ -39,8 +38,8 @@ class Child:
         heartbeat_every: float,
         deliver: Callable[["Child", Report | None], None],
     ) -> None:
-        jobs: SimpleQueue[Run | Cancel] = _SPAWN.SimpleQueue()
-        reports: SimpleQueue[Report | Heartbeat] = _SPAWN.SimpleQueue()
+        jobs: Jobs = _SPAWN.SimpleQueue()
+        reports: Reports = _SPAWN.SimpleQueue()
         self._process = _SPAWN.Process(
             target=serve, args=(factory, arguments, jobs, reports, heartbeat_every), daemon=True
         )
@@ -75,14 +74,12 @@ class Child:
         self._outbox.put(None)
         return self.killed_because or describe_exit(self._process.exitcode)
 
-    def _write(self, jobs: "SimpleQueue[Run | Cancel]") -> None:
+    def _write(self, jobs: Jobs) -> None:
         with contextlib.closing(jobs), contextlib.suppress(BrokenPipeError):
             while (message := self._outbox.get()) is not None:
                 jobs.put(message)
 
-    def _read(
-        self, reports: "SimpleQueue[Report | Heartbeat]", deliver: Callable[["Child", Report | None], None]
-    ) -> None:
+    def _read(self, reports: Reports, deliver: Callable[["Child", Report | None], None]) -> None:
         with contextlib.closing(reports), contextlib.suppress(EOFError, OSError):
             while True:
                 message = reports.get()

@@ -1,6 +1,6 @@
 """The pool: assigns jobs to worker processes, and replaces those that die or hang.
 
-One manager thread owns all state. The public methods only post to it, so they never block.
+One manager thread owns all state. The public methods only post to it or read, so they never block.
 A job may run more than once, since a process can die after the work and before the report.
 """
 
@@ -78,7 +78,6 @@ class Pool:
         self._jobs: dict[str, _Job] = {}
         self._attempt_tokens = itertools.count(1)
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._processes: tuple[ProcessInfo, ...] = ()
         self._manager = threading.Thread(target=self._manage, name="pool", daemon=True)
         self._manager.start()
 
@@ -96,7 +95,8 @@ class Pool:
         self._calls.put(partial(self._forget, key))
 
     def processes(self) -> tuple[ProcessInfo, ...]:
-        return self._processes
+        places = [(slot, slot.child) for slot in self._slots]  # The manager may take a child away meanwhile.
+        return tuple(ProcessInfo(child.pid, len(slot.jobs), slot.restarts) for slot, child in places if child)
 
     def is_running(self) -> bool:
         return self._manager.is_alive()
@@ -194,9 +194,8 @@ class Pool:
         self._emit(ProcessLost(child.pid, how, len(slot.jobs)))
         for job in [job for job in slot.jobs.values() if job.sends >= self._limits.sends]:
             self._drop(job.id)
-            self._emit(
-                Failed(job.id, "lost", f"its worker process died {job.sends} times; the last one {how}")
-            )
+            detail = f"its worker process died {job.sends} times; the last one {how}"
+            self._emit(Failed(job.id, "lost", detail))
 
     def _back_off(self, slot: _Slot, now: float) -> None:
         slot.spawn_at = now + min(0.05 * 2 ** min(slot.quick_deaths, 16), self._limits.longest_backoff)
@@ -212,12 +211,6 @@ class Pool:
                 slot.child.heard_at = now
             else:
                 self._kill_if_hung(slot, slot.child, now)
-        self._list_processes()
-
-    def _list_processes(self) -> None:
-        self._processes = tuple(
-            ProcessInfo(slot.child.pid, len(slot.jobs), slot.restarts) for slot in self._slots if slot.child
-        )
 
     def _spawn(self, slot: _Slot, now: float) -> None:
         if now < slot.spawn_at or not slot.is_needed:
@@ -232,7 +225,6 @@ class Pool:
             return
         for job in slot.jobs.values():
             self._send(job)
-        self._list_processes()
 
     def _kill_if_hung(self, slot: _Slot, child: Child, now: float) -> None:
         allowed = self._limits.startup if child.heard_at is None else self._limits.silence

@@ -5,12 +5,16 @@ unused end turns it into an end of file or a broken pipe. The standard library h
 """
 
 from multiprocessing.queues import SimpleQueue
-from typing import Any
+
+from procs.messages import Cancel, Heartbeat, Report, Run
+
+Jobs = SimpleQueue[Run | Cancel]
+Reports = SimpleQueue[Report | Heartbeat]
 
 
-def only_read(queue: "SimpleQueue[Any]") -> None:
-    queue._writer.close()  # type: ignore[attr-defined]
+def only_read(queue: Jobs | Reports) -> None:
+    queue._writer.close()  # type: ignore[union-attr]
 
 
-def only_write(queue: "SimpleQueue[Any]") -> None:
-    queue._reader.close()  # type: ignore[attr-defined]
+def only_write(queue: Jobs | Reports) -> None:
+    queue._reader.close()  # type: ignore[union-attr]

@@ -11,12 +11,11 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from multiprocessing.queues import SimpleQueue
 from typing import Any, NoReturn
 
 from procs.memory import tune_memory
 from procs.messages import Cancel, Heartbeat, Report, Run
-from procs.queues import only_read, only_write
+from procs.queues import Jobs, Reports, only_read, only_write
 
 _JOBS_BETWEEN_COLLECTIONS = 100  # Python counts objects, so a few large cycles would wait for hours.
 
@@ -47,11 +46,7 @@ Handler = Callable[[Any, JobContext], object]
 
 
 def serve(
-    factory: str,
-    arguments: tuple[object, ...],
-    jobs: "SimpleQueue[Run | Cancel]",
-    reports: "SimpleQueue[Report | Heartbeat]",
-    heartbeat_every: float,
+    factory: str, arguments: tuple[object, ...], jobs: Jobs, reports: Reports, heartbeat_every: float
 ) -> NoReturn:
     os.setpgid(0, 0)
     faulthandler.enable()
@@ -70,7 +65,7 @@ def serve(
 
 
 class _Worker:
-    def __init__(self, reports: "SimpleQueue[Report | Heartbeat]") -> None:
+    def __init__(self, reports: Reports) -> None:
         self._reports = reports
         self._running: dict[int, JobContext] = {}
         self._finished = itertools.count(1)
