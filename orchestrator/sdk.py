@@ -108,9 +108,8 @@ def run_on_cluster(
     with _head(cluster_config) as head, running.forwarded(head.session, pairs, _AUDIENCE.warn):
         if run_env not in ("auto", "host", "docker"):
             raise UsageError(f"run_env is auto, host or docker, not {run_env!r}")
-        run = running.Run(
-            cmd or ("sleep infinity" if pairs else "true"), run_env, "tmux" if tmux else None, "", stop
-        )
+        command = cmd or ("sleep infinity" if pairs else "true")
+        run = running.Run(command, run_env, "tmux" if tmux else None, stops_cluster=stop)
         sink = output.write if with_output else _writer(sys.stdout)
         status = running.capture(head, head.session, run, sink, _writer(sys.stderr))
     if stop and not tmux:
@@ -193,13 +192,6 @@ def _resolved(reading: Reading) -> dict[str, Any]:
         | each.model_dump(mode="json", include={"node_config", "resources", "min_workers", "max_workers"})
         for name, each in spec.node_types.items()
     }
-    filled = {
-        "cluster_name": spec.name,
-        "max_workers": spec.max_workers,
-        "head_node_type": spec.head_node_type,
-    }
-    return (
-        {key: value for key, value in reading.values.items() if key != "min_workers"}
-        | filled
-        | {"available_node_types": types}
-    )
+    values = {key: value for key, value in reading.values.items() if key != "min_workers"}
+    values.update(cluster_name=spec.name, max_workers=spec.max_workers, head_node_type=spec.head_node_type)
+    return values | {"available_node_types": types}

@@ -4,17 +4,22 @@ import os
 import shutil
 import tarfile
 import tempfile
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.config.ray_start import only_ray_start
+from orchestrator.config.spec import ClusterSpec, Container
 from orchestrator.jobs.inspect import shown_command
-from orchestrator.launcher.head import Head
+from orchestrator.launcher.errors import LaunchError
+from orchestrator.launcher.head import Head, node_called, open_session
+from orchestrator.launcher.loading import find_head, heads_here, read
 from orchestrator.model.failures import NodeError
+from orchestrator.model.machines import Machine
 from orchestrator.model.text import slug
-from orchestrator.providers.registry import plugin_of
+from orchestrator.providers.registry import connect, plugin_of
 from orchestrator.remote.calls import CallFailed, decode
 from orchestrator.remote.session import Session, problem_text
 from orchestrator.remote.transfer import download, listing
@@ -27,23 +32,31 @@ _PROCESSES = "list_commands /proc/[0-9]*; list_ray"
 
 
 @dataclass(frozen=True)
-class Contents:
-    logs: bool = True
-    debug_state: bool = True
-    pip: bool = True
-    processes: bool = True
-    all_processes: bool = True  # Otherwise only Ray's.
+class Wanted:
+    """The command's options: from which machines to collect, and what."""
+
+    file: str | None
+    cluster_name: str | None
+    hosts: list[str]
+    ssh_user: str | None
+    ssh_key: str | None
+    docker: str | None  # The container's name.
+    local: bool
+    logs: bool
+    debug_state: bool
+    pip: bool
+    processes: bool
+    processes_verbose: bool  # Otherwise only Ray's.
 
 
-def dump(
-    sessions: list[Session],
-    head: Head | None,
-    contents: Contents,
-    output: Path,
-    scratch: str | None,
-    warn: Callable[[str], None],
-) -> None:
-    with tempfile.TemporaryDirectory(dir=scratch) as name:
+def dump(wanted: Wanted, output: Path | None, scratch: str | None, warn: Callable[[str], None]) -> Path:
+    """Gives the archive. Temporary files are kept beside `scratch`."""
+    head, sessions = _sources(wanted)
+    title = slug(head.spec.name) if head else "collected_logs"
+    output = output or Path(f"{title}_{time.strftime('%Y-%m-%d_%H-%M-%S')}.tar.gz")
+    target = output.expanduser()
+    parent = scratch and str(Path(scratch).expanduser().absolute().parent)
+    with tempfile.TemporaryDirectory(dir=parent) as name:
         folder = Path(name)
         secrets = set()
 
@@ -51,10 +64,9 @@ def dump(
             place = folder / slug(session.host.id)
             place.mkdir()
             try:
-                secrets.add(
-                    (session.inside.retrying(lambda caller: caller.get("~/.ray/auth_token")) or b"").strip()
-                )
-                _collect(session.inside, place, contents)
+                token = session.inside.retrying(lambda caller: caller.get("~/.ray/auth_token"))
+                secrets.add((token or b"").strip())
+                _collect(session.inside, place, wanted)
             except (NodeError, CallFailed) as error:
                 warn(f"{session.host.id} is missing from the dump: {problem_text(error)}")
                 (place / "error.txt").write_text(problem_text(error))
@@ -65,33 +77,74 @@ def dump(
             secrets |= _collect_ours(head, folder / "rayfleet")
         _blank_out(folder, [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET])
         with (
-            open(os.open(output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file,
+            open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file,
             tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as archive,
         ):
             for path in sorted(folder.iterdir()):
                 archive.add(path, path.name)
+    return output
 
 
-def _collect(session: Session, place: Path, contents: Contents) -> None:
+def _sources(wanted: Wanted) -> tuple[Head | None, list[Session]]:
+    hosts = [] if wanted.file else wanted.hosts
+    listed = {"type": "local", "head_ip": "this-machine.invalid", "worker_ips": hosts}
+    bare = _overridden(read({"cluster_name": "dump", "provider": listed}).spec, wanted)
+    here = Head.here(bare, Machine("local", bare.head_node_type, "")).session
+    if head := _head(wanted):
+        return head, _nodes(head, wanted.hosts) + [here] * (wanted.local and not head.is_here)
+    sessions = [open_session(bare, machine.host, 0) for machine in _machines(bare) if not machine.is_head]
+    return None, sessions + [here] * (wanted.local or not sessions)
+
+
+def _head(wanted: Wanted) -> Head | None:
+    if wanted.file is None:
+        return find_head(None, wanted.cluster_name) if not wanted.hosts and heads_here() else None
+    spec = _overridden(read(wanted.file, wanted.cluster_name).spec, wanted)
+    if head := Head.find(spec):
+        return head
+    raise LaunchError(f"{spec.name} is not running")
+
+
+def _nodes(head: Head, hosts: list[str]) -> list[Session]:
+    """A dump is most wanted when the coordinator does not answer."""
+    if status := head.ask("status"):
+        nodes = [node_called(name, status) for name in hosts] or status.nodes
+        return [head.reach_node(node) for node in nodes if node.machine]
+    chosen = [m for m in _machines(head.spec) if not hosts or {m.id, m.ip, m.public_ip} & set(hosts)]
+    return [head.reach(host) for machine in chosen if machine.phase == "up" for host in machine.hosts]
+
+
+def _overridden(spec: ClusterSpec, wanted: Wanted) -> ClusterSpec:
+    given = {"ssh_user": wanted.ssh_user, "ssh_private_key": wanted.ssh_key}
+    auth = spec.auth.model_copy(update={key: value for key, value in given.items() if value})
+    commands = spec.head_commands
+    if wanted.docker:
+        engine = commands.container.engine if commands.container else "docker"
+        commands = commands.model_copy(update={"container": Container(name=wanted.docker, engine=engine)})
+    return spec.model_copy(update={"auth": auth, "head_commands": commands})
+
+
+def _machines(spec: ClusterSpec) -> list[Machine]:
+    client = connect(spec)
+    listed = client.resolve().worker_hosts if spec.traits.fixed_hosts else ()
+    return client.machines() + list(map(Machine.listed, listed))
+
+
+def _collect(session: Session, place: Path, wanted: Wanted) -> None:
     logs = _ray_logs(session)
-    if logs and (contents.logs or contents.debug_state):
-        rules = [
-            "+ debug_state*" if contents.debug_state else "- debug_state*",
-            *([] if contents.logs else ["*"]),
-        ]
-        download(session, logs, f"{place}/logs/", Selection(rules))
-    if contents.pip:
+    if logs and (wanted.logs or wanted.debug_state):
+        rules = ["+ debug_state*" if wanted.debug_state else "- debug_state*"]
+        download(session, logs, f"{place}/logs/", Selection(rules if wanted.logs else [*rules, "*"]))
+    if wanted.pip:
         frozen = b"".join(decode(reply[1]) for reply in session.call("in_login_shell", _PIP))
-        (place / "pip_packages.txt").write_text(
-            "".join(f"{shown_command(line)}\n" for line in frozen.decode(errors="replace").splitlines())
-        )
-    if contents.processes:
+        packages = frozen.decode(errors="replace").splitlines()
+        (place / "pip_packages.txt").write_text("".join(f"{shown_command(line)}\n" for line in packages))
+    if wanted.processes:
         replies = session.retrying(lambda caller: caller.script(_PROCESSES))
         ray = {reply[1] for reply in replies if reply[0] == "ray"}
-        shown = (r for r in replies if r[0] == "command" and (contents.all_processes or r[1] in ray))
-        (place / "processes.txt").write_text(
-            "".join(f"{r[1]} {shown_command(r[2])}\n" for r in sorted(shown, key=lambda r: int(r[1])))
-        )
+        shown = [r for r in replies if r[0] == "command" and (wanted.processes_verbose or r[1] in ray)]
+        shown.sort(key=lambda r: int(r[1]))
+        (place / "processes.txt").write_text("".join(f"{r[1]} {shown_command(r[2])}\n" for r in shown))
 
 
 def _ray_logs(session: Session) -> str | None:

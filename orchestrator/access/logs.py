@@ -16,9 +16,8 @@ def log_text(head: Head, path: Path, lines: int, follow: bool) -> Iterator[str]:
     """Whole lines only while following, so that no escape sequence is split and let through."""
     replies = head.session.call("get", str(path), str(lines))
     if not replies and not head.read(head.files.deployment, 1):
-        raise LaunchError(
-            f"{head.spec.name} has no log on {head.machine.id}; `rayfleet up` starts the cluster"
-        )
+        remedy = "`rayfleet up` starts the cluster"
+        raise LaunchError(f"{head.spec.name} has no log on {head.machine.id}; {remedy}")
     pending, offset = b"", "0"
     while True:
         for _, data, size in replies:
@@ -33,7 +32,6 @@ def log_text(head: Head, path: Path, lines: int, follow: bool) -> Iterator[str]:
 
 
 def node_log(head: Head, node: str) -> Path:
-    path = head.files.node_log(node)
-    return (
-        path if head.read(path, 1) is not None else head.files.node_log(node_called(node, head.status()).id)
-    )
+    if head.read(head.files.node_log(node), 1) is None:
+        node = node_called(node, head.status()).id
+    return head.files.node_log(node)

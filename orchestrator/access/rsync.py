@@ -5,7 +5,6 @@ import os
 from orchestrator.jobs.head_copy import place_of, selection_of
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head
-from orchestrator.model.deployment import Deployment
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.session import Session
 from orchestrator.remote.transfer import download, listing, upload
@@ -19,35 +18,26 @@ def rsync(head: Head, session: Session, source: str | None, target: str | None, 
     deployment = head.deployment()
     if deployment is None:
         raise LaunchError(f"{head.spec.name} is not running; `rayfleet up` starts it")
+
+    def send(local: str, remote: str, as_entry: bool = False) -> int:
+        try:
+            tree = Tree(local, selection_of(head.spec), as_entry)
+        except OSError as error:
+            raise UsageError(f"{error.filename} cannot be read: {error.strerror}") from error
+        where, remote, in_place = place_of(session, deployment, remote)
+        return upload(where, tree, remote, in_place)
+
     try:
         if source is not None and target is not None:
             if down:
                 return download(session.inside, source, target, selection_of(head.spec))
-            return _up(
-                head,
-                deployment,
-                session,
-                source,
-                target,
-                as_entry=os.path.basename(source) not in ("", ".", ".."),
-            )
+            return send(source, target, as_entry=os.path.basename(source) not in ("", ".", ".."))
         mounts = head.spec.file_mounts.items()
         if down:
             return sum(_mount_down(head, session, remote, local) for remote, local in mounts)
-        return sum(_up(head, deployment, session, local, remote, as_entry=False) for remote, local in mounts)
+        return sum(send(local, remote) for remote, local in mounts)
     except CallFailed as error:
         raise LaunchError(f"{session.host.id}: {error}") from error
-
-
-def _up(
-    head: Head, deployment: Deployment, session: Session, source: str, target: str, as_entry: bool
-) -> int:
-    try:
-        tree = Tree(source, selection_of(head.spec), as_entry)
-    except OSError as error:
-        raise UsageError(f"{error.filename} cannot be read: {error.strerror}") from error
-    where, target, in_place = place_of(session, deployment, target)
-    return upload(where, tree, target, in_place)
 
 
 def _mount_down(head: Head, session: Session, remote: str, local: str) -> int:

@@ -31,7 +31,6 @@ UNREACHABLE = 255  # As for ssh.
 _LOGIN = """[ ! -f ~/.bashrc ] || source ~/.bashrc; exec <&60 >&61 2>&62 60<&- 61>&- 62>&-
 (eval "unset RAYFLEET_SCRIPT; $RAYFLEET_SCRIPT")"""
 _ATTACH = {
-    (None, False): 'exec "${SHELL:-bash}"',
     ("tmux", False): "tmux attach 2>/dev/null || tmux new",
     ("tmux", True): "tmux new",
     ("screen", False): "screen -L -xRR",
@@ -51,7 +50,7 @@ class Run:
 def attaching(program: str | None, new: bool) -> Run:
     if new and program is None:
         raise UsageError("--new needs --tmux or --screen")
-    return Run(_needs(program) + _ATTACH[program, new])
+    return Run(_needs(program) + _ATTACH[program, new] if program else 'exec "${SHELL:-bash}"')
 
 
 def submit(head: Head, script: str, arguments: Sequence[str]) -> str:
@@ -69,9 +68,8 @@ def interact(head: Head, session: Session, run: Run) -> int:
 
 def capture(head: Head, session: Session, run: Run, output: Sink, errors: Sink) -> int:
     with _container_explained():
-        return session.retrying(lambda caller: caller.shell).capture(
-            _shell_command(head, session, run), output, errors
-        )
+        shell = session.retrying(lambda caller: caller.shell)
+        return shell.capture(_shell_command(head, session, run), output, errors)
 
 
 def run_everywhere(head: Head, run: Run, show: Callable[[str, bytes, bool], None]) -> dict[str, int]:
@@ -83,11 +81,8 @@ def run_everywhere(head: Head, run: Run, show: Callable[[str, bytes, bool], None
             with reaching(head, node) as session, contextlib.closing(output), contextlib.closing(errors):
                 return capture(head, session, run, output, errors)
         except (NodeError, CallFailed, LaunchError) as error:
-            show(
-                node.id,
-                (str(error) if isinstance(error, LaunchError) else problem_text(error)).encode(),
-                True,
-            )
+            problem = str(error) if isinstance(error, LaunchError) else problem_text(error)
+            show(node.id, problem.encode(), True)
             return UNREACHABLE
 
     nodes = running_nodes(head)
@@ -127,9 +122,8 @@ def forwarded(
                 if not (shell.is_local and near == far):
                     stack.enter_context(forwarding(near, partial(dial, far), complain))
             except OSError as error:
-                raise UsageError(
-                    f"port {near} of this machine cannot be used: {os.strerror(error.errno or 0)}"
-                ) from error
+                cause = os.strerror(error.errno or 0)
+                raise UsageError(f"port {near} of this machine cannot be used: {cause}") from error
         yield
 
 
@@ -166,15 +160,12 @@ def _shell_command(head: Head, session: Session, run: Run) -> str:
     if spec.traits.shares_our_machine:
         variables["RAYFLEET_NODE"] = node_marker(spec.name, session.host)
     environment = exports(variables, head.files.program.parent if session.host.is_head else None)
-    text = run.command
+    command = _in_login_shell(environment + run.command)
     if run.detach_in:
         afterwards = f"; : >{stop_after(head, on_host)}" if run.stops_cluster else ""
-        kept = shlex.join(
-            ["bash", "--norc", "-c", f"{_in_login_shell(environment + text)}{afterwards}; exec bash"]
-        )
+        kept = shlex.join(["bash", "--norc", "-c", f"{command}{afterwards}; exec bash"])
         start = "tmux new -d" if run.detach_in == "tmux" else f"screen -L -dm {run.screen_arguments}"
-        text = f"{_needs(run.detach_in)}{start} {kept}"
-    command = _in_login_shell(environment + text)
+        command = _in_login_shell(f"{environment}{_needs(run.detach_in)}{start} {kept}")
     if on_host or container is None:
         return command
     ((_, file, engine, inside),) = session.call("way_in", container.engine, container.name)
@@ -182,12 +173,9 @@ def _shell_command(head: Head, session: Session, run: Run) -> str:
     return _encoded(f"source {shlex.quote(file)}; {enter}") if file else _in_login_shell(enter)
 
 
-def _needs(program: str | None) -> str:
-    return (
-        f'command -v {program} >/dev/null || {{ echo "{program} is not installed there" >&2; exit 127; }}\n'
-        if program
-        else ""
-    )
+def _needs(program: str) -> str:
+    complaint = f"{program} is not installed there"
+    return f'command -v {program} >/dev/null || {{ echo "{complaint}" >&2; exit 127; }}\n'
 
 
 def _in_login_shell(text: str) -> str:

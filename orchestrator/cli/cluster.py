@@ -8,13 +8,11 @@ import click
 
 from orchestrator.cli import options
 
+_COUNT = click.IntRange(0)
 _what_to_change = options.together(
-    options.file_or_sandbox,
-    options.cluster_name,
-    click.option(
-        "--min-workers", type=click.IntRange(0), metavar="N", help="Override the minimum of worker nodes."
-    ),
-    click.option("--max-workers", type=click.IntRange(0), metavar="N", help="Override the maximum."),
+    options.cluster_or_sandbox,
+    click.option("--min-workers", type=_COUNT, metavar="N", help="Override the minimum of worker nodes."),
+    click.option("--max-workers", type=_COUNT, metavar="N", help="Override the maximum."),
     click.option("--no-restart", is_flag=True, help="Send files and run setup, but leave Ray running."),
     click.option("--restart-only", is_flag=True, help="Send files and restart Ray, but run no setup."),
     click.option("--force", is_flag=True, help="Repeat every step, though nothing has changed."),
@@ -31,52 +29,33 @@ _what_to_change = options.together(
 @options.without_effect("--redirect-command-output")
 @options.without_effect("--use-login-shells/--use-normal-shells")
 @options.logging
-@click.pass_context
-def up(
-    context: click.Context,
-    /,
-    yes: bool,
-    dry_run: bool,
-    processes: Any,
-    disable_usage_stats: bool,
-    **wanted: Any,
-) -> None:
+def up(yes: bool, dry_run: bool, processes: Any, disable_usage_stats: bool, **wanted: Any) -> None:
     """Start or update a cluster, and wait until it is ready.
 
     Exits with 3 if the head is up but the minimum of worker nodes is not.
     """
     from orchestrator.cli.launching import launch, spec_to_launch
-    from orchestrator.config.reader import Overrides
     from orchestrator.launcher.update import Update
 
     if dry_run:
-        context.invoke(plan, **wanted)
+        click.get_current_context().invoke(plan, **wanted)
         return
-    file, name = wanted["file"], wanted["cluster_name"]
-    update = Update(wanted["no_restart"], wanted["restart_only"], wanted["force"], not disable_usage_stats)
-    spec = spec_to_launch(file, Overrides(name, wanted["min_workers"], wanted["max_workers"]), processes)
-    sys.exit(launch(spec, update, yes))
+    flags = {name: wanted.pop(name) for name in ("no_restart", "restart_only", "force")}
+    update = Update(**flags, usage_stats=not disable_usage_stats)
+    sys.exit(launch(spec_to_launch(**wanted, processes=processes), update, yes))
 
 
 @click.command()
 @_what_to_change
 @options.as_json
-def plan(
-    file: str,
-    cluster_name: str | None,
-    min_workers: int | None,
-    max_workers: int | None,
-    as_json: bool,
-    **flags: bool,
-) -> None:
+def plan(no_restart: bool, restart_only: bool, force: bool, as_json: bool, **wanted: Any) -> None:
     """Show what `up` would create, set up again, restart or remove."""
     from orchestrator.cli.console import say
     from orchestrator.cli.launching import spec_to_launch
-    from orchestrator.config.reader import Overrides
     from orchestrator.launcher import update
 
-    spec = spec_to_launch(file, Overrides(cluster_name, min_workers, max_workers))
-    changes = update.plan(spec, update.Update(**flags))
+    spec = spec_to_launch(**wanted)
+    changes = update.plan(spec, update.Update(no_restart, restart_only, force))
     if as_json:
         click.echo(json.dumps({"cluster": spec.name, "changes": list(map(vars, changes))}, indent=2))
     else:
@@ -84,8 +63,7 @@ def plan(
 
 
 @click.command()
-@options.file_or_sandbox
-@options.cluster_name
+@options.cluster_or_sandbox
 @options.yes
 @click.option("--workers-only", is_flag=True, help="Release the worker nodes, and keep the head.")
 @click.option("--keep-min-workers", is_flag=True, help="The same, but keep each type's min_workers too.")
@@ -101,18 +79,16 @@ def down(
 ) -> None:
     """Stop a cluster and release its machines."""
     from orchestrator.cli.launching import going_down
-    from orchestrator.config.reader import Overrides
     from orchestrator.launcher.down import down as tear_down
     from orchestrator.launcher.loading import find_head, read
     from orchestrator.launcher.shed import release_workers
 
-    spec, keeps_head = read(file, Overrides(cluster_name)).spec, workers_only or keep_min_workers
+    spec, keeps_head = read(file, cluster_name).spec, workers_only or keep_min_workers
     if keeps_head and terminate:
         raise click.UsageError("--terminate removes the whole cluster, so it cannot keep the head")
+    what = f"the worker nodes of {spec.name}" if keeps_head else spec.name
     with going_down(yes) as progress:
-        progress.confirm(
-            f"Stop {'the worker nodes of ' if keeps_head else ''}{spec.name}, and the work there?"
-        )
+        progress.confirm(f"Stop {what}, and the work there?")
         if keeps_head:
             release_workers(find_head(file, cluster_name), keep_min_workers, progress)
         else:

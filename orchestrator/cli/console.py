@@ -40,6 +40,10 @@ def complain(text: str, severity: Severity = Severity.ERROR) -> None:
     err.print(lines, soft_wrap=True)
 
 
+def warn(text: str) -> None:
+    complain(text, Severity.WARNING)
+
+
 def _wrapped(text: str, console: Console, also_kept: tuple[str, ...] = ()) -> str:
     """Between words, and only on a terminal. What people copy or search for stays on one line."""
 

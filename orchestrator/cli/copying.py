@@ -1,17 +1,16 @@
 """Commands that copy files."""
 
-import time
 from pathlib import Path
+from typing import Any
 
 import click
 
 from orchestrator.cli import options
 
 _paths = options.together(
-    options.file,
+    options.cluster,
     click.argument("source", required=False, type=click.Path(readable=False)),
     click.argument("target", required=False, type=click.Path(readable=False)),
-    options.cluster_name,
     options.logging,
 )
 
@@ -52,8 +51,7 @@ def _copied(count: int) -> str:
 
 
 @click.command("cluster-dump")
-@options.optional_file
-@options.cluster_name
+@options.optional_cluster
 @click.option("-h", "--host", metavar="HOST,...", help="Only these hosts. With them no file is needed.")
 @click.option("-U", "--ssh-user", metavar="USER", help="Override the SSH user.")
 @click.option("-K", "--ssh-key", metavar="FILE", help="Override the SSH key.")
@@ -65,44 +63,14 @@ def _copied(count: int) -> str:
 @click.option("--debug-state/--no-debug-state", default=True, help="Ray's debug state.")
 @click.option("--pip/--no-pip", default=True, help="The installed packages.")
 @click.option("--processes/--no-processes", default=True, help="Ray's processes.")
-@click.option(
-    "--processes-verbose/--no-processes-verbose",
-    "all_processes",
-    default=True,
-    help="All other processes too.",
-)
-def cluster_dump(
-    file: str | None,
-    cluster_name: str | None,
-    host: str | None,
-    ssh_user: str | None,
-    ssh_key: str | None,
-    docker: str | None,
-    local: bool,
-    output: Path | None,
-    scratch: str | None,
-    **contents: bool,
-) -> None:
+@click.option("--processes-verbose/--no-processes-verbose", default=True, help="All other processes too.")
+def cluster_dump(host: str | None, output: Path | None, scratch: str | None, **flags: Any) -> None:
     """Collect every node's logs and process lists in one archive."""
-    from orchestrator.access.dump import Contents, dump
-    from orchestrator.access.dump_sources import Sources
-    from orchestrator.cli.console import complain, say
-    from orchestrator.config.diagnostics import Severity
-    from orchestrator.model.text import slug
+    from orchestrator.access.dump import Wanted, dump
+    from orchestrator.cli.console import say, warn
 
     hosts = [name.strip() for name in (host or "").split(",") if name.strip()]
-    head, sessions = Sources(file, cluster_name, hosts, ssh_user, ssh_key, docker, local).open()
-    name = slug(head.spec.name) if head else "collected_logs"
-    output = output or Path(f"{name}_{time.strftime('%Y-%m-%d_%H-%M-%S')}.tar.gz")
-    folder = scratch and str(Path(scratch).expanduser().absolute().parent)
-    dump(
-        sessions,
-        head,
-        Contents(**contents),
-        output.expanduser(),
-        folder,
-        lambda text: complain(text, Severity.WARNING),
-    )
+    output = dump(Wanted(hosts=hosts, **flags), output, scratch, warn)
     say(f"Wrote {output}. It holds whatever your programs logged, so read it before you share it.")
 
 

@@ -7,8 +7,8 @@ import sys
 import traceback
 from typing import NoReturn
 
-from orchestrator.cli.console import complain, print_diagnostics
-from orchestrator.config.diagnostics import ConfigError, Severity
+from orchestrator.cli.console import complain, print_diagnostics, warn
+from orchestrator.config.diagnostics import ConfigError
 
 FAILED, BAD_USAGE, SHORT_OF_WORKERS, INTERRUPTED = 1, 2, 3, 130
 
@@ -31,7 +31,7 @@ def say_what_bills() -> None:
     # If it has not been imported, nothing was touched. After an interrupted import it may not be importable.
     still_billing = getattr(sys.modules.get("orchestrator.launcher.bill"), "still_billing", lambda: None)
     if text := still_billing():
-        complain(text, Severity.WARNING)
+        warn(text)
 
 
 def _report(error: BaseException) -> int:

@@ -16,29 +16,22 @@ from orchestrator.cli import options
 @click.option("--block", is_flag=True, help="Stay in the foreground, and stop on SIGINT or SIGTERM.")
 @click.argument("ray_flags", nargs=-1, type=click.UNPROCESSED)
 def start(
-    head: bool,
-    file: str | None,
-    address: str | None,
-    processes: Any,
-    block: bool,
-    ray_flags: tuple[str, ...],
+    head: bool, file: str | None, address: str | None, processes: Any, block: bool, ray_flags: tuple[str, ...]
 ) -> None:
     """Start Ray and the coordinator on this machine. Other flags go to `ray start`."""
     from orchestrator.cli.console import say
     from orchestrator.cli.launching import spec_to_launch
     from orchestrator.cli.progress import Progress
-    from orchestrator.config.reader import Overrides
     from orchestrator.launcher import start_stop
 
     if start_stop.is_under_coordinator():
         role = ["--head", "--no-monitor"] if head else []
-        command = start_stop.ray_command(
-            "start", *role, *([f"--address={address}"] if address else []), *ray_flags
-        )
+        joining = [f"--address={address}"] if address else []
+        command = start_stop.ray_command("start", *role, *joining, *ray_flags)
         os.execv(command[0], command)
     if file is None or not (head or address):
         raise click.UsageError("give --head and --autoscaling-config=FILE")
-    spec = spec_to_launch(file, Overrides(), processes)
+    spec = spec_to_launch(file, processes=processes)
     with Progress(True, "`rayfleet stop` ends what was started", live=False) as progress:
         link, status = start_stop.start(spec, ray_flags, address, progress)
         say(f"The coordinator of {spec.name} is PID {status.coordinator.pid}; see `rayfleet status`.")
@@ -47,8 +40,7 @@ def start(
 
 
 @click.command()
-@options.optional_file
-@options.cluster_name
+@options.optional_cluster
 @click.option("--keep-ray", is_flag=True, help="Leave a Ray that `rayfleet start` started running.")
 def stop(file: str | None, cluster_name: str | None, keep_ray: bool) -> None:
     """Stop the coordinator, and a Ray that `start` started. No machine is released."""

@@ -3,36 +3,35 @@
 import contextlib
 import json
 import time
-from collections.abc import Callable
+from functools import partial
 
 import click
 
 from orchestrator.cli import options
 
+_lines = partial(
+    click.option, "--lines", type=click.IntRange(0), show_default=True, help="How many, from the end."
+)
+
 
 @click.command()
-@options.file
-@options.cluster_name
+@options.cluster
 @options.as_json
 def validate(file: str, cluster_name: str | None, as_json: bool) -> None:
     """Check a cluster file, offline."""
     from orchestrator.cli.console import print_diagnostics, say
     from orchestrator.config.diagnostics import Severity
-    from orchestrator.config.reader import Overrides
     from orchestrator.launcher.loading import read
 
-    reading = read(file, Overrides(cluster_name))
+    reading = read(file, cluster_name)
     spec, diagnostics = reading.spec, reading.diagnostics
     if as_json:
-        types = {
-            n: {"min_workers": t.min_workers, "max_workers": t.max_workers}
-            for n, t in spec.node_types.items()
-        }
+        limits = {"min_workers", "max_workers"}
         summary = {
             "cluster": spec.name,
             "head_node_type": spec.head_node_type,
             "max_workers": spec.max_workers,
-            "node_types": types,
+            "node_types": {name: each.model_dump(include=limits) for name, each in spec.node_types.items()},
             "warnings": [str(each) for each in diagnostics if each.severity is not Severity.NOTE],
             "notes": [str(each) for each in diagnostics if each.severity is Severity.NOTE],
         }
@@ -46,8 +45,7 @@ def validate(file: str, cluster_name: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@options.optional_file
-@options.cluster_name
+@options.optional_cluster
 @options.as_json
 @click.option("--watch", is_flag=True, help="Show it again every 2 s, until interrupted.")
 def status(file: str | None, cluster_name: str | None, as_json: bool, watch: bool) -> None:
@@ -68,17 +66,10 @@ def status(file: str | None, cluster_name: str | None, as_json: bool, watch: boo
             time.sleep(2)
 
 
-def _lines(usual: int) -> Callable[[options.Command], options.Command]:
-    return click.option(
-        "--lines", type=click.IntRange(0), default=usual, show_default=True, help="How many, from the end."
-    )
-
-
 @click.command()
-@options.optional_file
+@options.optional_cluster
 @click.argument("node", required=False)
-@options.cluster_name
-@_lines(200)
+@_lines(default=200)
 @click.option("-f", "--follow", is_flag=True, help="Go on printing, until interrupted.")
 @click.option("--events", is_flag=True, help="Show the event log: a JSON object a line.")
 def logs(
@@ -98,9 +89,8 @@ def logs(
 
 
 @click.command()
-@options.file
-@options.cluster_name
-@_lines(100)
+@options.cluster
+@_lines(default=100)
 @options.logging
 @click.pass_context
 def monitor(context: click.Context, /, file: str, cluster_name: str | None, lines: int) -> None:
@@ -109,34 +99,29 @@ def monitor(context: click.Context, /, file: str, cluster_name: str | None, line
 
 
 @click.command("get-head-ip")
-@options.file
-@options.cluster_name
+@options.cluster
 def get_head_ip(file: str, cluster_name: str | None) -> None:
     """Print the head's address."""
     from orchestrator.access.addresses import head_address
-    from orchestrator.config.reader import Overrides
     from orchestrator.launcher.loading import read
 
-    click.echo(head_address(read(file, Overrides(cluster_name)).spec))
+    click.echo(head_address(read(file, cluster_name).spec))
 
 
 @click.command("get-worker-ips")
-@options.file
-@options.cluster_name
+@options.cluster
 def get_worker_ips(file: str, cluster_name: str | None) -> None:
     """Print the worker nodes' addresses, one a line."""
     from orchestrator.access.addresses import worker_addresses
-    from orchestrator.config.reader import Overrides
     from orchestrator.launcher.loading import read
 
-    for address in worker_addresses(read(file, Overrides(cluster_name)).spec):
+    for address in worker_addresses(read(file, cluster_name).spec):
         click.echo(address)
 
 
 @click.command()
-@options.optional_file
+@options.optional_cluster
 @click.argument("node", required=False)
-@options.cluster_name
 @options.as_json
 def why(file: str | None, node: str | None, cluster_name: str | None, as_json: bool) -> None:
     """Say what pending work waits for, and what keeps each node, or one NODE, up."""

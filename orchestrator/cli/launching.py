@@ -4,18 +4,18 @@ from orchestrator.cli.console import print_diagnostics
 from orchestrator.cli.errors import FAILED, say_what_bills
 from orchestrator.cli.progress import Progress
 from orchestrator.cli.summary import summarize
-from orchestrator.config.reader import Overrides
 from orchestrator.config.schema import Processes
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher import bill
-from orchestrator.launcher.down import down
 from orchestrator.launcher.loading import read
 from orchestrator.launcher.up import up
 from orchestrator.launcher.update import Update
 
 
-def spec_to_launch(file: str, overrides: Overrides, processes: Processes | None = None) -> ClusterSpec:
-    reading = read(file, overrides)
+def spec_to_launch(
+    file: str, cluster_name: str | None = None, processes: Processes | None = None, **limits: int | None
+) -> ClusterSpec:
+    reading = read(file, cluster_name, **limits)
     spec = reading.for_launch()
     print_diagnostics(reading.diagnostics)
     if processes is None:
@@ -36,8 +36,3 @@ def launch(spec: ClusterSpec, update: Update, yes: bool) -> int:
 
 def going_down(yes: bool) -> Progress:
     return Progress(yes, "some of the cluster may still run: run `rayfleet down` again")
-
-
-def tear_down(spec: ClusterSpec) -> None:
-    with going_down(True) as progress:
-        down(spec, progress)

@@ -7,10 +7,11 @@ import click
 
 Command = TypeVar("Command", bound=Callable[..., object])
 
-SANDBOX = "sandbox"
 PORT = click.IntRange(1, 65535)
 _PATH = click.Path(readable=False)  # For the shell's completion. The reader has better errors.
 _LOGGING = "rayfleet.logging"
+_STYLES = click.Choice(["auto", "record", "pretty"], case_sensitive=False)
+_COLORS = click.Choice(["auto", "false", "true"], case_sensitive=False)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -56,9 +57,10 @@ def _processes(_context: click.Context, _option: click.Parameter, value: str | N
 
 
 file = click.argument("file", type=_PATH)
-optional_file = click.argument("file", type=_PATH, required=False)
-file_or_sandbox = click.argument("file", type=_PATH, default=SANDBOX)
 cluster_name = click.option("-n", "--cluster-name", metavar="NAME", help="Override the file's cluster name.")
+cluster = together(file, cluster_name)
+optional_cluster = together(click.argument("file", type=_PATH, required=False), cluster_name)
+cluster_or_sandbox = together(click.argument("file", type=_PATH, default="sandbox"), cluster_name)
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 processes = click.option(
@@ -74,13 +76,7 @@ disable_usage_stats = click.option(
     "--disable-usage-stats", is_flag=True, help="Turn Ray's usage reporting off."
 )
 logging = together(
-    _logging(
-        "--log-style",
-        type=click.Choice(["auto", "record", "pretty"], False),
-        help="`record` prints plain lines.",
-    ),
-    _logging(
-        "--log-color", type=click.Choice(["auto", "false", "true"], False), help="Whether to use colour."
-    ),
+    _logging("--log-style", type=_STYLES, help="`record` prints plain lines."),
+    _logging("--log-color", type=_COLORS, help="Whether to use colour."),
     _logging("-v", "--verbose", count=True, help="Show the nodes' output as it comes."),
 )

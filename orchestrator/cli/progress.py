@@ -2,17 +2,15 @@
 
 import time
 from collections import defaultdict
-from types import TracebackType
 
 import click
 from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from orchestrator.cli.console import complain, out, say
+from orchestrator.cli.console import out, say, warn
 from orchestrator.cli.options import logging_options
 from orchestrator.cli.tables import node_table, tally
-from orchestrator.config.diagnostics import Severity
 from orchestrator.launcher.errors import UsageError
 from orchestrator.model.audience import Audience
 from orchestrator.model.control import Status
@@ -34,19 +32,17 @@ class Progress(Audience):
     def __enter__(self) -> "Progress":
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, _error: BaseException | None, _trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._live and self._live.is_started:
             self._live.stop()
         if kind is KeyboardInterrupt:
-            complain(f"interrupted; {self._if_interrupted}", Severity.WARNING)
+            warn(f"interrupted; {self._if_interrupted}")
 
     def say(self, text: str) -> None:
         say(f"[{time.monotonic() - self._began:5.1f}s] {text}")
 
     def warn(self, text: str) -> None:
-        complain(text, Severity.WARNING)
+        warn(text)
 
     def confirm(self, question: str) -> None:
         try:

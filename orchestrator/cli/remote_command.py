@@ -8,12 +8,11 @@ from dataclasses import dataclass
 import click
 
 from orchestrator.access import running
-from orchestrator.cli.console import complain, say
+from orchestrator.cli.console import complain, say, warn
 from orchestrator.cli.errors import FAILED
-from orchestrator.cli.launching import launch, spec_to_launch, tear_down
-from orchestrator.config.diagnostics import Severity
+from orchestrator.cli.launching import going_down, launch, spec_to_launch
 from orchestrator.config.ray_start import only_ray_start
-from orchestrator.config.reader import Overrides
+from orchestrator.launcher.down import down
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, node_called
 from orchestrator.launcher.loading import find_head, read
@@ -46,18 +45,17 @@ class RemoteCommand:
         return "tmux" if self.tmux else "screen" if self.screen else None
 
     def head(self, updates: bool = False) -> Head:
-        overrides = Overrides(self.cluster_name)
-        if self.start and (updates or not _is_up(Head.find(read(self.file, overrides).spec))):
+        if self.start and (updates or not _is_up(Head.find(read(self.file, self.cluster_name).spec))):
             update = Update(usage_stats=not self.disable_usage_stats)
             with contextlib.redirect_stdout(sys.stderr):  # Standard output is the command's alone.
-                status = launch(spec_to_launch(self.file, overrides), update, True)
+                status = launch(spec_to_launch(self.file, self.cluster_name), update, True)
             if status == FAILED:  # With only some worker nodes missing, the command can still run.
                 sys.exit(status)
         return find_head(self.file, self.cluster_name)
 
     def run(self, head: Head, command: str, environment: str = "auto") -> int:
         run = running.Run(command, environment, self._program, self.extra_screen_args, self.stop)
-        with running.forwarded(head.session, self._ports, _warn):
+        with running.forwarded(head.session, self._ports, warn):
             status = running.interact(head, head.session, run)
         if self._program is None:
             self._stop_if_asked()
@@ -67,23 +65,20 @@ class RemoteCommand:
 
     def run_everywhere(self, command: str, environment: str) -> int:
         if self.port_forward or (self.stop and self._program):
-            raise click.UsageError(
-                "--all-nodes cannot go with --port-forward, or with --stop in a detached session"
-            )
-        statuses = running.run_everywhere(
-            self.head(), running.Run(command, environment, self._program), _show_line
-        )
+            conflict = "--all-nodes cannot go with --port-forward, or with --stop in a detached session"
+            raise click.UsageError(conflict)
+        run = running.Run(command, environment, self._program)
+        statuses = running.run_everywhere(self.head(), run, _show_line)
         for status in sorted(set(statuses.values()) - {0}):
-            complain(
-                f"exit status {status} on {names([node for node in statuses if statuses[node] == status])}"
-            )
+            nodes = [node for node in statuses if statuses[node] == status]
+            complain(f"exit status {status} on {names(nodes)}")
         self._stop_if_asked()
         return max(statuses.values())
 
     def attach(self, new: bool, node: str | None) -> int:
         run, head = running.attaching(self._program, new), self.head()
         session = head.reach_node(node_called(node, head.status())) if node else head.session
-        with running.forwarded(session, self._ports, _warn):
+        with running.forwarded(session, self._ports, warn):
             return running.interact(head, session, run)
 
     @property
@@ -92,8 +87,9 @@ class RemoteCommand:
 
     def _stop_if_asked(self) -> None:
         if self.stop:
-            with contextlib.redirect_stdout(sys.stderr):
-                tear_down(read(self.file, Overrides(self.cluster_name)).spec)
+            spec = read(self.file, self.cluster_name).spec
+            with contextlib.redirect_stdout(sys.stderr), going_down(True) as progress:
+                down(spec, progress)
 
 
 def hold_dashboard(head: Head, port: int, remote_port: int | None) -> None:
@@ -105,10 +101,7 @@ def hold_dashboard(head: Head, port: int, remote_port: int | None) -> None:
         remedy = "set `provider.dashboard: true`" if head.spec.traits.shares_our_machine else "remove it"
         raise LaunchError(f"the head has --include-dashboard=false; {remedy}, and run `up`")
     remote_port = remote_port or int((start and start.literal("--dashboard-port")) or _USUAL_DASHBOARD_PORT)
-    with (
-        running.forwarded(head.session, [(port, remote_port)], _warn),
-        contextlib.suppress(KeyboardInterrupt),
-    ):
+    with running.forwarded(head.session, [(port, remote_port)], warn), contextlib.suppress(KeyboardInterrupt):
         say(f"The dashboard is at http://localhost:{port} until you press Ctrl-C.")
         if head.read(head.files.token):
             say("If it asks for a token, that is in ~/.ray/auth_token on the head.")
@@ -121,10 +114,6 @@ def hold_dashboard(head: Head, port: int, remote_port: int | None) -> None:
 def _is_up(head: Head | None) -> bool:
     status = head and head.ask("status")
     return bool(status and any(node.head and node.state == "ready" for node in status.nodes))
-
-
-def _warn(text: str) -> None:
-    complain(text, Severity.WARNING)
 
 
 def _show_line(node: str, line: bytes, is_error: bool) -> None:

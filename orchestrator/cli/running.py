@@ -2,25 +2,21 @@
 
 import shlex
 import sys
+from functools import partial
 from typing import Any
 
 import click
 
 from orchestrator.cli import options
 
+_ENVIRONMENTS = click.Choice(["auto", "host", "docker"])
+_port = partial(click.option, type=options.PORT)
 _session = options.together(
     options.cluster_name,
     click.option("--start", is_flag=True, help="Start the cluster first, if it is not running."),
     click.option("--tmux", is_flag=True, help="Use a tmux session."),
     click.option("--screen", is_flag=True, help="Use a screen session."),
-    click.option(
-        "-p",
-        "--port-forward",
-        type=options.PORT,
-        multiple=True,
-        metavar="PORT",
-        help="Forward this port meanwhile.",
-    ),
+    _port("-p", "--port-forward", multiple=True, metavar="PORT", help="Forward this port meanwhile."),
     options.no_config_cache,
     options.logging,
 )
@@ -34,12 +30,7 @@ _job = options.together(
 @click.command("exec")
 @options.file
 @click.argument("command")
-@click.option(
-    "--run-env",
-    type=click.Choice(["auto", "host", "docker"]),
-    default="auto",
-    help="With a container: where to run.",
-)
+@click.option("--run-env", type=_ENVIRONMENTS, default="auto", help="With a container: where to run.")
 @click.option("-A", "--all-nodes", is_flag=True, help="Run on every node at once.")
 @_job
 def execute(command: str, run_env: str, all_nodes: bool, **flags: Any) -> None:
@@ -47,32 +38,27 @@ def execute(command: str, run_env: str, all_nodes: bool, **flags: Any) -> None:
     from orchestrator.cli.remote_command import RemoteCommand
 
     remote = RemoteCommand(**flags)
-    sys.exit(
-        remote.run_everywhere(command, run_env) if all_nodes else remote.run(remote.head(), command, run_env)
-    )
+    if all_nodes:
+        sys.exit(remote.run_everywhere(command, run_env))
+    sys.exit(remote.run(remote.head(), command, run_env))
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
 @options.file
 @click.argument("script", type=click.Path(exists=True, dir_okay=False))
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
-@click.option(
-    "--args",
-    "argument_text",
-    metavar="TEXT",
-    help="The script's arguments as one text. Prefer `-- ARGUMENTS`.",
-)
+@click.option("--args", metavar="TEXT", help="The script's arguments as one text. Prefer `-- ARGUMENTS`.")
 @click.option("--extra-screen-args", default="", metavar="TEXT", help="More options for screen.")
 @_job
-def submit(script: str, arguments: tuple[str, ...], argument_text: str | None, **flags: Any) -> None:
+def submit(script: str, arguments: tuple[str, ...], args: str | None, **flags: Any) -> None:
     """Send a Python script to the head and run it there."""
     from orchestrator.access.running import submit as send
     from orchestrator.cli.remote_command import RemoteCommand
 
-    if arguments and argument_text:
+    if arguments and args:
         raise click.UsageError("give the script's arguments after `--`, or with --args, but not both")
     try:
-        words = arguments or shlex.split(argument_text or "")
+        words = arguments or shlex.split(args or "")
     except ValueError as error:
         raise click.UsageError(f"--args: {error}") from None
     remote = RemoteCommand(**flags)
@@ -93,14 +79,9 @@ def attach(new: bool, node_ip: str | None, **flags: Any) -> None:
 
 
 @click.command()
-@options.file
-@options.cluster_name
-@click.option(
-    "-p", "--port", type=options.PORT, default=8265, show_default=True, help="The port on this machine."
-)
-@click.option(
-    "--remote-port", type=options.PORT, help="The port on the head, if the start commands do not show it."
-)
+@options.cluster
+@_port("-p", "--port", default=8265, show_default=True, help="The port on this machine.")
+@_port("--remote-port", help="The port on the head, if the start commands do not show it.")
 @options.no_config_cache
 @options.logging
 def dashboard(file: str, cluster_name: str | None, port: int, remote_port: int | None) -> None:

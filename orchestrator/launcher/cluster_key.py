@@ -48,10 +48,8 @@ def _authorize_everywhere(head: Head, public_key: str, audience: Audience) -> No
         try:
             session.call("authorize_key", public_key)
         except (NodeError, CallFailed) as error:
-            audience.warn(
-                f"{machine.id} did not get the cluster's key ({problem_text(error)}); "
-                "run `up` again once it answers"
-            )
+            remedy = "run `up` again once it answers"
+            audience.warn(f"{machine.id} did not get the cluster's key ({problem_text(error)}); {remedy}")
         finally:
             session.line.hang_up()
 

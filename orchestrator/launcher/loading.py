@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from orchestrator.config.document import MAX_BYTES
-from orchestrator.config.reader import NO_OVERRIDES, Overrides, Reading, read_bytes, read_file
+from orchestrator.config.reader import Overrides, Reading, read_bytes, read_file
 from orchestrator.launcher import bill
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head
@@ -22,20 +22,17 @@ SANDBOX = "sandbox"
 _BUILT_IN = b"{cluster_name: sandbox, provider: {type: sandbox}, min_workers: 2, max_workers: 4}"
 
 
-def read(source: Source, overrides: Overrides = NO_OVERRIDES) -> Reading:
+def read(source: Source, cluster_name: str | None = None, **limits: int | None) -> Reading:
     """`source` is a path, a URL, the word `sandbox`, or a file's content as a mapping."""
+    overrides = Overrides(cluster_name, **limits)
     if isinstance(source, Mapping):
         try:
-            return read_bytes(
-                yaml.safe_dump(dict(source), sort_keys=False).encode(),
-                "cluster_config",
-                plugin_called,
-                overrides,
-            )
+            text = yaml.safe_dump(dict(source), sort_keys=False)
         except yaml.YAMLError as error:
             raise UsageError(f"cluster_config holds something that a cluster file cannot: {error}") from error
+        return read_bytes(text.encode(), "cluster_config", plugin_called, overrides)
     name = os.fspath(source)
-    bill.target.set(shlex.join([name, *(["-n", overrides.cluster_name] if overrides.cluster_name else [])]))
+    bill.target.set(shlex.join([name, *(["-n", cluster_name] if cluster_name else [])]))
     if name.startswith(("http://", "https://")):
         return read_bytes(_fetch(name), name, plugin_called, overrides)
     if name == SANDBOX and not os.path.isfile(name):
@@ -69,7 +66,7 @@ def find_head(source: Source | None, cluster_name: str | None = None) -> Head:
         if len(here) > 1:
             raise UsageError(f"choose a cluster with -n: {', '.join(head.spec.name for head in here)}")
         return here[0]
-    spec = read(SANDBOX if source is None else source, Overrides(cluster_name)).spec
+    spec = read(SANDBOX if source is None else source, cluster_name).spec
     head = Head.find(spec)
     if head is None and source is None:
         raise UsageError("this machine is no cluster's head and runs no sandbox; give the cluster file")

@@ -62,9 +62,7 @@ def start(
     earlier = head.deployment()
     port: int | None
     if address:
-        host, port = _split(address)
-        _check_worker_port(spec, port)
-        _check_running_head(host, port)
+        host, port = _running_head(spec, address)
         takes_over = stop_rays_autoscaler(head, audience)
         token = token_in(os.environ)
     else:
@@ -76,25 +74,23 @@ def start(
     return head, deploy(head, deployment, earlier, mounts, token, audience)
 
 
-def _split(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    if not host or not port.isdecimal():
+def _running_head(spec: ClusterSpec, address: str) -> tuple[str, int]:
+    name, _, number = address.rpartition(":")
+    if not name or not number.isdecimal():
         raise UsageError(f"--address takes HOST:PORT, not {address!r}")
-    return host.strip("[]"), int(port)
+    host, port = name.strip("[]"), int(number)
+    _check_worker_port(spec, port)
+    seen = GcsWatcher(Hints(host, port, marker=""), lambda: 0).look()
+    if isinstance(seen, RayOutage):
+        raise LaunchError(f"no Ray head answers at {join_address(host, port)}: {seen.reason}")
+    return host, port
 
 
 def _check_worker_port(spec: ClusterSpec, port: int | None) -> None:
     worker_start = next(iter(spec.node_types.values())).commands.start
-    if spec.max_workers and (
-        mismatch := gcs_port_mismatch((f"ray start --head --port={port}",), worker_start)
-    ):
+    mismatch = gcs_port_mismatch((f"ray start --head --port={port}",), worker_start)
+    if spec.max_workers and mismatch:
         raise UsageError(f"{mismatch}; change `worker_start_ray_commands`")
-
-
-def _check_running_head(host: str, port: int) -> None:
-    seen = GcsWatcher(Hints(host, port, marker=""), lambda: 0).look()
-    if isinstance(seen, RayOutage):
-        raise LaunchError(f"no Ray head answers at {join_address(host, port)}: {seen.reason}")
 
 
 def _start_ray(head: Head, flags: Sequence[str], audience: Audience) -> int | None:
@@ -109,16 +105,11 @@ def _start_ray(head: Head, flags: Sequence[str], audience: Audience) -> int | No
         raise LaunchError(getattr(verdict, "reason", "") + hint)
     for note in verdict.notes:
         audience.warn(note)
-    environment = (
-        os.environ
-        | INERT_AUTOSCALER
-        | {
-            "RAYFLEET_NODE": node_marker(spec.name, head.machine.host),
-            "SPT_NOENV": "1",  # Or Ray's agents write their titles over the marker.
-            "RAY_CLOUD_INSTANCE_ID": head.machine.id,
-            "RAY_NODE_TYPE_NAME": head.machine.node_type,
-        }
-    )
+    environment = os.environ | INERT_AUTOSCALER
+    environment["RAYFLEET_NODE"] = node_marker(spec.name, head.machine.host)
+    environment["SPT_NOENV"] = "1"  # Or Ray's agents write their titles over the marker.
+    environment["RAY_CLOUD_INSTANCE_ID"] = head.machine.id
+    environment["RAY_NODE_TYPE_NAME"] = head.machine.node_type
     if spec.auth_mode:
         environment["RAY_AUTH_MODE"] = spec.auth_mode
     arguments = shlex.split(ports.with_moves(commands, verdict.moves)[0])[1:]
@@ -143,10 +134,8 @@ def block(head: Head, status: Status, stops_ray: bool, audience: Audience) -> No
 def stop(head: Head, keep_ray: bool) -> str:
     deployment = head.deployment()
     head.retire_coordinator()
-    stops_ray = deployment is not None and not deployment.manages_head and not keep_ray
-    if stops_ray:
+    what = "the coordinator"
+    if deployment and not deployment.manages_head and not keep_ray:
         head.session.call("stop_ray", "node")  # Only one that we started has the marker.
-    what = (
-        "the coordinator, and any Ray that `rayfleet start` started here" if stops_ray else "the coordinator"
-    )
+        what += ", and any Ray that `rayfleet start` started here"
     return f"Stopped {what}. No machine was released: `rayfleet down` does that."

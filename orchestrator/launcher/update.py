@@ -4,9 +4,10 @@ import secrets
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from orchestrator.config.defaults import given_or
 from orchestrator.config.frozen import FrozenDict
 from orchestrator.config.schema import Settings
-from orchestrator.config.spec import ClusterSpec, Commands
+from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher.deploy import new_deployment
 from orchestrator.launcher.errors import UsageError
 from orchestrator.launcher.head import Head
@@ -30,9 +31,8 @@ class Update:
 
     def __post_init__(self) -> None:
         if self.restart_only and (self.no_restart or self.force):
-            raise UsageError(
-                f"--restart-only cannot go with {'--no-restart' if self.no_restart else '--force'}"
-            )
+            other = "--no-restart" if self.no_restart else "--force"
+            raise UsageError(f"--restart-only cannot go with {other}")
 
     def applied_to(self, new: Deployment, earlier: Deployment | None) -> Deployment:
         if earlier is None:
@@ -43,31 +43,21 @@ class Update:
             "keeps_ray": self.no_restart,
         }
         if self.restart_only:
-            fields["set_up_mounts"] = (
-                earlier.mounts if earlier.set_up_mounts is None else earlier.set_up_mounts
-            )
+            fields["set_up_mounts"] = given_or(earlier.set_up_mounts, earlier.mounts)
             fields["spec"] = _with_setup_of(earlier.spec, new.spec)
         return new.model_copy(update=fields)
 
 
 def _with_setup_of(earlier: ClusterSpec, spec: ClusterSpec) -> ClusterSpec:
-    def mixed(old: Commands, new: Commands) -> Commands:
-        return old.model_copy(update={"start": new.start})
-
     if bool(earlier.head_commands.container) != bool(spec.head_commands.container):
         raise UsageError("--restart-only runs no setup, so it cannot add or remove the `docker` section")
-    types = {
-        name: each.model_copy(
-            update={"commands": mixed(earlier.node_types.get(name, each).commands, each.commands)}
-        )
-        for name, each in spec.node_types.items()
-    }
-    return spec.model_copy(
-        update={
-            "node_types": FrozenDict(types),
-            "head_commands": mixed(earlier.head_commands, spec.head_commands),
-        }
-    )
+    types = {}
+    for name, each in spec.node_types.items():
+        old = earlier.node_types.get(name, each)
+        commands = old.commands.model_copy(update={"start": each.commands.start})
+        types[name] = each.model_copy(update={"commands": commands})
+    head_commands = earlier.head_commands.model_copy(update={"start": spec.head_commands.start})
+    return spec.model_copy(update={"node_types": FrozenDict(types), "head_commands": head_commands})
 
 
 def plan(spec: ClusterSpec, update: Update) -> list[Change]:
@@ -77,15 +67,12 @@ def plan(spec: ClusterSpec, update: Update) -> list[Change]:
     if head is None or earlier is None:
         reason = "rayfleet has not run this cluster yet"
         first = Change("set-up" if head else "create", reason, node_type=spec.head_node_type, head=True)
-        return [
-            first,
-            *creations({name: each.min_workers for name, each in spec.node_types.items()}, Counter()),
-        ]
+        minimums = {name: each.min_workers for name, each in spec.node_types.items()}
+        return [first, *creations(minimums, Counter())]
     if not spec.traits.bills:
         spec = connect(spec).resolve()
-    changes = changes_on(
-        head, earlier, update.applied_to(new_deployment(spec, head.machine, mounts), earlier)
-    )
+    new = update.applied_to(new_deployment(spec, head.machine, mounts), earlier)
+    changes = changes_on(head, earlier, new)
     if is_replaced(spec, head.machine):
         reason = "its node_config changed, so it is replaced, and its disk is lost"
         replaced = Change("replace", reason, True, head.machine.id, head.machine.node_type, head=True)
@@ -95,24 +82,18 @@ def plan(spec: ClusterSpec, update: Update) -> list[Change]:
 
 def changes_on(head: Head, earlier: Deployment, new: Deployment) -> list[Change]:
     if not earlier.manages_head:
-        raise UsageError(
-            "this head was started with `rayfleet start`; run that again, or `rayfleet down` first"
-        )
+        remedy = "run that again, or `rayfleet down` first"
+        raise UsageError(f"this head was started with `rayfleet start`; {remedy}")
     # Settings change no node, and an older coordinator would refuse those that it does not know.
     asked = new.model_copy(update={"spec": new.spec.model_copy(update={"settings": Settings()})})
     if reply := head.request(AskPlan(op="plan", deployment=asked)):
         return Changes.model_validate(reply).changes
     # No coordinator knows the nodes, so one of each type stands for them all.
-    machines = [earlier.head] + [
-        Machine(
-            f"nodes of type {name}",
-            name,
-            "",
-            launch_digest="" if new.spec.traits.fixed_hosts else launch_digest(each),
-        )
-        for name, each in earlier.spec.node_types.items()
-        if name in new.spec.node_types and each.max_workers
-    ]
+    machines = [earlier.head]
+    for name, each in earlier.spec.node_types.items():
+        if name in new.spec.node_types and each.max_workers:
+            digest = "" if new.spec.traits.fixed_hosts else launch_digest(each)
+            machines.append(Machine(f"nodes of type {name}", name, "", launch_digest=digest))
     return [
         replace(change, node=machine.id, node_type=machine.node_type, head=machine.is_head)
         for machine in machines
