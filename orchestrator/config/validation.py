@@ -36,6 +36,8 @@ def check_schema(document: Document, findings: Findings) -> ClusterFile | None:
     """Wrong values are reported and left out, so that the rest of the file can still be checked."""
     values = document.values
     _settle_empty_keys(values)
+    if document.spellings.get(("rayfleet", "orphan_minutes"), "").lower() in ("null", "~"):
+        values["rayfleet"]["orphan_minutes"] = None  # Spelled out, it means "never"; left blank, the default.
     while True:
         try:
             return ClusterFile.model_validate(_without_removed(values))
@@ -51,7 +53,7 @@ def check_schema(document: Document, findings: Findings) -> ClusterFile | None:
 def _settle_empty_keys(values: dict[str, Any], model: type[BaseModel] | None = ClusterFile) -> None:
     """A key with nothing after it is unset, except a list of setup commands or hosts: that is empty."""
     for key, value in list(values.items()):
-        if (model and key not in model.model_fields) or key == "orphan_minutes":  # There null turns it off.
+        if model and key not in model.model_fields:
             continue
         if value is None:
             del values[key]

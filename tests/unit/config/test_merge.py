@@ -184,3 +184,9 @@ def test_min_workers_on_the_command_line_needs_one_worker_type():
     two = text[:-1] + b", head_node_type: h, available_node_types: {h: {}, a: {}, b: {}}}"
     with pytest.raises(ConfigError, match="cannot choose between the node types a, b"):
         read_bytes(two, "c.yaml", plugin_called, Overrides(min_workers=1))
+
+
+@pytest.mark.parametrize(("written", "minutes"), [("", 60), ("0.5", 0.5), ("null", None), ("~", None)])
+def test_only_a_null_that_is_spelled_out_turns_orphan_minutes_off(written, minutes):
+    text = f"cluster_name: a\nprovider: {{type: sandbox}}\nrayfleet:\n  orphan_minutes: {written}\n"
+    assert read_bytes(text.encode(), Path("/"), plugin_called).spec.settings.orphan_minutes == minutes
