@@ -16,6 +16,7 @@ from orchestrator.remote.library import needed_by
 from orchestrator.remote.shell import ConnectionLost, Shell, Silent, Stream
 
 Reply = list[str]
+Data = IO[bytes] | None  # For a function's standard input.
 SILENCE_SECONDS = 60.0
 
 # The script comes on standard input. That suits any login shell, and keeps users' commands out of
@@ -38,10 +39,6 @@ def decode(field: str) -> bytes:
     return base64.b64decode(field)
 
 
-def init_call(cluster: str, host: Host) -> str:
-    return shlex.join(["init", slug(cluster), slug(host.id), digest(cluster, host.id)])
-
-
 class Caller:
     """With a `container`, the calls are made inside it."""
 
@@ -54,12 +51,10 @@ class Caller:
         container: Container | None = None,
     ) -> None:
         self.shell, self.container = shell, container
-        self._init = init_call(cluster, host)
+        self._init = shlex.join(["init", slug(cluster), slug(host.id), digest(cluster, host.id)])
         self._on_wait = on_wait
 
-    def call(
-        self, *words: str, data: IO[bytes] | None = None, silence: float = SILENCE_SECONDS
-    ) -> list[Reply]:
+    def call(self, *words: str, data: Data = None, silence: float = SILENCE_SECONDS) -> list[Reply]:
         return list(self.follow(*words, data=data, silence=silence))
 
     def script(self, text: str, *arguments: str, silence: float = SILENCE_SECONDS) -> list[Reply]:
@@ -76,7 +71,7 @@ class Caller:
         replies = self.call("get", str(path), *([] if last_lines is None else [str(last_lines)]))
         return decode(replies[0][1]) if replies else None
 
-    def receive(self, *words: str, into: IO[bytes], data: IO[bytes] | None = None) -> list[Reply]:
+    def receive(self, *words: str, into: IO[bytes], data: Data = None) -> list[Reply]:
         """For a function that sends data. Gives its other replies."""
         into.seek(0)
         into.truncate()
@@ -90,7 +85,7 @@ class Caller:
         return others
 
     def follow(
-        self, *words: str, data: IO[bytes] | None = None, silence: float = SILENCE_SECONDS
+        self, *words: str, data: Data = None, silence: float = SILENCE_SECONDS
     ) -> Generator[Reply, None, None]:
         call, can_share = shlex.join(words), data is None and self.container is None
         with contextlib.ExitStack() as stack:
@@ -128,7 +123,7 @@ class Caller:
         script = f"reply begin; {self._init} || {{ reply end 1; exit; }}\n{call}\0"
         return needed_by(script) + script
 
-    def _send(self, stream: Stream, data: IO[bytes] | None) -> None:
+    def _send(self, stream: Stream, data: Data) -> None:
         if data:
             data.seek(0)
         while data and (chunk := data.read(1 << 18)):

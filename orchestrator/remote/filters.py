@@ -33,9 +33,7 @@ def rule(text: str, folder: str = "", includes: bool = False) -> Rule:
     text = text.removesuffix("/")
     start = re.escape(folder) if text.startswith("/") else "(?:.*/)?"
     text, end = (text[:-4], "(?:/.*)?") if text.endswith("/***") else (text, "")
-    if text.startswith("**/"):
-        text = text[3:]
-    text = text.removeprefix("/")
+    text = text.removeprefix("**/").removeprefix("/")
     has_wildcards = any(character in text for character in "*?[")
     body = "".join(map(_translate, _TOKEN.findall(text))) if has_wildcards else re.escape(text)
     try:
@@ -53,9 +51,6 @@ def _translate(token: str) -> str:
     if token.startswith("[") and len(token) > 2:
         negated = token[1] in "!^"
         inside = re.sub(r"\[:(\w+):\]", lambda match: _CLASSES.get(match[1], ""), token[1 + negated : -1])
-        return f"(?!/)[{'^' * negated}{re.sub(r'[][&~|^]', _escaped, inside)}]"
+        escaped = re.sub(r"[][&~|^]", r"\\\g<0>", inside)
+        return f"(?!/)[{'^' * negated}{escaped}]"
     return re.escape(token[-1])
-
-
-def _escaped(match: re.Match[str]) -> str:
-    return f"\\{match[0]}"

@@ -22,9 +22,7 @@ def login_keys(names: Sequence[str], only_these: bool) -> Generator[paramiko.PKe
     """Few are offered, as each offer counts against the server's limit. A passphrase is the last resort."""
     files = [KeyFile.read(name) for name in names if os.path.exists(os.path.expanduser(name))]
     is_the_only_way = only_these and len(names) == 1
-    needs_agent = not only_these or any(
-        file.is_locked or b"PRIVATE KEY" not in file.content for file in files
-    )
+    needs_agent = not only_these or any(f.is_locked or b"PRIVATE KEY" not in f.content for f in files)
     with contextlib.ExitStack() as stack:
         for key in _agent_keys(stack) if needs_agent else ():
             own = [file for file in files if file.is_for(key.asbytes())]
@@ -72,10 +70,6 @@ def fingerprint(text: str) -> str:
     return "SHA256:" + base64.b64encode(hashed).decode().rstrip("=")
 
 
-def known_hosts_name(host: str, port: int) -> str:
-    return host if port == 22 else f"[{host}]:{port}"
-
-
 class KnownHosts:
     def __init__(self, path: Path) -> None:
         self._keys = paramiko.HostKeys()
@@ -87,9 +81,10 @@ class KnownHosts:
         # One odd line must not hide the others, as it does in paramiko's own loader.
         with contextlib.suppress(paramiko.SSHException, paramiko.hostkeys.InvalidHostKey, ValueError):
             entry = None if line[:1] in "#@" else paramiko.hostkeys.HostKeyEntry.from_line(line)
-            for name in entry.hostnames if entry else ():
-                if entry and entry.key:
+            if entry and entry.key:
+                for name in entry.hostnames:
                     self._keys.add(name, entry.key.get_name(), entry.key)
 
     def keys_of(self, host: str, port: int) -> tuple[str, ...]:
-        return tuple(map(key_text, (self._keys.lookup(known_hosts_name(host, port)) or {}).values()))
+        name = host if port == 22 else f"[{host}]:{port}"
+        return tuple(map(key_text, (self._keys.lookup(name) or {}).values()))

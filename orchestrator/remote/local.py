@@ -5,10 +5,10 @@ import io
 import os
 import signal
 import socket
-import subprocess
 import sys
 import threading
 from collections.abc import Mapping
+from subprocess import DEVNULL, PIPE, Popen
 
 from orchestrator.remote.shell import ConnectionLost, Sink, Stream
 
@@ -44,9 +44,7 @@ class LocalShell:
         return _wait(self._spawn(command, (None,) * 3, new_session=not on_terminal))
 
     def capture(self, command: str, output: Sink, errors: Sink) -> int:
-        process = self._spawn(
-            command, (subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE), new_session=True
-        )
+        process = self._spawn(command, (DEVNULL, PIPE, PIPE), new_session=True)
         pairs = ((process.stdout, output), (process.stderr, errors))
         readers = [threading.Thread(target=_read_all, args=pair, daemon=True) for pair in pairs]
         for reader in readers:
@@ -67,10 +65,8 @@ class LocalShell:
     def close(self) -> None:
         pass
 
-    def _spawn(
-        self, command: str, streams: tuple[int | None, ...], new_session: bool
-    ) -> "subprocess.Popen[bytes]":
-        return subprocess.Popen(
+    def _spawn(self, command: str, streams: tuple[int | None, ...], new_session: bool) -> Popen[bytes]:
+        return Popen(
             ["/bin/sh", "-c", f"exec {command}"],
             stdin=streams[0],
             stdout=streams[1],
@@ -81,7 +77,7 @@ class LocalShell:
         )
 
 
-def _wait(process: "subprocess.Popen[bytes]") -> int:
+def _wait(process: Popen[bytes]) -> int:
     try:
         status = process.wait()
     except BaseException:

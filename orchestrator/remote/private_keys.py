@@ -13,6 +13,7 @@ from pathlib import Path
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from orchestrator.remote.shell import AccessDenied
 
@@ -64,18 +65,12 @@ def new_key() -> PrivateKey:
     return ed25519.Ed25519PrivateKey.generate()
 
 
-def private_text(key: PrivateKey) -> bytes:
-    return key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
-    )
+def private_text(key: PrivateKey, form: PrivateFormat = PrivateFormat.OpenSSH) -> bytes:
+    return key.private_bytes(Encoding.PEM, form, NoEncryption())
 
 
 def public_text(key: PrivateKey) -> str:
-    return (
-        key.public_key()
-        .public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
-        .decode()
-    )
+    return key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
 
 def _decoded(content: bytes) -> bytes:
@@ -92,9 +87,8 @@ def _open(file: KeyFile) -> PrivateKey:
             return key
         raise AccessDenied(f"{file.path} is not an RSA, ECDSA or Ed25519 private key")
     if not os.isatty(0):
-        raise AccessDenied(
-            f"the key {file.path} has a passphrase, and there is no terminal to ask on; `ssh-add` it"
-        )
+        cause = f"the key {file.path} has a passphrase, and there is no terminal to ask on"
+        raise AccessDenied(f"{cause}; `ssh-add` it")
     for _ in range(_PASSPHRASE_TRIES):
         with contextlib.suppress(EOFError):
             if key := _parse(file.content, getpass.getpass(f"Passphrase for {file.path}: ").encode()):
@@ -103,11 +97,8 @@ def _open(file: KeyFile) -> PrivateKey:
 
 
 def _parse(content: bytes, passphrase: bytes | None) -> PrivateKey | None:
-    load = (
-        serialization.load_ssh_private_key
-        if b"OPENSSH" in content[:80]
-        else serialization.load_pem_private_key
-    )
+    is_openssh = b"OPENSSH" in content[:80]
+    load = serialization.load_ssh_private_key if is_openssh else serialization.load_pem_private_key
     try:
         key = load(content, passphrase)
     except (ValueError, TypeError, UnsupportedAlgorithm):

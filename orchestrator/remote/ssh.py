@@ -20,7 +20,6 @@ from orchestrator.remote.terminal import bridge, capture
 _CONNECT_SECONDS = 5.0
 _REPLY_SECONDS = 30.0
 _ANSWER_SECONDS = 120.0  # For a person, at a proxy's prompt.
-_BROKEN = (paramiko.SSHException, OSError, EOFError)
 
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)  # It logs a traceback for each failed handshake.
 
@@ -72,29 +71,21 @@ class SshShell:
         return channel
 
     def interact(self, command: str) -> int:
-        with self._session() as channel:
-            return bridge(channel, command)
+        with _as_lost():
+            return bridge(self._session(), command)
 
     def capture(self, command: str, output: Sink, errors: Sink) -> int:
-        with self._session() as channel:
-            return capture(channel, command, output, errors)
+        with _as_lost():
+            return capture(self._session(), command, output, errors)
 
     def dial(self, host: str, port: int) -> Stream:
-        try:
-            return self._transport.open_channel(
-                "direct-tcpip", (host, port), ("127.0.0.1", 0), timeout=_CONNECT_SECONDS
-            )
-        except _BROKEN as error:
-            raise ConnectionLost(f"no connection to port {port} of {host}: {_cause(error)}") from error
+        target, origin = (host, port), ("127.0.0.1", 0)
+        with _as_lost(f"no connection to port {port} of {host}"):
+            return self._transport.open_channel("direct-tcpip", target, origin, timeout=_CONNECT_SECONDS)
 
-    @contextlib.contextmanager
-    def _session(self) -> Iterator[paramiko.Channel]:
+    def _session(self) -> paramiko.Channel:
         with self._deadline():
-            channel = self._transport.open_session(timeout=_REPLY_SECONDS)
-        try:
-            yield channel
-        except _BROKEN as error:
-            raise ConnectionLost(f"the SSH connection broke: {_cause(error)}") from error
+            return self._transport.open_session(timeout=_REPLY_SECONDS)
 
     def close(self) -> None:
         self._transport.close()
@@ -107,9 +98,8 @@ class SshShell:
         watchdog.daemon = True
         watchdog.start()
         try:
-            yield
-        except _BROKEN as error:
-            raise ConnectionLost(f"the SSH connection broke: {_cause(error)}") from error
+            with _as_lost():
+                yield
         finally:
             watchdog.cancel()
 
@@ -142,8 +132,13 @@ class SshShell:
         raise AccessDenied(f"SSH refused {offered} for user {user}; check `auth` in the cluster file", True)
 
 
-def _cause(error: Exception) -> str:
-    return str(error) or "closed by the host"  # paramiko's EOFError has no message.
+@contextlib.contextmanager
+def _as_lost(what: str = "the SSH connection broke") -> Iterator[None]:
+    try:
+        yield
+    except (paramiko.SSHException, OSError, EOFError) as error:
+        cause = str(error) or "closed by the host"  # paramiko's EOFError has no message.
+        raise ConnectionLost(f"{what}: {cause}") from error
 
 
 def _dial(login: Login) -> socket.socket:

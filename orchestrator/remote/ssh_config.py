@@ -64,13 +64,8 @@ def _ssh() -> list[str]:
 
 
 def _ask_openssh(name: str) -> dict[str, list[str]]:
-    asked = subprocess.run(
-        [*_ssh(), "-G", "--", name],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
+    words = [*_ssh(), "-G", "--", name]
+    asked = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if asked.returncode and _user_file().exists():
         raise AccessDenied(f"ssh cannot read its configuration: {one_line(asked.stderr, 300)}")
     values = defaultdict(list)
@@ -94,10 +89,7 @@ def _read_file(name: str) -> dict[str, list[str]]:
 def _jump_command(hops: str) -> str:
     """Through the system's ssh, which can use a shared connection, or ask for a second factor."""
     *earlier, last = hops.split(",")
-    words = [
-        *_ssh(),
-        *(["-J", ",".join(earlier)] if earlier else []),
-        *([] if os.isatty(0) else ["-oBatchMode=yes"]),
-    ]
-    options, target = shlex.join(words), shlex.quote(f"ssh://{last.removeprefix('ssh://')}")
+    jumps = ["-J", ",".join(earlier)] if earlier else []
+    batch = [] if os.isatty(0) else ["-oBatchMode=yes"]
+    options, target = shlex.join(_ssh() + jumps + batch), shlex.quote(f"ssh://{last.removeprefix('ssh://')}")
     return f"exec {options.replace('%', '%%')} -W '['%h']':%p {target.replace('%', '%%')}"

@@ -52,9 +52,8 @@ def capture(channel: paramiko.Channel, command: str, output: Sink, errors: Sink)
 def _exit_status(channel: paramiko.Channel) -> int:
     status = channel.recv_exit_status()
     if status < 0:
-        raise ConnectionLost(
-            "the command ended without an exit status: it was killed, or the connection broke"
-        )
+        cause = "it was killed, or the connection broke"
+        raise ConnectionLost(f"the command ended without an exit status: {cause}")
     return status
 
 

@@ -78,11 +78,8 @@ class Tree:
             if as_entry and not prefix:
                 return {path.name: stat.S_ISDIR(path.lstat().st_mode)}
             with os.scandir(root / prefix) as found:
-                return {
-                    entry.name: entry.is_dir(follow_symlinks=False)
-                    for entry in found
-                    if entry.is_symlink() or entry.is_file() or entry.is_dir()
-                }
+                kept = (entry for entry in found if entry.is_symlink() or entry.is_file() or entry.is_dir())
+                return {entry.name: entry.is_dir(follow_symlinks=False) for entry in kept}
 
         names = selection.walk(children, lambda name: (root / name).read_text(errors="surrogateescape"))
         self.entries = {name: root / name for name in names}
