@@ -1,8 +1,9 @@
 """What every cloud has in common: which machines are ours, where to try next, and what to keep stopped."""
 
 import abc
+import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
@@ -14,13 +15,28 @@ from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import Disk, LaunchRequest, Machine, Outcome, ProviderError, Refusal
 from orchestrator.model.recipes import launch_digest
 from orchestrator.providers import tags
-from orchestrator.providers.contract import Client
+from orchestrator.providers.contract import Client, fatal
 
 Result = TypeVar("Result")
 Config = dict[str, Any]
 STOPPED_MACHINES = "stopped machines"  # Tried like a zone, and before any.
 USUAL_USER = "ubuntu"
 Errors = list[ProviderError | None]  # One for each machine.
+
+
+class ApiError(ProviderError):
+    def __init__(self, refusal: Refusal, message: str, code: str | int) -> None:
+        super().__init__(refusal, message)
+        self.code = code  # AWS's name for the error, or Google's HTTP status.
+
+
+@contextlib.contextmanager
+def ignoring(*codes: str | int) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.code not in codes:
+            raise
 
 
 class Cloud(Client):
@@ -69,11 +85,10 @@ class Cloud(Client):
         places = [place for place in [STOPPED_MACHINES] * reuses + zones if place not in request.tried]
         if not places:
             return ProviderReply()
-        reply = ProviderReply(
-            place=places[0], has_more=len(places) > 1, is_restart=places[0] == STOPPED_MACHINES
-        )
+        is_restart = places[0] == STOPPED_MACHINES
+        reply = ProviderReply(place=places[0], has_more=len(places) > 1, is_restart=is_restart)
         try:
-            made = self._reuse(request) if reply.is_restart else self._create(request, places[0])
+            made = self._reuse(request) if is_restart else self._create(request, places[0])
         except ProviderError as error:
             return replace(reply, error=error)
         return replace(reply, machines=tuple(machine for machine in made if machine.phase == "up"))
@@ -108,35 +123,26 @@ class Cloud(Client):
 
     def _reuse(self, request: LaunchRequest) -> list[Machine]:
         wanted = (request.node_type, request.is_head)
-        alike = [
-            m
-            for m in self.machines()
-            if (m.node_type, m.is_head) == wanted and not m.is_spot and self.is_current(m)
-        ]
+        of_type = (machine for machine in self.machines() if (machine.node_type, machine.is_head) == wanted)
+        alike = [machine for machine in of_type if not machine.is_spot and self.is_current(machine)]
         if request.is_head and any(machine.phase == "stopping" for machine in alike):
             raise ProviderError(Refusal.RETRY, "the old head is still stopping")
         running = [machine for machine in alike if machine.token == request.token and machine.phase == "up"]
-        stopped = sorted(
-            (m for m in alike if m.phase == "stopped"), key=lambda m: (m.token != request.token, m.id)
-        )
+        stopped = [machine for machine in alike if machine.phase == "stopped"]
+        stopped.sort(key=lambda machine: (machine.token != request.token, machine.id))
         chosen = stopped[: max(request.count - len(running), 0)]
         errors = self._restart(request, chosen) if chosen else []
         if passing := next((error for error in errors if error and error.refusal is Refusal.RETRY), None):
             raise passing
         digest = launch_digest(self.spec.node_types[request.node_type])
-        fresh: dict[str, Any] = {
-            "token": request.token,
-            "launch_digest": digest,
-            "is_vouched": False,
-            "closing_since": None,
-        }
+        fresh: dict[str, Any] = {"token": request.token, "launch_digest": digest, "closing_since": None}
         started = (machine for machine, error in zip(chosen, errors, strict=True) if error is None)
-        return running + [replace(machine, phase="up", public_ip=None, **fresh) for machine in started]
+        return running + [replace(m, phase="up", public_ip=None, is_vouched=False, **fresh) for m in started]
 
     def _config(self, request: LaunchRequest) -> Config:
         resolved = self.spec.resolved
         if not request.is_head and request.node_type not in resolved["types"]:
-            raise ProviderError(Refusal.FATAL, f"{request.node_type} is no longer in the cluster file")
+            raise fatal(f"{request.node_type} is no longer in the cluster file")
         config: Config = thaw(resolved["head"] if request.is_head else resolved["types"][request.node_type])
         return config
 
@@ -166,6 +172,10 @@ def tagged(values: Mapping[str, str], **fields: Any) -> Machine:
     )
 
 
+def wrong_in(node_type: str, cause: str) -> ProviderError:
+    return fatal(f"node type {node_type}: {cause}")
+
+
 def used_types(spec: ClusterSpec) -> dict[str, Config]:
     """A copy of the node_config of each type that can be launched."""
     used = (name for name, each in spec.node_types.items() if each.max_workers or name == spec.head_node_type)
@@ -186,17 +196,14 @@ def resolved_spec(
         name: each.model_copy(update={"detected": FrozenDict(detected.get(name, {}))})
         for name, each in spec.node_types.items()
     }
-    return with_key(spec, key_file).model_copy(
-        update={"node_types": FrozenDict(types), "resolved": freeze(resolved)}
-    )
+    filled_in = {"node_types": FrozenDict(types), "resolved": freeze(resolved)}
+    return with_key(spec, key_file).model_copy(update=filled_in)
 
 
 def with_key(spec: ClusterSpec, key_file: str | None) -> ClusterSpec:
-    login = {
-        "ssh_user": spec.auth.ssh_user or USUAL_USER,
-        "ssh_private_key": spec.auth.ssh_private_key or key_file,
-    }
-    return spec.model_copy(update={"auth": spec.auth.model_copy(update=login)})
+    user, key = spec.auth.ssh_user or USUAL_USER, spec.auth.ssh_private_key or key_file
+    auth = spec.auth.model_copy(update={"ssh_user": user, "ssh_private_key": key})
+    return spec.model_copy(update={"auth": auth})
 
 
 def machine_resources(cpus: int, memory_mib: int, is_head_type: bool) -> dict[str, float]:
@@ -214,7 +221,7 @@ def until(done: Callable[[], Result | None], what: str, seconds: float = 120) ->
     try:
         return cast(Result, retrying(done))
     except tenacity.RetryError:
-        raise ProviderError(Refusal.FATAL, f"gave up waiting for {what} after {seconds:.0f} s") from None
+        raise fatal(f"gave up waiting for {what} after {seconds:.0f} s") from None
 
 
 # A few quick tries for passing trouble. Longer outages are the caller's to wait out.

@@ -15,8 +15,12 @@ from orchestrator.model.machines import Disk, Host, LaunchRequest, Machine, Outc
 from orchestrator.remote.login import log_in
 from orchestrator.remote.shell import Shell
 
-UNUSABLE = Refusal.FATAL, "this `provider` section cannot be used; `rayfleet validate` says why"
 _RAY_INTERNAL_KEYS = ("disable_node_updaters", "foreground_node_launch", "worker_liveness_check")
+
+
+def fatal(message: str) -> ProviderError:
+    """An error that asking again will not mend."""
+    return ProviderError(Refusal.FATAL, message)
 
 
 class Client(abc.ABC):
@@ -76,7 +80,7 @@ class Plugin(ProviderRules):
 
     def connect(self, spec: ClusterSpec, files: HeadFiles | None, head: Machine | None) -> Client:
         """`files` and `head` are given on the head, and None on the launching machine."""
-        raise ProviderError(*UNUSABLE)
+        raise fatal("this `provider` section cannot be used; `rayfleet validate` says why")
 
     def shell(
         self, spec: ClusterSpec, host: Host, keys: tuple[str, ...], files: HeadFiles | None, via: Shell | None

@@ -5,33 +5,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import boto3
-import botocore.config
 import botocore.loaders
 import botocore.session
 from botocore import exceptions
+from botocore.config import Config
 
 from orchestrator.config.schema import Provider
 from orchestrator.model.machines import ProviderError, Refusal
-from orchestrator.providers.cloud import patiently
+from orchestrator.providers.cloud import ApiError, patiently
+from orchestrator.providers.contract import fatal
 
 _RETRY = {
     *("RequestLimitExceeded", "EC2ThrottledException", "Throttling", "RequestResourceCountExceeded"),
     *("InternalError", "InternalFailure", "Unavailable", "ServiceUnavailable", "IncorrectInstanceState"),
 }
 _ELSEWHERE = {"UnfulfillableCapacity", "Unsupported", "SpotMaxPriceTooLow", "ReservationCapacityExceeded"}
-_CREDENTIALS = {
-    "AuthFailure",
-    "ExpiredToken",
-    "ExpiredTokenException",
-    "RequestExpired",
-    "InvalidClientTokenId",
-}
+_LAPSED = {"AuthFailure", "ExpiredToken", "ExpiredTokenException", "RequestExpired", "InvalidClientTokenId"}
 _PASSING = (exceptions.ConnectionError, exceptions.HTTPClientError)
 _MODELS = botocore.loaders.create_loader()  # Read-only descriptions of the API, which take 30 MB.
-
-
-class AwsError(ProviderError):
-    code = ""
 
 
 class Api:
@@ -58,13 +49,11 @@ class Api:
     def _client(self, service: str) -> Any:
         if service not in self._clients:
             self._session = self._session or _new_session(self._provider.region)
-            config = botocore.config.Config(
-                connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 1}
-            )
+            config = Config(connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 1})
             try:
                 client = self._session.client(service, config=config, **self._provider.aws_credentials or {})
             except (TypeError, ValueError) as error:
-                raise ProviderError(Refusal.FATAL, f"check `provider.aws_credentials`: {error}") from error
+                raise fatal(f"check `provider.aws_credentials`: {error}") from error
             self._clients[service] = client
         return self._clients[service]
 
@@ -74,15 +63,6 @@ def _new_session(region: str | None) -> Any:
     session = boto3.session.Session(botocore_session=core, region_name=region)
     core.register_component("data_loader", _MODELS)
     return session
-
-
-@contextlib.contextmanager
-def ignoring(*codes: str) -> Iterator[None]:
-    try:
-        yield
-    except AwsError as error:
-        if error.code not in codes:
-            raise
 
 
 def filters(values: dict[str, list[str]]) -> list[dict[str, Any]]:
@@ -96,18 +76,14 @@ def _sorted_errors(operation: str) -> Iterator[None]:
         yield
     except exceptions.ClientError as error:
         details = error.response.get("Error", {})
-        code, status = (
-            details.get("Code", ""),
-            error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0),
-        )
-        advice = "; renew the AWS credentials" if code in _CREDENTIALS else ""
+        code = details.get("Code", "")
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        advice = "; renew the AWS credentials" if code in _LAPSED else ""
         message = details.get("Message", "").partition(" Encoded authorization failure")[0]
-        sorted_error = AwsError(_refusal(code, status), f"AWS {name}: {code}: {message}{advice}")
-        sorted_error.code = code
-        raise sorted_error from error
+        raise ApiError(_refusal(code, status), f"AWS {name}: {code}: {message}{advice}", code) from error
     except exceptions.NoCredentialsError as error:
         advice = "run `aws configure`, or set AWS_PROFILE or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-        raise ProviderError(Refusal.FATAL, f"no AWS credentials were found; {advice}") from error
+        raise fatal(f"no AWS credentials were found; {advice}") from error
     except exceptions.BotoCoreError as error:
         refusal = Refusal.RETRY if isinstance(error, _PASSING) else Refusal.FATAL
         raise ProviderError(refusal, f"AWS {name}: {error}") from error

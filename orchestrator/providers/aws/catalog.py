@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from orchestrator.model.machines import ProviderError, Refusal
 from orchestrator.providers.aws.api import Api, filters
 from orchestrator.providers.cloud import Config, machine_resources
+from orchestrator.providers.contract import fatal
 
 _CANONICAL = "099720109477"
 # The first has GPU drivers and a pip that may install. The others are for regions that lack it.
@@ -25,7 +25,7 @@ def with_template(api: Api, config: Config) -> Config:
     name = {key: value for key, value in template.items() if key != "Version"}
     found = api.call("ec2", "describe_launch_template_versions", Versions=[template["Version"]], **name)
     if not found["LaunchTemplateVersions"]:
-        raise ProviderError(Refusal.FATAL, f"the launch template has no version {template['Version']}")
+        raise fatal(f"the launch template has no version {template['Version']}")
     data: Config = found["LaunchTemplateVersions"][0]["LaunchTemplateData"]
     return data | config
 
@@ -36,9 +36,8 @@ def instance_types(api: Api, names: set[str]) -> dict[str, Any]:
 
 
 def resources_of(info: Any, is_head_type: bool) -> dict[str, float]:
-    resources = machine_resources(
-        info["VCpuInfo"]["DefaultVCpus"], info["MemoryInfo"]["SizeInMiB"], is_head_type
-    )
+    cpus, memory_mib = info["VCpuInfo"]["DefaultVCpus"], info["MemoryInfo"]["SizeInMiB"]
+    resources = machine_resources(cpus, memory_mib, is_head_type)
     for gpu in info.get("GpuInfo", {}).get("Gpus", ())[:1]:
         resources |= {"GPU": float(gpu["Count"]), f"accelerator_type:{gpu['Name']}": 1.0}
     for device in info.get("NeuronInfo", {}).get("NeuronDevices", ())[:1]:
@@ -56,4 +55,4 @@ def default_image(api: Api, architecture: str) -> str:
         wanted = filters({"name": [name], "architecture": [architecture], "state": ["available"]})
         if images := api.call("ec2", "describe_images", Owners=[owner], Filters=wanted)["Images"]:
             return str(max(images, key=lambda image: image.get("CreationDate", ""))["ImageId"])
-    raise ProviderError(Refusal.FATAL, f"this region has no default {architecture} image; set ImageId")
+    raise fatal(f"this region has no default {architecture} image; set ImageId")

@@ -5,19 +5,15 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.config.schema import Provider
-from orchestrator.model.machines import ProviderError, Refusal
-from orchestrator.providers.aws.api import Api, filters, ignoring
-from orchestrator.providers.cloud import until
+from orchestrator.providers.aws.api import Api, filters
+from orchestrator.providers.cloud import ignoring, until
+from orchestrator.providers.contract import fatal
 from orchestrator.providers.key_files import ensure_key, public_key, ssh_folder
 
 ROLE = "ray-autoscaler-v1"
 _POLICIES = ("arn:aws:iam::aws:policy/AmazonEC2FullAccess", "arn:aws:iam::aws:policy/AmazonS3FullAccess")
-_TRUST = {
-    "Version": "2012-10-17",
-    "Statement": [
-        {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}
-    ],
-}
+_EC2_ACCESS = {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}
+_TRUST = {"Version": "2012-10-17", "Statement": [_EC2_ACCESS]}
 _MOST_KEY_NAMES = 600
 
 
@@ -42,13 +38,12 @@ def ensure_key_pair(api: Api, provider: Provider) -> str:
             known = until(partial(_known_key, api, name), f"the key pair {name}")
         if path.exists() and known.get("PublicKey", "").split()[1:2] in ([], public_key(path).split()[1:2]):
             return name
-    raise ProviderError(Refusal.FATAL, "all key pair names are taken; set `provider.key_pair.key_name`")
+    raise fatal("all key pair names are taken; set `provider.key_pair.key_name`")
 
 
 def _known_key(api: Api, name: str) -> dict[str, str] | None:
-    found = api.call(
-        "ec2", "describe_key_pairs", Filters=filters({"key-name": [name]}), IncludePublicKey=True
-    )
+    wanted = filters({"key-name": [name]})
+    found = api.call("ec2", "describe_key_pairs", Filters=wanted, IncludePublicKey=True)
     return next(iter(found["KeyPairs"]), None)
 
 

@@ -1,16 +1,17 @@
 """Picks subnets, and makes the cluster's security group, for the node types that name none."""
 
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from orchestrator.config.frozen import thaw
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.model.machines import ProviderError, Refusal
 from orchestrator.providers import tags
-from orchestrator.providers.aws.api import Api, filters, ignoring
-from orchestrator.providers.cloud import Config, until
+from orchestrator.providers.aws.api import Api, filters
+from orchestrator.providers.cloud import Config, ignoring, until, wrong_in
 
 Subnet = dict[str, Any]
+_GROUP_KEYS = ("SecurityGroupIds", "SecurityGroups")
 
 
 def resolve_network(api: Api, spec: ClusterSpec, configs: dict[str, Config], seen: dict[str, Config]) -> None:
@@ -18,18 +19,15 @@ def resolve_network(api: Api, spec: ClusterSpec, configs: dict[str, Config], see
     open_types = [name for name in configs if not seen[name].get("NetworkInterfaces")]
     for name in configs.keys() - open_types:
         if both := {"SubnetId", "SubnetIds", "SecurityGroupIds"} & configs[name].keys():
-            raise _wrong(
-                name, f"{', '.join(sorted(both))} cannot go with NetworkInterfaces; put it in the interface"
-            )
+            keys = ", ".join(sorted(both))
+            raise wrong_in(name, f"{keys} cannot go with NetworkInterfaces; put it in the interface")
     if not open_types:
         return
     subnets = {each["SubnetId"]: each for each in api.pages("describe_subnets", "Subnets")}
     given_groups = sorted({group for config in seen.values() for group in _groups_of(config)})
-    groups = (
-        api.call("ec2", "describe_security_groups", GroupIds=given_groups)["SecurityGroups"]
-        if given_groups
-        else []
-    )
+    groups = []
+    if given_groups:
+        groups = api.call("ec2", "describe_security_groups", GroupIds=given_groups)["SecurityGroups"]
     named = [subnets[each] for config in seen.values() for each in _subnets_of(config) if each in subnets]
     vpc = next((each["VpcId"] for each in (*named, *groups)), None)
     for name in open_types:
@@ -37,9 +35,7 @@ def resolve_network(api: Api, spec: ClusterSpec, configs: dict[str, Config], see
         vpc = chosen[0]["VpcId"]
         configs[name].pop("SubnetId", None)
         configs[name]["SubnetIds"] = [each["SubnetId"] for each in chosen]
-    without_group = [
-        n for n in open_types if not (seen[n].get("SecurityGroupIds") or seen[n].get("SecurityGroups"))
-    ]
+    without_group = [n for n in open_types if not any(map(seen[n].get, _GROUP_KEYS))]
     if without_group and vpc:
         group = _ensure_group(api, spec, vpc, [each["GroupId"] for each in groups if each["VpcId"] == vpc])
         for name in without_group:
@@ -47,10 +43,8 @@ def resolve_network(api: Api, spec: ClusterSpec, configs: dict[str, Config], see
 
 
 def _groups_of(config: Config) -> list[str]:
-    in_interfaces = (
-        group for each in config.get("NetworkInterfaces", ()) for group in each.get("Groups", ())
-    )
-    return [*config.get("SecurityGroupIds", ()), *in_interfaces]
+    in_interfaces = (each.get("Groups", ()) for each in config.get("NetworkInterfaces", ()))
+    return list(chain(config.get("SecurityGroupIds", ()), *in_interfaces))
 
 
 def _subnets_of(config: Config) -> list[str]:
@@ -66,15 +60,11 @@ def _choose_subnets(
     if wanted := _subnets_of(config):
         for subnet_id in wanted:
             if subnet_id not in subnets:
-                raise _wrong(name, f"there is no subnet {subnet_id} in {provider.region}")
-            if (
-                needs_public_ip
-                and name == spec.head_node_type
-                and not subnets[subnet_id].get("MapPublicIpOnLaunch")
-            ):
-                raise _wrong(
-                    name, f"{subnet_id} gives no public address; set `provider.use_internal_ips: true`"
-                )
+                raise wrong_in(name, f"there is no subnet {subnet_id} in {provider.region}")
+            is_public = subnets[subnet_id].get("MapPublicIpOnLaunch")
+            if needs_public_ip and name == spec.head_node_type and not is_public:
+                fix = "set `provider.use_internal_ips: true`"
+                raise wrong_in(name, f"{subnet_id} gives no public address; {fix}")
         return [subnets[subnet_id] for subnet_id in wanted]
     pinned = config.get("Placement", {}).get("AvailabilityZone")
     zones = [pinned] if pinned else list(provider.zones)
@@ -87,14 +77,13 @@ def _choose_subnets(
     ]
     usable.sort(key=lambda each: (each["AvailabilityZone"], each["SubnetId"]), reverse=True)
     usable.sort(key=lambda each: zones.index(each["AvailabilityZone"]) if zones else 0)
-    vpc = vpc or next(
-        (each["VpcId"] for each in sorted(usable, key=lambda each: not each.get("DefaultForAz"))), None
-    )
+    defaults_first = sorted(usable, key=lambda each: not each.get("DefaultForAz"))
+    vpc = vpc or next((each["VpcId"] for each in defaults_first), None)
     if chosen := [each for each in usable if each["VpcId"] == vpc]:
         return chosen
     kind = "subnet that gives public addresses" if needs_public_ip else "subnet"
     where = ", ".join(zones) or provider.region
-    raise _wrong(name, f"{where} has no {kind}{f' in {vpc}' if vpc else ''}; name one in SubnetIds")
+    raise wrong_in(name, f"{where} has no {kind}{f' in {vpc}' if vpc else ''}; name one in SubnetIds")
 
 
 def _ensure_group(api: Api, spec: ClusterSpec, vpc: str, friends: list[str]) -> str:
@@ -102,9 +91,8 @@ def _ensure_group(api: Api, spec: ClusterSpec, vpc: str, friends: list[str]) -> 
     name = (own and own.GroupName) or f"ray-autoscaler-{spec.name}"
 
     def find() -> Any:
-        found = api.call(
-            "ec2", "describe_security_groups", Filters=filters({"group-name": [name], "vpc-id": [vpc]})
-        )
+        wanted = filters({"group-name": [name], "vpc-id": [vpc]})
+        found = api.call("ec2", "describe_security_groups", Filters=wanted)
         return next((each for each in found["SecurityGroups"] if each["GroupName"] == name), None)
 
     group = find()
@@ -138,7 +126,3 @@ def _authorize(api: Api, group: str, rules: list[Any]) -> bool:
             api.call("ec2", "authorize_security_group_ingress", GroupId=group, IpPermissions=rules)
         return True
     return False
-
-
-def _wrong(node_type: str, cause: str) -> ProviderError:
-    return ProviderError(Refusal.FATAL, f"node type {node_type}: {cause}")

@@ -1,17 +1,9 @@
-from orchestrator.config.defaults import (
-    CLOUD_HEAD_START,
-    CLOUD_WORKER_START,
-    INSTALL_RAY,
-    Defaults,
-    put_on_path,
-)
 from orchestrator.config.diagnostics import Findings
-from orchestrator.config.schema import Auth
 from orchestrator.config.spec import CLOUD, ClusterSpec
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Machine
+from orchestrator.providers.cloud_plugins import check_node_configs, cloud_defaults
 from orchestrator.providers.contract import Client, Plugin
-from orchestrator.providers.node_config_checks import check_node_configs
 
 _DISK = {"BlockDeviceMappings": [{"DeviceName": "/dev/sda1", "Ebs": {"VolumeSize": 256}}]}
 _SPOT = {"InstanceMarketOptions": {"MarketType": "spot"}}
@@ -23,24 +15,17 @@ class Aws(Plugin):
     requirements = ("boto3",)
     variable_prefixes = ("AWS_",)
     variable_files = _FILES | {"AWS_CA_BUNDLE": None}
-    defaults = Defaults(
-        auth=Auth(ssh_user="ubuntu"),
-        head_node_type="ray.head.default",
-        node_types={
-            "ray.head.default": {"node_config": {"InstanceType": "m5.large", **_DISK}},
-            "ray.worker.default": {"node_config": {"InstanceType": "m5.large", **_SPOT}},
-        },
-        setup=(put_on_path("$HOME/anaconda3/envs/tensorflow2_p310/bin"), INSTALL_RAY),
-        head_start=CLOUD_HEAD_START,
-        worker_start=CLOUD_WORKER_START,
+    defaults = cloud_defaults(
+        head=("ray.head.default", {"node_config": {"InstanceType": "m5.large", **_DISK}}),
+        worker=("ray.worker.default", {"node_config": {"InstanceType": "m5.large", **_SPOT}}),
+        python_folder="$HOME/anaconda3/envs/tensorflow2_p310/bin",
     )
 
     def check(self, spec: ClusterSpec, findings: Findings) -> None:
         super().check(spec, findings)
         if not spec.provider.region:
-            findings.block(
-                ("provider", "region"), "no region is given", "add one, such as `region: us-west-2`"
-            )
+            fix = "add one, such as `region: us-west-2`"
+            findings.block(("provider", "region"), "no region is given", fix)
         check_node_configs(spec, findings)
 
     def secrets(self, spec: ClusterSpec) -> list[str]:

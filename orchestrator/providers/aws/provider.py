@@ -7,12 +7,12 @@ from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.machines import LaunchRequest, Machine, Phase, ProviderError, Refusal
-from orchestrator.providers import tags
+from orchestrator.providers import cloud, tags
 from orchestrator.providers.aws import catalog
-from orchestrator.providers.aws.api import Api, AwsError, filters, ignoring
+from orchestrator.providers.aws.api import Api, filters
 from orchestrator.providers.aws.identity import ROLE, ensure_key_pair, ensure_profile, key_path
 from orchestrator.providers.aws.network import resolve_network
-from orchestrator.providers.cloud import Cloud, Config, Errors, resolved_spec, tagged, used_types
+from orchestrator.providers.cloud import ApiError, Cloud, Config, Errors, ignoring, tagged, wrong_in
 
 _PHASES: dict[str, Phase] = {
     "pending": "up",
@@ -42,15 +42,13 @@ class AwsProvider(Cloud):
 
     def resolve(self) -> ClusterSpec:
         api, spec = self._api, self.spec
-        configs = used_types(spec)
+        configs = cloud.used_types(spec)
         seen = {name: catalog.with_template(api, config) for name, config in configs.items()}
         for name, config in seen.items():
             if "InstanceType" not in config:
-                raise ProviderError(Refusal.FATAL, f"node type {name}: its node_config needs an InstanceType")
+                raise wrong_in(name, "its node_config needs an InstanceType")
             if spec.auth.ssh_private_key and not {"KeyName", "UserData"} & config.keys():
-                raise ProviderError(
-                    Refusal.FATAL, f"node type {name}: with `auth.ssh_private_key`, set KeyName"
-                )
+                raise wrong_in(name, "with `auth.ssh_private_key`, set KeyName")
         infos = catalog.instance_types(api, {config["InstanceType"] for config in seen.values()})
         image_for = cache(partial(catalog.default_image, api))
         detected = {}
@@ -66,23 +64,19 @@ class AwsProvider(Cloud):
         head = dict(configs[spec.head_node_type])
         if "IamInstanceProfile" not in seen[spec.head_node_type]:
             head["IamInstanceProfile"] = ensure_profile(api)
-        self.spec = resolved_spec(
-            spec, key_name and str(key_path(key_name)), detected, head=head, types=configs
-        )
+        key_file = key_name and str(key_path(key_name))
+        self.spec = cloud.resolved_spec(spec, key_file, detected, head=head, types=configs)
         return self.spec
 
     def machines(self) -> list[Machine]:
-        wanted = filters(
-            {f"tag:{tags.CLUSTER}": [self.spec.name], f"tag:{tags.KIND}": [tags.HEAD, tags.WORKER]}
-        )
+        kinds = [tags.HEAD, tags.WORKER]
+        wanted = filters({f"tag:{tags.CLUSTER}": [self.spec.name], f"tag:{tags.KIND}": kinds})
         reservations = self._api.pages("describe_instances", "Reservations", Filters=wanted, MaxResults=1000)
         instances = [each for reservation in reservations for each in reservation["Instances"]]
         # In a filter, * and ? are wildcards, so a name with one matches other clusters too.
         machines = [self._machine(each) for each in instances if _tags(each)[tags.CLUSTER] == self.spec.name]
         doomed = self._under_notice() if any(m.is_spot and m.phase == "up" for m in machines) else set()
-        return [
-            replace(machine, is_preempted=True) if machine.id in doomed else machine for machine in machines
-        ]
+        return [replace(m, is_preempted=True) if m.id in doomed else m for m in machines]
 
     def _key_file(self, head: Machine) -> str | None:
         return str(key_path(head.key_name)) if head.key_name else None
@@ -102,8 +96,8 @@ class AwsProvider(Cloud):
         config["TagSpecifications"] = self._tag_specifications(config, own)
         try:
             instances = self._api.once("ec2", "run_instances", **config)["Instances"]
-        except AwsError as error:
-            if error.code.startswith("Idempotent"):  # The first call did launch; a listing has the rest.
+        except ApiError as error:
+            if str(error.code).startswith("Idempotent"):  # The first call did launch; a listing has the rest.
                 return [machine for machine in self.machines() if machine.token == request.token]
             if request.is_head and _may_be_too_new(error, request.attempt):
                 raise ProviderError(Refusal.RETRY, error.message) from error
@@ -160,9 +154,7 @@ class AwsProvider(Cloud):
     def _machine(self, instance: Any) -> Machine:
         phase, reason = _PHASES[instance["State"]["Name"]], instance.get("StateReason", {})
         code = reason.get("Code") or ""
-        died = (
-            phase != "up" and code.startswith(("Server.", "Client.")) and not code.startswith(_ORDINARY_ENDS)
-        )
+        is_unusual = code.startswith(("Server.", "Client.")) and not code.startswith(_ORDINARY_ENDS)
         disks = (each.get("Ebs", {}) for each in instance.get("BlockDeviceMappings", ()))
         return tagged(
             _tags(instance),
@@ -176,22 +168,19 @@ class AwsProvider(Cloud):
             created_at=instance["LaunchTime"].timestamp(),
             is_spot=instance.get("InstanceLifecycle") == "spot",
             is_preempted=phase != "up" and code.startswith("Server.Spot"),
-            fault=reason.get("Message", code) if died else "",
+            fault=reason.get("Message", code) if phase != "up" and is_unusual else "",
             key_name=instance.get("KeyName", ""),
             spot_request=instance.get("SpotInstanceRequestId", ""),
-            lasting_disks=tuple(
-                disk["VolumeId"] for disk in disks if disk.get("DeleteOnTermination") is False
-            ),
+            lasting_disks=tuple(d["VolumeId"] for d in disks if d.get("DeleteOnTermination") is False),
         )
 
 
-def _may_be_too_new(error: AwsError, attempt: int) -> bool:
+def _may_be_too_new(error: ApiError, attempt: int) -> bool:
     """What first-run set-up has just made takes some seconds to be known everywhere."""
     if error.code == "InvalidParameterValue":
         return ROLE in error.message
-    return (
-        error.code in ("InvalidGroup.NotFound", "InvalidKeyPair.NotFound") and attempt < _TRIES_FOR_NEW_THINGS
-    )
+    is_unknown = error.code in ("InvalidGroup.NotFound", "InvalidKeyPair.NotFound")
+    return is_unknown and attempt < _TRIES_FOR_NEW_THINGS
 
 
 def _in_batches(act: Callable[[list[str]], object], machines: list[Machine]) -> Errors:

@@ -22,7 +22,8 @@ from googleapiclient.errors import HttpError
 
 from orchestrator.config.schema import Provider
 from orchestrator.model.machines import ProviderError, Refusal
-from orchestrator.providers.cloud import patiently
+from orchestrator.providers.cloud import ApiError, patiently
+from orchestrator.providers.contract import fatal
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -30,20 +31,11 @@ Result = TypeVar("Result")
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _TIMEOUT_SECONDS = 30
 _AT_ONCE = 16
+_LIFECYCLE = ("insert", "bulkInsert", "delete", "start", "resume", "stop")
 # Building all of the Compute API costs each process a second and 100 MB.
 _USED: dict[str, dict[str, tuple[str, ...]]] = {
     "compute": {
-        "instances": (
-            "aggregatedList",
-            "get",
-            "insert",
-            "bulkInsert",
-            "delete",
-            "start",
-            "resume",
-            "stop",
-            "setLabels",
-        ),
+        "instances": ("aggregatedList", "get", "setLabels", *_LIFECYCLE),
         "zoneOperations": ("get",),
         "globalOperations": ("get",),
         "projects": ("get", "setCommonInstanceMetadata"),
@@ -60,15 +52,11 @@ _SOLD_OUT = ("ZONE_RESOURCE_POOL_EXHAUSTED", "IP_SPACE_EXHAUSTED", "RESOURCE_POO
 _WORTH_A_NEW_REQUEST = ("VM_MIN_COUNT_NOT_REACHED", "INTERNAL_ERROR", "RESOURCE_OPERATION_RATE_EXCEEDED")
 
 
-class GoogleError(ProviderError):
-    status = 0
-
-
 class Api:
     """httplib2 keeps its connections unlocked, so a connection is lent to one thread for one call."""
 
     def __init__(self, provider: Provider) -> None:
-        self._provider = provider
+        self._provider, self.project = provider, str(provider.project_id)
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def once(self, method: str, **arguments: Any) -> Any:
@@ -90,7 +78,7 @@ class Api:
     def finished(self, operation: Any, seconds: float = 120) -> Any:
         """A reply of 200 only means that the request was accepted."""
         deadline, pause = time.monotonic() + seconds, 0.25
-        where = {"project": self._provider.project_id, "operation": operation["name"]}
+        where = {"project": self.project, "operation": operation["name"]}
         if zone := operation.get("zone"):
             where["zone"] = last_part(zone)
         while operation["status"] != "DONE":
@@ -100,6 +88,11 @@ class Api:
             pause = min(pause * 1.6, 5)
             operation = self.call(f"compute.{'zone' if zone else 'global'}Operations.get", **where)
         return operation
+
+    def complete(self, method: str, **arguments: Any) -> None:
+        """Makes a call, and waits for its operation to succeed."""
+        if error := error_in(self.finished(self.call(method, **arguments))):
+            raise error
 
     @contextlib.contextmanager
     def _connection(self) -> Iterator[Any]:
@@ -129,20 +122,11 @@ def each_at_once(act: Callable[[Item], Result], items: Iterable[Item]) -> list[R
         return list(threads.map(guarded, items))
 
 
-@contextlib.contextmanager
-def ignoring(*statuses: int) -> Iterator[None]:
-    try:
-        yield
-    except GoogleError as error:
-        if error.status not in statuses:
-            raise
-
-
 def last_part(link: str) -> str:
     return link.rpartition("/")[2]
 
 
-def error_in(operation: Any) -> GoogleError | None:
+def error_in(operation: Any) -> ApiError | None:
     errors = operation.get("error", {}).get("errors", ())
     if not errors:
         return None
@@ -152,9 +136,8 @@ def error_in(operation: Any) -> GoogleError | None:
         refusal = Refusal.ELSEWHERE
     else:
         refusal = Refusal.QUOTA if code == "QUOTA_EXCEEDED" else Refusal.FATAL
-    error = GoogleError(refusal, f"Google {operation.get('operationType', 'operation')}: {code}: {message}")
-    error.status = operation.get("httpErrorStatusCode", 0)
-    return error
+    text = f"Google {operation.get('operationType', 'operation')}: {code}: {message}"
+    return ApiError(refusal, text, operation.get("httpErrorStatusCode", 0))
 
 
 def _is_not_sold_there(message: str) -> bool:
@@ -171,9 +154,7 @@ def _credentials(provider: Provider) -> Any:
         info = json.loads(given.credentials)
         return service_account.Credentials.from_service_account_info(info, scopes=_SCOPES)  # type: ignore[no-untyped-call]
     except (ValueError, AttributeError):
-        raise ProviderError(
-            Refusal.FATAL, "`provider.gcp_credentials` is not a service account's key"
-        ) from None
+        raise fatal("`provider.gcp_credentials` is not a service account's key") from None
 
 
 @cache
@@ -192,16 +173,12 @@ def _service(name: str) -> Any:
     for path, methods in _USED[name].items():
         source, target = document, trimmed
         for part in path.split("."):
-            source, target = (
-                source["resources"][part],
-                target.setdefault("resources", {}).setdefault(part, {}),
-            )
+            source = source["resources"][part]
+            target = target.setdefault("resources", {}).setdefault(part, {})
         target["methods"] = {method: source["methods"][method] for method in methods}
     document |= trimmed | {"schemas": {schema: {"type": "object"} for schema in document["schemas"]}}
-    endpoint = os.environ.get(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{name.upper()}")
-    return discovery.build_from_document(
-        document, http=httplib2.Http(), client_options={"api_endpoint": endpoint}
-    )
+    options = {"api_endpoint": os.environ.get(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{name.upper()}")}
+    return discovery.build_from_document(document, http=httplib2.Http(), client_options=options)
 
 
 @contextlib.contextmanager
@@ -209,22 +186,20 @@ def _sorted_errors(method: str) -> Iterator[None]:
     try:
         yield
     except HttpError as error:
-        sorted_error = GoogleError(_refusal(error), f"Google {method}: {error.status_code}: {error.reason}")
-        sorted_error.status = error.status_code
-        raise sorted_error from error
+        message = f"Google {method}: {error.status_code}: {error.reason}"
+        raise ApiError(_refusal(error), message, error.status_code) from error
     except auth_errors.DefaultCredentialsError as error:
         advice = "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS"
-        raise ProviderError(Refusal.FATAL, f"no Google credentials were found; {advice}") from error
+        raise fatal(f"no Google credentials were found; {advice}") from error
     except auth_errors.RefreshError as error:
         refusal = Refusal.RETRY if error.retryable else Refusal.FATAL
-        raise ProviderError(
-            refusal, f"the Google credentials were refused ({error.args[0]}); renew them"
-        ) from error
+        message = f"the Google credentials were refused ({error.args[0]}); renew them"
+        raise ProviderError(refusal, message) from error
     except (OSError, http.client.HTTPException, httplib2.HttpLib2Error, auth_errors.TransportError) as error:
         cause = str(error) or type(error).__name__
         raise ProviderError(Refusal.RETRY, f"Google {method}: {cause}") from error
     except TypeError as error:  # The client checks arguments, such as the form of a project's name.
-        raise ProviderError(Refusal.FATAL, f"Google {method}: {error}") from error
+        raise fatal(f"Google {method}: {error}") from error
 
 
 def _refusal(error: Any) -> Refusal:

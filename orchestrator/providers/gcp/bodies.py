@@ -48,9 +48,7 @@ def metadata_of(metadata: Any) -> dict[str, str]:
         pairs = {metadata["key"]: metadata.get("value", "")}
     else:
         pairs = {key: value for key, value in metadata.items() if key not in _NOT_ITEMS}
-    return {
-        key: str(value).upper() if isinstance(value, bool) else str(value) for key, value in pairs.items()
-    }
+    return {key: str(item).upper() if isinstance(item, bool) else str(item) for key, item in pairs.items()}
 
 
 def with_items(metadata: Config, values: dict[str, str]) -> Config:
@@ -60,13 +58,11 @@ def with_items(metadata: Config, values: dict[str, str]) -> Config:
 def can_go_in_bulk(config: Config) -> bool:
     disks = (key for disk in config.get("disks", ()) for key in (*disk, *disk.get("initializeParams", ())))
     interfaces = config.get("networkInterfaces", ())
-    has_fixed_ip = any(
-        "networkIP" in i or any("natIP" in a for a in i.get("accessConfigs", ())) for i in interfaces
-    )
+    accesses = (access for each in interfaces for access in each.get("accessConfigs", ()))
+    has_fixed_ip = any("networkIP" in each for each in interfaces) or any("natIP" in a for a in accesses)
     is_sole_tenant = "nodeAffinities" in config.get("scheduling", {})
-    return not (
-        _ONLY_FOR_ONE & config.keys() or _DISK_KEYS_FOR_ONE & set(disks) or has_fixed_ip or is_sole_tenant
-    )
+    has_key_for_one = _ONLY_FOR_ONE & config.keys() or _DISK_KEYS_FOR_ONE & set(disks)
+    return not (has_key_for_one or has_fixed_ip or is_sole_tenant)
 
 
 def for_zone(config: Config, zone: str | None) -> Config:

@@ -1,23 +1,13 @@
-from orchestrator.config.defaults import (
-    CLOUD_HEAD_START,
-    CLOUD_WORKER_START,
-    INSTALL_RAY,
-    Defaults,
-    put_on_path,
-)
 from orchestrator.config.diagnostics import Findings
-from orchestrator.config.schema import Auth
 from orchestrator.config.spec import CLOUD, ClusterSpec
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Machine
+from orchestrator.providers.cloud_plugins import check_node_configs, cloud_defaults
 from orchestrator.providers.contract import Client, Plugin
-from orchestrator.providers.node_config_checks import check_node_configs
 
-_IMAGE = {
-    "diskSizeGb": 50,
-    "sourceImage": "projects/deeplearning-platform-release/global/images/family/common-cpu",
-}
-_DISK = {"boot": True, "autoDelete": True, "type": "PERSISTENT", "initializeParams": _IMAGE}
+_IMAGE = "projects/deeplearning-platform-release/global/images/family/common-cpu"
+_NEW_DISK = {"diskSizeGb": 50, "sourceImage": _IMAGE}
+_DISK = {"boot": True, "autoDelete": True, "type": "PERSISTENT", "initializeParams": _NEW_DISK}
 _MACHINE = {"machineType": "n1-standard-2", "disks": [_DISK]}
 _SPOT = {**_MACHINE, "scheduling": [{"preemptible": True}]}
 _FILES = {"GOOGLE_APPLICATION_CREDENTIALS": "~/.config/gcloud/application_default_credentials.json"}
@@ -28,16 +18,10 @@ class Gcp(Plugin):
     requirements = ("google-api-python-client", "google-auth-httplib2")
     variable_prefixes = ("GOOGLE_", "CLOUDSDK_", "GCE_", "NO_GCE_", "HTTPLIB2_")
     variable_files = _FILES | {"HTTPLIB2_CA_CERTS": None}
-    defaults = Defaults(
-        auth=Auth(ssh_user="ubuntu"),
-        head_node_type="ray_head_default",
-        node_types={
-            "ray_head_default": {"resources": {"CPU": 2}, "node_config": _MACHINE},
-            "ray_worker_small": {"resources": {"CPU": 2}, "node_config": _SPOT},
-        },
-        setup=(put_on_path("/opt/conda/bin"), INSTALL_RAY),
-        head_start=CLOUD_HEAD_START,
-        worker_start=CLOUD_WORKER_START,
+    defaults = cloud_defaults(
+        head=("ray_head_default", {"resources": {"CPU": 2}, "node_config": _MACHINE}),
+        worker=("ray_worker_small", {"resources": {"CPU": 2}, "node_config": _SPOT}),
+        python_folder="/opt/conda/bin",
     )
 
     def check(self, spec: ClusterSpec, findings: Findings) -> None:
@@ -45,9 +29,8 @@ class Gcp(Plugin):
         if not spec.provider.project_id:
             findings.block(("provider", "project_id"), "no project is given", "name an existing project")
         if not spec.provider.zones:
-            findings.block(
-                ("provider", "availability_zone"), "no zone is given", "add one, such as us-west1-a"
-            )
+            fix = "add one, such as us-west1-a"
+            findings.block(("provider", "availability_zone"), "no zone is given", fix)
         check_node_configs(spec, findings)
 
     def secrets(self, spec: ClusterSpec) -> list[str]:

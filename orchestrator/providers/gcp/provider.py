@@ -4,7 +4,6 @@ import re
 import time
 import uuid
 from collections.abc import Mapping
-from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -12,12 +11,13 @@ from typing import Any
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.machines import LaunchRequest, Machine, Phase, ProviderError, Refusal
 from orchestrator.providers import tags
-from orchestrator.providers.cloud import Cloud, Config, Errors, tagged, until
+from orchestrator.providers.cloud import Cloud, Config, Errors, ignoring, tagged, until
 from orchestrator.providers.gcp import account, bodies
-from orchestrator.providers.gcp.api import Api, each_at_once, error_in, ignoring, last_part
+from orchestrator.providers.gcp.api import Api, each_at_once, error_in, last_part
 from orchestrator.providers.gcp.bodies import label
 from orchestrator.providers.gcp.resolve import resolve
 
+_Made = tuple[int, ProviderError | None]  # How many were made, and why the others were not.
 _PHASES: dict[str, Phase] = {
     **dict.fromkeys(("PENDING_STOP", "STOPPING", "SUSPENDING", "DEPROVISIONING"), "stopping"),
     **dict.fromkeys(("TERMINATED", "STOPPED", "SUSPENDED"), "stopped"),
@@ -36,7 +36,7 @@ class GcpProvider(Cloud):
 
     def __init__(self, spec: ClusterSpec, head: Machine | None) -> None:
         super().__init__(spec)
-        self._api, self._project = Api(spec.provider), spec.provider.project_id
+        self._api = Api(spec.provider)
         self._home = head.zone if head else None
 
     def resolve(self) -> ClusterSpec:
@@ -56,12 +56,9 @@ class GcpProvider(Cloud):
         def write() -> bool:
             instance = self._api.call("compute.instances.get", **self._where(machine))
             labels = instance.get("labels", {}) | {key: label(value) for key, value in values.items()}
+            body = {"labels": labels, "labelFingerprint": instance["labelFingerprint"]}
             with ignoring(412):  # Another write came in between.
-                self._do(
-                    "setLabels",
-                    machine,
-                    body={"labels": labels, "labelFingerprint": instance["labelFingerprint"]},
-                )
+                self._do("setLabels", machine, body=body)
                 return True
             return False
 
@@ -69,15 +66,10 @@ class GcpProvider(Cloud):
 
     def _instances(self) -> list[Any]:
         wanted = f'labels.{tags.CLUSTER} = "{label(self.spec.name)}"'
-        pages = self._api.pages(
-            "compute.instances.aggregatedList", project=self._project, filter=wanted, fields=_FIELDS
-        )
-        found = (
-            each
-            for page in pages
-            for scope in page.get("items", {}).values()
-            for each in scope.get("instances", ())
-        )
+        query = {"project": self._api.project, "filter": wanted, "fields": _FIELDS}
+        pages = self._api.pages("compute.instances.aggregatedList", **query)
+        scopes = (scope for page in pages for scope in page.get("items", {}).values())
+        found = (each for scope in scopes for each in scope.get("instances", ()))
         return [each for each in found if each["labels"].get(tags.KIND) in (tags.HEAD, tags.WORKER)]
 
     def _is_ours(self, instance: Any) -> bool:
@@ -90,73 +82,60 @@ class GcpProvider(Cloud):
 
     def _create(self, request: LaunchRequest, zone: str) -> list[Machine]:
         config, kind = self._config(request), tags.HEAD if request.is_head else tags.WORKER
-        config["labels"] |= self._labels(request) | {
-            tags.HOME_ZONE: zone if request.is_head else self._home or zone
-        }
+        home = zone if request.is_head else self._home or zone
+        config["labels"] |= self._labels(request) | {tags.HOME_ZONE: home}
         if config.get("networkInterfaces") == []:
             subnet = self.spec.resolved["subnets"][account.region_of(zone)]
             access = [{"name": "External NAT", "type": "ONE_TO_ONE_NAT"}]
             config["networkInterfaces"] = [{"subnetwork": subnet, "accessConfigs": access}]
         names = [bodies.instance_name(self.spec.name, kind, request.token, n) for n in range(request.count)]
         in_bulk = len(names) > 1 and bodies.can_go_in_bulk(config)
-        made, error = (self._bulk_insert if in_bulk else self._insert_each)(request, config, zone, names)
+        insert = self._bulk_insert if in_bulk else self._insert_each
+        made, error = insert(request.token, config, zone, names)
         for again in range(1, _TRIES_FOR_A_NEW_ACCOUNT):
             if not (error and account.ACCOUNT in error.message and _UNKNOWN.search(error.message)):
                 break
             time.sleep(2)  # The failure is final for its requestId, so the next try has another.
-            made, error = self._insert_each(
-                replace(request, token=f"{request.token}-{again}"), config, zone, names
-            )
+            made, error = self._insert_each(f"{request.token}-{again}", config, zone, names)
         if error and (not made or error.refusal is Refusal.RETRY):
             raise error
         machines = [machine for machine in self.machines() if machine.token == request.token]
         if len(machines) < made and request.attempt < _LISTING_ATTEMPTS:
-            raise ProviderError(
-                Refusal.RETRY, f"{made} were made, and the listing shows {len(machines)} so far"
-            )
+            message = f"{made} were made, and the listing shows {len(machines)} so far"
+            raise ProviderError(Refusal.RETRY, message)
         return machines
 
-    def _bulk_insert(
-        self, request: LaunchRequest, config: Config, zone: str, names: list[str]
-    ) -> tuple[int, ProviderError | None]:
+    def _bulk_insert(self, token: str, config: Config, zone: str, names: list[str]) -> _Made:
         body = _template(config) | {
             "count": str(len(names)),
             "minCount": "1",
             "perInstanceProperties": {name: {} for name in names},
             "instanceProperties": bodies.for_zone(config, None),
         }
-        where = {"project": self._project, "zone": zone, "requestId": _request_id(request.token)}
+        where = {"project": self._api.project, "zone": zone, "requestId": _request_id(token)}
         operation = self._api.finished(self._api.once("compute.instances.bulkInsert", body=body, **where))
         error = error_in(operation)
-        counts = (
-            operation.get("instancesBulkInsertOperationMetadata", {}).get("perLocationStatus", {}).values()
-        )
+        progress = operation.get("instancesBulkInsertOperationMetadata", {})
+        counts = progress.get("perLocationStatus", {}).values()
         made = sum(each.get("createdVmCount", 0) - each.get("deletedVmCount", 0) for each in counts)
         return made if counts or error else 1, error
 
-    def _insert_each(
-        self, request: LaunchRequest, config: Config, zone: str, names: list[str]
-    ) -> tuple[int, ProviderError | None]:
-        where = _template(config) | {"project": self._project, "zone": zone}
+    def _insert_each(self, token: str, config: Config, zone: str, names: list[str]) -> _Made:
+        where = _template(config) | {"project": self._api.project, "zone": zone}
 
         def insert(name: str) -> Any:
             body = bodies.for_zone(config, zone) | {"name": name}
+            request_id = _request_id(f"{token}/{name}")
             with ignoring(409):  # We chose the name, so an earlier try made it.
-                return self._api.once(
-                    "compute.instances.insert",
-                    body=body,
-                    requestId=_request_id(f"{request.token}/{name}"),
-                    **where,
-                )
+                return self._api.once("compute.instances.insert", body=body, requestId=request_id, **where)
 
         def finish(operation: Any) -> ProviderError | None:
             is_settled = operation is None or isinstance(operation, ProviderError)
             return operation if is_settled else error_in(self._api.finished(operation))
 
         errors = list(filter(None, each_at_once(finish, each_at_once(insert, names))))
-        return len(names) - len(errors), min(
-            errors, key=lambda each: each.refusal is not Refusal.RETRY, default=None
-        )
+        passing_first = min(errors, key=lambda each: each.refusal is not Refusal.RETRY, default=None)
+        return len(names) - len(errors), passing_first
 
     def _restart(self, request: LaunchRequest, machines: list[Machine]) -> Errors:
         def restart(machine: Machine) -> None:
@@ -174,20 +153,16 @@ class GcpProvider(Cloud):
 
     def _begin(self, verb: str, machine: Machine, **arguments: Any) -> None:
         """It is not waited for. A machine that goes on running shows in a later listing."""
+        arguments |= self._where(machine)
         with ignoring(404):
-            self._api.call(
-                f"compute.instances.{verb}", requestId=str(uuid.uuid4()), **self._where(machine), **arguments
-            )
+            self._api.call(f"compute.instances.{verb}", requestId=str(uuid.uuid4()), **arguments)
 
     def _do(self, verb: str, machine: Machine, **arguments: Any) -> None:
-        where = self._where(machine) | {"requestId": str(uuid.uuid4())}
-        if error := error_in(
-            self._api.finished(self._api.call(f"compute.instances.{verb}", **where, **arguments))
-        ):
-            raise error
+        arguments |= self._where(machine)
+        self._api.complete(f"compute.instances.{verb}", requestId=str(uuid.uuid4()), **arguments)
 
     def _where(self, machine: Machine) -> dict[str, Any]:
-        return {"project": self._project, "zone": machine.zone, "instance": machine.id}
+        return {"project": self._api.project, "zone": machine.zone, "instance": machine.id}
 
     def _labels(self, request: LaunchRequest) -> dict[str, str]:
         own = self._own_tags(request)
@@ -199,6 +174,8 @@ class GcpProvider(Cloud):
         scheduling, phase = instance.get("scheduling", {}), _PHASES.get(instance["status"], "up")
         is_spot = bool(scheduling.get("preemptible")) or scheduling.get("provisioningModel") == "SPOT"
         written = instance["labels"].get(tags.NODE_TYPE, "")
+        created = datetime.fromisoformat(instance["creationTimestamp"].replace("Z", "+00:00"))
+        lasting = (disk for disk in instance.get("disks", ()) if not disk.get("autoDelete"))
         return tagged(
             instance["labels"],
             id=instance["name"],
@@ -209,16 +186,10 @@ class GcpProvider(Cloud):
             phase=phase,
             zone=last_part(instance["zone"]),
             machine_type=last_part(instance.get("machineType", "")),
-            created_at=datetime.fromisoformat(
-                instance["creationTimestamp"].replace("Z", "+00:00")
-            ).timestamp(),
+            created_at=created.timestamp(),
             is_spot=is_spot,
             is_preempted=is_spot and phase != "up",
-            lasting_disks=tuple(
-                last_part(d["source"])
-                for d in instance.get("disks", ())
-                if "source" in d and not d.get("autoDelete")
-            ),
+            lasting_disks=tuple(last_part(disk["source"]) for disk in lasting if "source" in disk),
         )
 
 

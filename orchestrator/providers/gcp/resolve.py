@@ -5,27 +5,26 @@ from typing import Any
 from orchestrator.config.frozen import thaw
 from orchestrator.config.ray_start import only_ray_start
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.model.machines import ProviderError, Refusal
-from orchestrator.providers.cloud import Config, machine_resources, resolved_spec, used_types
+from orchestrator.providers import cloud
+from orchestrator.providers.cloud import Config, ignoring, wrong_in
 from orchestrator.providers.gcp import account
-from orchestrator.providers.gcp.api import Api, ignoring, last_part
+from orchestrator.providers.gcp.api import Api, last_part
 from orchestrator.providers.gcp.bodies import metadata_of, normalized, with_items
 
 _FLAGS = {"--num-cpus": "CPU", "--num-gpus": "GPU", "--memory": "memory"}
 
 
 def resolve(api: Api, spec: ClusterSpec) -> ClusterSpec:
-    project = str(spec.provider.project_id)
-    shared = account.project_metadata(api, spec)
-    configs = {name: normalized(config) for name, config in used_types(spec).items()}
-    seen = {name: _over_template(api, project, config) for name, config in configs.items()}
+    shared = account.project_metadata(api)
+    configs = {name: normalized(config) for name, config in cloud.used_types(spec).items()}
+    seen = {name: _over_template(api, config) for name, config in configs.items()}
     for name, config in seen.items():
         _check(spec, name, config, metadata_of(shared))
     detected = {name: _resources(api, spec, name, config) for name, config in seen.items()}
     subnets = {}
     if any("networkInterfaces" not in config for config in seen.values()):
         regions = dict.fromkeys(map(account.region_of, spec.provider.zones))
-        subnets = {region: account.usual_subnet(api, project, region) for region in regions}
+        subnets = {region: account.usual_subnet(api, region) for region in regions}
     key_line = None if spec.auth.ssh_private_key else account.ensure_project_key(api, spec, shared)
     for name, config in configs.items():
         _complete(config, seen[name], key_line)
@@ -34,28 +33,27 @@ def resolve(api: Api, spec: ClusterSpec) -> ClusterSpec:
         if "initializeParams" in disk:
             disk.setdefault("autoDelete", True)  # Or every worker node that is released leaves one behind.
     if "serviceAccounts" not in seen[spec.head_node_type]:
-        head["serviceAccounts"] = [account.ensure_service_account(api, project)]
-    return resolved_spec(
-        spec, str(account.key_path(spec)), detected, head=head, types=configs, subnets=subnets
-    )
+        head["serviceAccounts"] = [account.ensure_service_account(api)]
+    key_file = str(account.key_path(spec))
+    return cloud.resolved_spec(spec, key_file, detected, head=head, types=configs, subnets=subnets)
 
 
-def _over_template(api: Api, project: str, config: Config) -> Config:
+def _over_template(api: Api, config: Config) -> Config:
     link = config.get("sourceInstanceTemplate")
     if link and "/" not in link:
         link = config["sourceInstanceTemplate"] = f"global/instanceTemplates/{link}"
-    properties: Config = account.template_properties(api, project, link) if link else {}
+    properties: Config = account.template_properties(api, link) if link else {}
     return properties | config
 
 
 def _check(spec: ClusterSpec, name: str, config: Config, project_metadata: dict[str, str]) -> None:
     if "machineType" not in config:
-        raise ProviderError(Refusal.FATAL, f"node type {name}: its node_config needs a machineType")
+        raise wrong_in(name, "its node_config needs a machineType")
     metadata = project_metadata | metadata_of(config.get("metadata", {}))
     if account.is_on(metadata, "enable-oslogin") and not spec.auth.ssh_private_key:
-        raise ProviderError(
-            Refusal.FATAL,
-            f"node type {name}: OS Login is on, so keys in metadata are refused. Add a key with "
+        raise wrong_in(
+            name,
+            "OS Login is on, so keys in metadata are refused. Add a key with "
             "`gcloud compute os-login ssh-keys add` and put it and its user in `auth`, "
             "or set the metadata item enable-oslogin to FALSE in node_config",
         )
@@ -74,14 +72,8 @@ def _complete(config: Config, seen: Config, key_line: str | None) -> None:
 
 
 def _resources(api: Api, spec: ClusterSpec, name: str, config: Config) -> dict[str, float]:
-    machine_type = last_part(config["machineType"])
-    info = _machine_type(api, spec, machine_type)
-    if info is None:
-        zones = ", ".join(spec.provider.zones)
-        raise ProviderError(
-            Refusal.FATAL, f"node type {name}: there is no machine type {machine_type} in {zones}"
-        )
-    resources = machine_resources(info["guestCpus"], info["memoryMb"], name == spec.head_node_type)
+    info = _machine_type(api, spec.provider.zones, name, last_part(config["machineType"]))
+    resources = cloud.machine_resources(info["guestCpus"], info["memoryMb"], name == spec.head_node_type)
     gpus = sum(int(each["acceleratorCount"]) for each in config.get("guestAccelerators", ()))
     if gpus := gpus or sum(each["guestAcceleratorCount"] for each in info.get("accelerators", ())):
         resources["GPU"] = float(gpus)
@@ -93,10 +85,8 @@ def _resources(api: Api, spec: ClusterSpec, name: str, config: Config) -> dict[s
     return resources
 
 
-def _machine_type(api: Api, spec: ClusterSpec, name: str) -> Any:
-    for zone in spec.provider.zones:
+def _machine_type(api: Api, zones: tuple[str, ...], node_type: str, name: str) -> Any:
+    for zone in zones:
         with ignoring(404):
-            return api.call(
-                "compute.machineTypes.get", project=spec.provider.project_id, zone=zone, machineType=name
-            )
-    return None
+            return api.call("compute.machineTypes.get", project=api.project, zone=zone, machineType=name)
+    raise wrong_in(node_type, f"there is no machine type {name} in {', '.join(zones)}")

@@ -10,9 +10,9 @@ from orchestrator.config.defaults import STUB_CONFIG, Defaults
 from orchestrator.config.spec import HOST_LIST, ClusterSpec, ListedHost
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import ProviderReply
-from orchestrator.model.machines import Disk, LaunchRequest, Machine, Outcome, ProviderError, Refusal
+from orchestrator.model.machines import Disk, LaunchRequest, Machine, Outcome
 from orchestrator.providers.claims import Claims
-from orchestrator.providers.contract import Client, Plugin
+from orchestrator.providers.contract import Client, Plugin, fatal
 from orchestrator.remote.shell import AccessDenied
 from orchestrator.remote.ssh_config import settings_for
 
@@ -60,20 +60,15 @@ class LocalProvider(Client):
         try:
             settings = settings_for(host.name)
         except AccessDenied as error:
-            raise ProviderError(Refusal.FATAL, str(error)) from error
+            raise fatal(str(error)) from error
         # An address, or a name that leads to a tunnel's near end, is what the other nodes must use.
-        is_for_us_alone = (
-            _as_address(host.name) or settings.host == "localhost" or _is_loopback(settings.host)
-        )
+        is_tunnel = settings.host == "localhost" or _is_loopback(settings.host)
+        is_for_us_alone = _as_address(host.name) or is_tunnel
         is_redirected = is_for_us_alone and settings.host != host.name
-        return host.model_copy(
-            update={
-                "alias": host.name,
-                "name": host.name if is_for_us_alone else settings.host,
-                "port": host.port if is_redirected else settings.port_or(host.port),
-                "user": host.user or (None if self.spec.auth.ssh_user else settings.user),
-            }
-        )
+        name = host.name if is_for_us_alone else settings.host
+        port = host.port if is_redirected else settings.port_or(host.port)
+        user = host.user or (None if self.spec.auth.ssh_user else settings.user)
+        return host.model_copy(update={"alias": host.name, "name": name, "port": port, "user": user})
 
     def launch(self, request: LaunchRequest) -> ProviderReply:
         assert self._claims is not None

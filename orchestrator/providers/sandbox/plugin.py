@@ -18,23 +18,17 @@ from orchestrator.config.spec import THIS_MACHINE, ClusterSpec
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.inspection import Versions
 from orchestrator.model.jobs import ProviderReply
-from orchestrator.model.machines import Disk, Host, LaunchRequest, Machine, Outcome, ProviderError, Refusal
+from orchestrator.model.machines import Disk, Host, LaunchRequest, Machine, Outcome
 from orchestrator.model.text import digest, slug, stored_json
 from orchestrator.providers.claims import Claims
-from orchestrator.providers.contract import Client, Plugin
+from orchestrator.providers.contract import Client, Plugin, fatal
 from orchestrator.remote.local import LocalShell
 from orchestrator.remote.shell import Shell
 
 _MOST_NODES = 250
 _OBJECT_STORE_BYTES = 200 * 2**20
-_USERS_OWN_RAY = (
-    "RAY_ADDRESS",
-    "RAY_API_SERVER_ADDRESS",
-    "RAY_AUTH_",
-    "RAY_REDIS_",
-    "RAY_TMPDIR",
-    "RAY_OVERRIDE_",
-)
+_ADDRESSES = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS")
+_USERS_OWN_RAY = (*_ADDRESSES, "RAY_AUTH_", "RAY_REDIS_", "RAY_TMPDIR", "RAY_OVERRIDE_")
 # Port 0 lets the kernel choose, so no node clashes with another, or with a Ray of the user's.
 _EVERY_NODE = (
     '--node-ip-address="$RAYFLEET_NODE_IP" --dashboard-agent-listen-port=0 '
@@ -140,7 +134,7 @@ class SandboxProvider(Client):
         except FileNotFoundError:
             return False
         if status.st_uid != os.getuid() or status.st_mode & 0o077:
-            raise ProviderError(Refusal.FATAL, f"{self._root.parent} is not a private directory of yours")
+            raise fatal(f"{self._root.parent} is not a private directory of yours")
         return True
 
     def _make_root(self) -> None:
@@ -169,9 +163,9 @@ class SandboxProvider(Client):
     def _write_profile(self, address: str) -> None:
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
         if sys.platform != "linux":
-            raise ProviderError(Refusal.FATAL, "the sandbox runs on Linux only")
+            raise fatal("the sandbox runs on Linux only")
         if not shutil.which("ray", path=path):
-            raise ProviderError(Refusal.FATAL, "the sandbox runs this machine's Ray: `pip install ray` first")
+            raise fatal("the sandbox runs this machine's Ray: `pip install ray` first")
         variables = {
             "PATH": path,
             "RAY_ADDRESS": address,

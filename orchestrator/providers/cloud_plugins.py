@@ -1,38 +1,43 @@
-"""Checks the entries of a node_config that rayfleet reads itself. The rest is the cloud's to judge."""
+"""How both clouds' plug-ins read a cluster file: what they fill in, and what they check."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from orchestrator.config import defaults
 from orchestrator.config.diagnostics import Findings, KeyPath
+from orchestrator.config.schema import Auth
 from orchestrator.config.spec import ClusterSpec
 
 _Section = dict[str, Any]
-_SHAPES: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(
-        ("InstanceType", "ImageId", "SubnetId", "machineType", "sourceInstanceTemplate"), (str, "text")
-    ),
-    **dict.fromkeys(("SubnetIds", "SecurityGroupIds"), (list[str], "a list of ids")),
-    **dict.fromkeys(("LaunchTemplate", "Placement", "labels"), (_Section, "a section of keys")),
-    **dict.fromkeys(
-        (
-            "NetworkInterfaces",
-            "TagSpecifications",
-            "BlockDeviceMappings",
-            "disks",
-            "networkInterfaces",
-            "guestAccelerators",
-        ),
-        (list[_Section], "a list of sections of keys"),
-    ),
-    **dict.fromkeys(
-        ("scheduling", "metadata"), (_Section | list[_Section], "a section of keys, or a list of them")
-    ),
-}
+_NamedType = tuple[str, _Section]
+_TEXTS = ("InstanceType", "ImageId", "SubnetId", "machineType", "sourceInstanceTemplate")
+_AWS_LISTS = ("NetworkInterfaces", "TagSpecifications", "BlockDeviceMappings")
+_GCP_LISTS = ("disks", "networkInterfaces", "guestAccelerators")
+_FORMS: tuple[tuple[tuple[str, ...], Any, str], ...] = (
+    (_TEXTS, str, "text"),
+    (("SubnetIds", "SecurityGroupIds"), list[str], "a list of ids"),
+    (("LaunchTemplate", "Placement", "labels"), _Section, "a section of keys"),
+    (_AWS_LISTS + _GCP_LISTS, list[_Section], "a list of sections of keys"),
+    (("scheduling", "metadata"), _Section | list[_Section], "a section of keys, or a list of them"),
+)
+_SHAPES = {key: (shape, words) for keys, shape, words in _FORMS for key in keys}
+
+
+def cloud_defaults(head: _NamedType, worker: _NamedType, python_folder: str) -> defaults.Defaults:
+    return defaults.Defaults(
+        auth=Auth(ssh_user="ubuntu"),
+        head_node_type=head[0],
+        node_types=dict([head, worker]),
+        setup=(defaults.put_on_path(python_folder), defaults.INSTALL_RAY),
+        head_start=defaults.CLOUD_HEAD_START,
+        worker_start=defaults.CLOUD_WORKER_START,
+    )
 
 
 def check_node_configs(spec: ClusterSpec, findings: Findings) -> None:
+    """Only the entries that rayfleet reads itself. The rest is the cloud's to judge."""
     for name, node_type in spec.node_types.items():
         where, config = ("available_node_types", name, "node_config"), node_type.node_config
         if {"acceleratorType", "acceleratorConfig"} & config.keys():
