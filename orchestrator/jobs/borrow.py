@@ -14,6 +14,7 @@ from orchestrator.remote.session import Session
 _RAY_PREFIXES = ("RAY_AUTH_", "RAY_USE_TLS", "RAY_TLS_")
 # Variables that name a file, and where it lies if they are not set.
 _RAY_FILES = {"RAY_AUTH_TOKEN_PATH": "~/.ray/auth_token", **dict.fromkeys(TLS_FILES)}
+_PRESENT = 'for each; do full_path "$each"; [[ ! -r $path ]] || reply present "$each"; done'
 _GCS = r"""
 for pid in $(matching comm -x gcs_server); do
     port=$(grep -az '^--gcs_server_port=' "/proc/$pid/cmdline" | tr -dc 0-9)
@@ -43,10 +44,6 @@ def _gather(
         found |= variables_in(encoded)
     variables = {name: value for name, value in found.items() if name.startswith(prefixes)}
     paths = {name: variables.pop(name, usual) for name, usual in files.items()}
-    paths = {name: path for name, path in paths.items() if path}
     present = {reply[1] for reply in caller.script(_PRESENT, *filter(None, paths.values()))}
-    contents = {name: caller.get(path) or b"" for name, path in paths.items() if path in present}
+    contents = {name: caller.get(path) or b"" for name, path in paths.items() if path and path in present}
     return variables | {GCS_PORT_VARIABLE: port or "0"}, contents
-
-
-_PRESENT = 'for each; do full_path "$each"; [[ ! -r $path ]] || reply present "$each"; done'

@@ -29,17 +29,13 @@ def selection_of(spec: ClusterSpec) -> Selection:
 def place_of(session: Session, deployment: Deployment, path: str) -> tuple[Session, str, bool]:
     """Where to write what Ray sees as `path`, and whether it is a file that is mounted in the container."""
     spec, inside = session.spec, path_inside(path)
-    for mount in (
-        sorted(deployment.mounts, key=lambda m: -len(m.destination)) if spec.head_commands.container else ()
-    ):
+    mounts = deployment.mounts if spec.head_commands.container else ()
+    for mount in sorted(mounts, key=lambda each: -len(each.destination)):
         mounted = path_inside(mount.destination, mount.file_name)
         if f"{inside}/".startswith(f"{mounted}/") or (mount.file_name and path == mount.destination):
-            on_host = path_on_host(spec.name, mounted if mount.file_name else path)
-            return (
-                session,
-                on_host + "/" * (path.endswith("/") and not mount.file_name),
-                bool(mount.file_name),
-            )
+            if mount.file_name:
+                return session, path_on_host(spec.name, mounted), True
+            return session, path_on_host(spec.name, path) + "/" * path.endswith("/"), False
     return session.inside, path, False
 
 
@@ -89,9 +85,8 @@ class HeadCopy:
             source = os.path.join(os.path.expanduser("~"), os.path.expanduser(path))
             source = os.path.join(source, name) if name and os.path.isdir(source) else source
             return source if os.path.exists(source) else None
-        head = Session(
-            spec, self._deployment.head.host, Line(lambda _: LocalShell()), (), JobContext(), 0
-        ).inside
+        line = Line(lambda _: LocalShell())
+        head = Session(spec, self._deployment.head.host, line, (), JobContext(), 0).inside
         path = path_inside(path, name)
         found = listing(head, path)
         if found is None:

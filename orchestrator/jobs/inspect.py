@@ -64,12 +64,11 @@ def parse_sockets(replies: list[Reply]) -> tuple[Socket, ...]:
     users = {row[0]: row[1] for row in rows["user"]}
     commands = {row[0]: row[1] for row in rows["command"]}
     processes = {int(pid): (users.get(uid, uid), commands.get(pid, "")) for pid, uid in rows["owner"]}
-    return tuple(
-        _socket(
-            int(port, 16), state == _LISTEN, users.get(uid, uid), holders.get(inode), processes, processes
-        )
-        for port, state, uid, inode in rows["socket"]
-    )
+    sockets = []
+    for port, state, uid, inode in rows["socket"]:
+        user, pid = users.get(uid, uid), holders.get(inode)
+        sockets.append(_socket(int(port, 16), state == _LISTEN, user, pid, processes, processes))
+    return tuple(sockets)
 
 
 def _socket(

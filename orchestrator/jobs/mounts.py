@@ -22,19 +22,15 @@ def send_mount(
     session: Session, mount: Mount, note: tuple[str, str], open_archive: OpenArchive, is_update: bool
 ) -> None:
     has_container = session.spec.head_commands.container is not None
-    target = (
-        path_on_host(session.spec.name, mount.destination, mount.file_name)
-        if has_container
-        else mount.destination
-    )
+    target, file_name = mount.destination, mount.file_name
+    if has_container:
+        target = path_on_host(session.spec.name, target, file_name)
     with writing(mount.destination), open_archive(mount) as archive, contextlib.ExitStack() as stack:
-        if is_update and not mount.file_name and archive.seek(0, io.SEEK_END) > SMALL_ARCHIVE:
+        if is_update and not file_name and archive.seek(0, io.SEEK_END) > SMALL_ARCHIVE:
             archive.seek(0)
             copy_differing(session, archive, target, part := stack.enter_context(tempfile.TemporaryFile()))
             archive = part
-        session.call(
-            "unpack_mount", *note, target, mount.file_name or "", "yes" * has_container, data=archive
-        )
+        session.call("unpack_mount", *note, target, file_name or "", "yes" * has_container, data=archive)
 
 
 def is_below(path: str, home: str) -> bool:
@@ -48,6 +44,5 @@ def writing(destination: str) -> Iterator[None]:
     except NoContainer:
         raise
     except CallFailed as error:
-        raise NodeError(
-            Failure(Cause.SETUP, f"{destination} cannot be written", output=str(error))
-        ) from error
+        failure = Failure(Cause.SETUP, f"{destination} cannot be written", output=str(error))
+        raise NodeError(failure) from error

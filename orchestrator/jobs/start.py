@@ -16,6 +16,8 @@ from orchestrator.model.text import counted, one_line
 from orchestrator.remote.session import Session
 
 _FIRST_WITH_TOKEN = (2, 61)  # By default.
+_SETUP_KEYS = ("initialization_commands", "setup_commands", "head_setup_commands", "worker_setup_commands")
+_START_KEYS = ("head_start_ray_commands", "worker_start_ray_commands")
 
 
 def start(host: Session, job: Start, files: HeadFiles, log: NodeLog) -> StartRecord:
@@ -73,9 +75,8 @@ def _uses_token(session: Session, job: Start) -> bool:
 
 def _check_gpus(host: Session, inside: Session) -> None:
     """Ray believes the file, and would place GPU work in a container that cannot run it."""
-    if inside.container is None or not host.spec.node_types[host.host.machine.node_type].all_resources.get(
-        "GPU"
-    ):
+    node_types, name = host.spec.node_types, host.host.machine.node_type
+    if inside.container is None or not node_types[name].all_resources.get("GPU"):
         return
     outer, inner = (int(each.call("count_gpus")[0][1]) for each in (host, inside))
     if outer and not inner:
@@ -104,18 +105,6 @@ def _stub_config(session: Session) -> bytes:
         "file_mounts": {},
         "cluster_synced_files": [],
         "file_mounts_sync_continuously": False,
-        **{key: [] for key in _EMPTY_LISTS},
+        **{key: [] for key in ("rsync_exclude", "rsync_filter", *_SETUP_KEYS, *_START_KEYS)},
     }
     return json.dumps(stub).encode()
-
-
-_EMPTY_LISTS = (
-    "rsync_exclude",
-    "rsync_filter",
-    "initialization_commands",
-    "setup_commands",
-    "head_setup_commands",
-    "worker_setup_commands",
-    "head_start_ray_commands",
-    "worker_start_ray_commands",
-)

@@ -4,6 +4,7 @@ import contextlib
 import shlex
 import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from orchestrator.model.failures import Cause, Failure, NodeError
@@ -67,9 +68,7 @@ class StepRunner:
         self._offset = 0
         self._log.heading(f"{step.title}: {step.command.strip()}")
         for _ in range(_RUNS_WITHOUT_STATUS):
-            ended = self._session.retrying(
-                lambda caller: self._follow(caller, step, cause), follows_step=True
-            )
+            ended = self._session.retrying(partial(self._follow, step, cause), follows_step=True)
             if ended is None:
                 self._log.heading("it ended without an exit status")
                 continue
@@ -82,7 +81,7 @@ class StepRunner:
         summary = f"{step.title} was killed {_RUNS_WITHOUT_STATUS} times without an exit status"
         raise NodeError(Failure(cause, summary, step.command))
 
-    def _follow(self, caller: Caller, step: Step, cause: Cause) -> tuple[int, bytes] | None:
+    def _follow(self, step: Step, cause: Cause, caller: Caller) -> tuple[int, bytes] | None:
         words = (self._digest, step.key, self._attempt, str(self._offset), self._environment, step.command)
         ended, recent = None, b""
         with contextlib.closing(caller.follow("step", *words, silence=_HEARTBEAT_PATIENCE)) as replies:

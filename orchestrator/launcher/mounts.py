@@ -58,16 +58,11 @@ class Mounts:
         return file
 
     def send(self, head: Head, earlier: Deployment | None, say: Callable[[str], None]) -> None:
-        files, before = (
-            head.files,
-            {mount.destination: mount for mount in (earlier.mounts if earlier else ())},
-        )
+        files = head.files
+        before = {mount.destination: mount for mount in (earlier.mounts if earlier else ())}
         in_use = [mount.digest for mount in (*self.trees, *before.values())]
-        present = (
-            {reply[1] for reply in head.script(_PRUNE, files.archive("").parent, *in_use)}
-            if in_use
-            else set()
-        )
+        replies = head.script(_PRUNE, files.archive("").parent, *in_use) if in_use else []
+        present = {reply[1] for reply in replies}
         for mount, tree in self.trees.items():
             if files.archive(mount.digest).name in present:
                 continue
@@ -83,24 +78,18 @@ class Mounts:
 
     def _patch(self, head: Head, old: Mount, new: Mount, say: Callable[[str], None]) -> bool:
         """The head makes the new archive from the old one and what has changed."""
-        had, manifest = (
-            stored_json(head.read(head.files.manifest(old.digest))),
-            self.trees[new].manifest,
-        )
+        had = stored_json(head.read(head.files.manifest(old.digest)))
+        manifest = self.trees[new].manifest
         changed = [name for name, hashed in manifest.items() if had.get(name) != hashed]
         say(f"sending {counted(len(changed), 'change')} in {new.destination} to the head")
         path = head.files.archive(new.digest)
         with self.archive(new, changed) as archive:
             head.write(path.with_name(f"{path.name}.changes"), archive)
-        head.write(
-            path.with_name(f"{path.name}.names"), b"".join(os.fsencode(f"./{name}\0") for name in manifest)
-        )
+        names = b"".join(os.fsencode(f"./{name}\0") for name in manifest)
+        head.write(path.with_name(f"{path.name}.names"), names)
+        archives = str(head.files.archive(old.digest)), str(path)
         try:
-            head.session.retrying(
-                lambda caller: caller.script(
-                    _PATCH, str(head.files.archive(old.digest)), str(path), silence=3600
-                )
-            )
+            head.session.retrying(lambda caller: caller.script(_PATCH, *archives, silence=3600))
         except CallFailed:  # A directory has become a file, say.
             return False
         return True

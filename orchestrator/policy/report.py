@@ -11,11 +11,8 @@ from orchestrator.policy.scaling.shapes import Shapes
 
 
 def report(view: View, plan: Plan, now: float) -> Report:
-    requested = tuple(
-        (intent.request.node_type, intent.since)
-        for intent in view.intents.values()
-        for _ in range(intent.outstanding)
-    )
+    intents = view.intents.values()
+    requested = tuple((i.request.node_type, i.since) for i in intents for _ in range(i.outstanding))
     pending = tuple(
         PendingNode(node.machine.node_type, node.id, node.host.ip, f"{node.state.value}: {node.reason}")
         for node in view.workers
@@ -26,11 +23,8 @@ def report(view: View, plan: Plan, now: float) -> Report:
         for node in view.workers
         if node.state is State.FAILED
     ]
-    failed += [
-        FailedNodes(name, bar.reason, bar.since, bar.since)
-        for name, bar in view.bars.items()
-        if now < bar.until
-    ]
+    barred = ((name, bar) for name, bar in view.bars.items() if now < bar.until)
+    failed += [FailedNodes(name, bar.reason, bar.since, bar.since) for name, bar in barred]
     return Report(requested, pending, tuple(failed), plan.infeasible, _groups(view))
 
 

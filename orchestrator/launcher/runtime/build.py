@@ -13,19 +13,7 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.providers.contract import Plugin
 
-_CORE = (
-    "click",
-    "grpcio",
-    "packaging",
-    "paramiko",
-    "prometheus-client",
-    "protobuf",
-    "psutil",
-    "pydantic",
-    "pyyaml",
-    "rich",
-    "tenacity",
-)
+_CORE = "click grpcio packaging paramiko prometheus-client protobuf psutil pydantic pyyaml rich tenacity"
 
 # Prints what decides whether compiled libraries of one Python work in another.
 PLATFORM_PROBE = (
@@ -41,9 +29,8 @@ def own_files(plugin: Plugin | None = None) -> dict[str, Path]:
     for name in ("orchestrator", "procs", *([type(plugin).__module__.partition(".")[0]] if plugin else [])):
         module = importlib.import_module(name)
         for root in map(Path, getattr(module, "__path__", None) or [str(module.__file__)]):
-            found = (
-                path for path in (root, *sorted(root.rglob("*"))) if path.is_file() and path.suffix != ".pyc"
-            )
+            paths = (root, *sorted(root.rglob("*")))
+            found = (path for path in paths if path.is_file() and path.suffix != ".pyc")
             files |= {str(path.relative_to(root.parent)): path for path in found}
     return files
 
@@ -57,7 +44,7 @@ def build_id(plugin: Plugin | None = None) -> str:
 
 
 def direct_requirements(plugin: Plugin) -> tuple[str, ...]:
-    return _CORE + plugin.requirements
+    return (*_CORE.split(), *plugin.requirements)
 
 
 @cache
@@ -69,11 +56,10 @@ def libraries(plugin: Plugin) -> dict[str, metadata.Distribution]:
         name = canonicalize_name(requirement.name)
         if name not in found:
             found[name] = metadata.distribution(name)
-            needs = map(Requirement, found[name].requires or ())
             extras = ("", *requirement.extras)
-            wanted += [
-                n for n in needs if not n.marker or any(n.marker.evaluate({"extra": e}) for e in extras)
-            ]
+            for need in map(Requirement, found[name].requires or ()):
+                if not need.marker or any(need.marker.evaluate({"extra": extra}) for extra in extras):
+                    wanted.append(need)
     return dict(sorted(found.items()))
 
 
@@ -106,11 +92,8 @@ def _newest_libc_needed() -> tuple[int, ...]:
     """By the wheels' manylinux tags. A library that was compiled here needs this machine's."""
     needed: tuple[int, ...] = (2, 17)
     for library in libraries(Plugin()).values():
-        tags = [
-            line.rpartition("-")[2]
-            for line in (library.read_text("WHEEL") or "").splitlines()
-            if "Tag:" in line
-        ]
+        lines = (library.read_text("WHEEL") or "").splitlines()
+        tags = [line.rpartition("-")[2] for line in lines if "Tag:" in line]
         floors = [tuple(map(int, tag.split("_")[1:3])) for tag in tags if tag.startswith("manylinux_")]
         if floors:
             needed = max(needed, min(floors))

@@ -18,6 +18,7 @@ from orchestrator.remote.session import Session
 from orchestrator.remote.trees import pack
 
 _INSTALL_SECONDS = 900.0
+_PIP_OPTIONS = ("--quiet", "--retries=1", "--no-compile", "--only-binary=:all:", "--no-user")
 
 _INSTALLED = """
 folder=$HOME/.rayfleet/runtime/$1-$(uname -m); reply folder "$folder"
@@ -115,22 +116,19 @@ def _install(head: Head, folder: str, say: Callable[[str], None]) -> None:
                     _install_with(head, session, folder, python, requirements)
                     return
                 except CallFailed as error:
-                    errors.append(
-                        f"\n  {how}:" + "".join(f"\n  | {line}" for line in str(error).splitlines()[-4:])
-                    )
+                    last_lines = "".join(f"\n  | {line}" for line in str(error).splitlines()[-4:])
+                    errors.append(f"\n  {how}:{last_lines}")
     if errors:
         raise NoPython("rayfleet cannot be installed on the head" + "".join(errors))
-    raise NoPython(
-        "the head has no Python 3.10 or later with pip; install one, in `head_setup_commands` if you like"
-    )
+    fix = "install one, in `head_setup_commands` if you like"
+    raise NoPython(f"the head has no Python 3.10 or later with pip; {fix}")
 
 
 def _find_pythons(session: Session) -> list[_Python]:
     probe = f"PROBE={shlex.quote(build.PLATFORM_PROBE)}\n{_PYTHONS}"
+    fetch_and_probe = f"{_FETCH_PYTHON} && {{ {probe} }}"
     try:
-        found = _in_login_shell(session, probe) or _in_login_shell(
-            session, f"{_FETCH_PYTHON} && {{ {probe} }}"
-        )
+        found = _in_login_shell(session, probe) or _in_login_shell(session, fetch_and_probe)
     except NoContainer:
         return []
     return [_Python(path, bool(pip), build.runs_our_libraries(probed)) for _, path, pip, probed in found]
@@ -149,17 +147,8 @@ def _install_with(
         ((_, site),) = head.script(_NEW_ENVIRONMENT, python.path, partial)
     files = build.own_files(plugin_of(head.spec))
     if requirements:
-        options = [
-            "--quiet",
-            "--retries=1",
-            "--no-compile",
-            "--only-binary=:all:",
-            "--no-user",
-            f"--target={site}",
-        ]
-        _in_login_shell(
-            session, shlex.join([python.path, "-m", "pip", "install", *options, *requirements]), True
-        )
+        pip = [python.path, "-m", "pip", "install", *_PIP_OPTIONS, f"--target={site}", *requirements]
+        _in_login_shell(session, shlex.join(pip), True)
     else:
         files |= build.library_files(plugin_of(head.spec))
     with tempfile.TemporaryFile() as archive:

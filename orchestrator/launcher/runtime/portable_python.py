@@ -16,6 +16,7 @@ from pathlib import Path
 # What manylinux wheels may link to, and what glibc loads to look up names.
 _ALSO = """stdc++.so.6 gcc_s.so.1 m.so.6 dl.so.2 rt.so.1 pthread.so.0 util.so.1 resolv.so.2 z.so.1
 nss_files.so.2 nss_dns.so.2"""
+_UNNEEDED = ("*-packages", "test", "idlelib", "config-*", "*.opt-?.pyc", "sitecustomize.py")
 _PROGRAM = """#!/bin/sh
 here=${{0%/*}}
 exec "$here/../linked/{loader}" --library-path "$here/../linked" "$here/python.real" "$@"
@@ -28,9 +29,7 @@ sys.path.append(os.path.join(sys.prefix, "libraries"))
 
 def copy_python(folder: Path) -> None:
     library = folder / sys.platlibdir / f"python{sys.version_info[0]}.{sys.version_info[1]}"
-    unneeded = shutil.ignore_patterns(
-        "*-packages", "test", "idlelib", "config-*", "*.opt-?.pyc", "sitecustomize.py"
-    )
+    unneeded = shutil.ignore_patterns(*_UNNEEDED)
     shutil.copytree(sysconfig.get_path("stdlib"), library, ignore=unneeded, ignore_dangling_symlinks=True)
     (library / "sitecustomize.py").write_text(_CUSTOMIZE)
     for name in ("bin", "linked", "libraries"):

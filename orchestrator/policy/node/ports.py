@@ -1,6 +1,5 @@
 """Decides what to do about the ports that a start will bind."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from orchestrator.config.bindings import (
@@ -42,6 +41,7 @@ class Taken:
 
 
 Verdict = Clear | StopLeftover | Wait | Taken
+Clash = tuple[FixedPort, Socket]
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,8 @@ def with_moves(commands: tuple[str, ...], moves: Moves) -> tuple[str, ...]:
     if start is None or not moves:
         return commands
     values = ((start.flags[flag].value, port) for flag, port in moves.items())
-    edited = rewrite(
-        commands[start.index], [(word.start, word.end, str(port)) for word, port in values if word]
-    )
+    edits = [(word.start, word.end, str(port)) for word, port in values if word]
+    edited = rewrite(commands[start.index], edits)
     return (*commands[: start.index], edited, *commands[start.index + 1 :])
 
 
@@ -106,11 +105,7 @@ def _crowd_in_worker_range(bound: Bindings, holders: dict[int, Socket], cpus: in
 
 
 def _move_aside(
-    bound: Bindings,
-    clashes: list[tuple[FixedPort, Socket]],
-    crowd: list[Socket],
-    used: set[int],
-    rules: Rules,
+    bound: Bindings, clashes: list[Clash], crowd: list[Socket], used: set[int], rules: Rules
 ) -> Clear | Taken:
     used |= {port.number for port in bound.fixed} | set(bound.worker_ports)
     moves: dict[str, int] = {}
@@ -123,10 +118,8 @@ def _move_aside(
         else:
             refusals.append(f"{_clash(port, holder)}; {_remedy(port, rules)}")
     if crowd:
-        size = len(bound.worker_ports)
-        clash = (
-            f"{len(crowd)} of the {size} worker ports are taken, {crowd[0].port} by {holder_name(crowd[0])}"
-        )
+        size, first = len(bound.worker_ports), crowd[0]
+        clash = f"{len(crowd)} of the {size} worker ports are taken, {first.port} by {holder_name(first)}"
         movable = rules.may_move and bound.worker_range_is_literal
         if movable and (free := _free_run(crowd[-1].port, size, used)):
             moves |= {MIN_WORKER_FLAG: free, MAX_WORKER_FLAG: free + size - 1}
@@ -138,8 +131,7 @@ def _move_aside(
 
 def _free_run(after: int, length: int, used: set[int]) -> int | None:
     """Takes the first of `length` free ports in a row: near the old one, as firewalls open ranges."""
-    searches: Iterable[range] = (range(max(after + 1, _SAFE_PORTS.start), _SAFE_PORTS.stop), _SAFE_PORTS)
-    for ports in searches:
+    for ports in (range(max(after + 1, _SAFE_PORTS.start), _SAFE_PORTS.stop), _SAFE_PORTS):
         run = 0
         for port in ports:
             run = 0 if port in used else run + 1

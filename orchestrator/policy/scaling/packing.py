@@ -26,12 +26,8 @@ class Need:
     @property
     def difficulty(self) -> tuple[object, ...]:
         amounts = dict(self.resources)
-        return (
-            bool(self.selector),
-            has_accelerator(amounts),
-            len(amounts),
-            sorted(amounts.values(), reverse=True),
-        )
+        largest_first = sorted(amounts.values(), reverse=True)
+        return bool(self.selector), has_accelerator(amounts), len(amounts), largest_first
 
 
 @dataclass
@@ -55,9 +51,9 @@ class Room:
                 return 0
             if left < amount * most:
                 most = int(left / amount)
-        if need.apart in self.marks or (
-            need.selector and not all(t.holds(self.labels) for t in need.selector)
-        ):
+        if need.apart in self.marks:
+            return 0
+        if need.selector and not all(term.holds(self.labels) for term in need.selector):
             return 0
         return min(most, 1) if need.apart else most
 

@@ -14,17 +14,8 @@ from orchestrator.model.plan import Order, Pending, Plan, Wait
 from orchestrator.model.view import View
 from orchestrator.policy.leaving.holders import current_counts
 from orchestrator.policy.node.health import doubt
-from orchestrator.policy.scaling import reasons
-from orchestrator.policy.scaling.packing import (
-    Need,
-    Room,
-    fill,
-    hardest_first,
-    has_accelerator,
-    least_of,
-    merged,
-    trial,
-)
+from orchestrator.policy.scaling import packing, reasons
+from orchestrator.policy.scaling.packing import Need, Room, fill, hardest_first, has_accelerator, least_of
 from orchestrator.policy.scaling.shapes import Expectation, Shapes
 from orchestrator.policy.scaling.supply import Bin, Offer, Stock, bins, may_fit
 
@@ -124,9 +115,8 @@ class _Planner:
                 self._launch(offer, f"min_workers is {node_type.min_workers}")
 
     def meet_floor(self, floor: Counted) -> None:
-        for request, wait, count, where in self._place_requests(
-            dict(floor), _WHOLE, "request_resources asks for"
-        ):
+        results = self._place_requests(dict(floor), _WHOLE, "request_resources asks for")
+        for request, wait, count, where in results:
             self.reserved.update(where)
             if wait.on != "ray":
                 self.pending.append(Pending("request_resources", request, count, wait))
@@ -139,22 +129,19 @@ class _Planner:
     def place_gang(self, gang: Gang) -> None:
         """All or nothing: half a group would cost money and run nothing."""
         if gang.strategy == "STRICT_PACK":
-            needs = {merged(gang.bundles): 1}
+            needs = {packing.merged(gang.bundles): 1}
         else:
             apart = group_label(gang.id) if gang.strategy == "STRICT_SPREAD" else None
             needs = hardest_first(Counter(Need.of(bundle, apart=apart) for bundle in gang.bundles))
-        wait = None
+        wait, purpose = None, f"placement group {gang.id[:8]} is pending"
         for fewest_nodes in (False, True):  # Under a limit, a looser fit on larger nodes may be the only one.
             before = [(each, each.free.copy()) for each in self.bins], self.stock.copy()
             left = dict(needs)
-            placed = self._place(
-                left, _FREE, lambda _: f"placement group {gang.id[:8]} is pending", fewest_nodes
-            )
+            placed = self._place(left, _FREE, lambda _: purpose, fewest_nodes)
             explorers = [self._explore(need) for need in left]
             if all(explorers):
-                used = [each for where in placed.values() for each, _ in where] + list(
-                    filter(None, explorers)
-                )
+                used = [each for where in placed.values() for each, _ in where]
+                used += filter(None, explorers)
                 self.wanted.update(each.name for each in used)
                 self.pending.append(Pending("placement-group", gang, 1, reasons.waiting_on(used, bool(left))))
                 return
@@ -163,9 +150,8 @@ class _Planner:
                 each.free = room
             self.bins, self.stock = [each for each, _ in before[0]], before[1]
         assert wait is not None
-        self.pending.append(
-            Pending("placement-group", gang, 1, replace(wait, reason=f"it needs all at once: {wait.reason}"))
-        )
+        wait = replace(wait, reason=f"it needs all at once: {wait.reason}")
+        self.pending.append(Pending("placement-group", gang, 1, wait))
 
     def _place_requests(
         self, counts: dict[Request, int], side: Side, purpose: str
@@ -178,9 +164,7 @@ class _Planner:
             for request in (each for each in left if left[each] and choice < len(each.selectors)):
                 askers.setdefault(Need.of(request, choice), []).append(request)
             needs = hardest_first({need: sum(left[r] for r in requests) for need, requests in askers.items()})
-            placed = self._place(
-                needs, side, lambda need: f"{purpose} {Request(need.resources, (need.selector,))}"
-            )
+            placed = self._place(needs, side, lambda n: f"{purpose} {Request(n.resources, (n.selector,))}")
             for need, where in placed.items():
                 for is_coming in (False, True):
                     share = [(each, n) for each, n in where if bool(each.coming) is is_coming]
@@ -188,9 +172,7 @@ class _Planner:
                     for request in askers[need]:
                         if count := min(room, left[request]):
                             room, left[request] = room - count, left[request] - count
-                            results.append(
-                                (request, reasons.waiting_on(used), count, [each.name for each in used])
-                            )
+                            results.append((request, reasons.waiting_on(used), count, [b.name for b in used]))
         for request, count in left.items():
             if count:
                 results.append((request, self._last_resort(request), count, []))
@@ -247,7 +229,7 @@ class _Planner:
         batch = [(need, needs[need]), *islice((e for e in needs.items() if e[0] != need), _NEEDS_IN_A_TRIAL)]
 
         def merit(offer: Offer) -> tuple[float, ...]:
-            share, taken = trial(offer.shape.resources, offer.shape.labels, batch, least)
+            share, taken = packing.trial(offer.shape.resources, offer.shape.labels, batch, least)
             has_failed = -self.view.failed_hosts.get(offer.host or "", 0)
             size = -offer.shape.resources.get("CPU", 0)
             return (taken if fewest_nodes else 0), has_failed, offer.priority, share, taken, size
@@ -261,17 +243,14 @@ class _Planner:
             return coming
         offers = [each for each in self.stock.available() if _is_worth_a_look(each.expectation, need)]
         offers = reasons.without_needless_accelerators(offers, need, self.stock)
-        offer = max(
-            offers, key=lambda each: (each.priority, not has_accelerator(each.shape.resources)), default=None
-        )
+        offer = max(offers, key=lambda o: (o.priority, not has_accelerator(o.shape.resources)), default=None)
         return self._launch(offer, f"to learn whether it has {Request(need.resources)}") if offer else None
 
     def _launch(self, offer: Offer, reason: str) -> Bin:
         self.stock.take(offer, reason)
-        self.bins.append(
-            Bin.expected(f"a new {offer.node_type} node", offer.expectation, reasons.JUST_ORDERED)
-        )
-        return self.bins[-1]
+        new = Bin.expected(f"a new {offer.node_type} node", offer.expectation, reasons.JUST_ORDERED)
+        self.bins.append(new)
+        return new
 
 
 def _note(placed: Placed, needs: dict[Need, int], need: Need, where: Bin, count: int) -> None:

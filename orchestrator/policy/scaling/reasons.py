@@ -16,14 +16,12 @@ _MOST_NAMES = 5
 def waiting_on(used: Sequence[Bin], to_learn: bool = False) -> Wait:
     coming = Counter(f"{each.name} ({each.coming})" for each in dict.fromkeys(used) if each.coming)
     if not coming:
-        return Wait(
-            "ray", f"there is room on {_some(list(dict.fromkeys(b.name for b in used)))}; Ray is placing it"
-        )
+        names = list(dict.fromkeys(each.name for each in used))
+        return Wait("ray", f"there is room on {_some(names)}; Ray is placing it")
     nodes = _some([text if count == 1 else f"{count} x {text}" for text, count in coming.items()])
     if to_learn:
-        return Wait(
-            "node", f"waiting for {nodes}, to learn what it has", "give the node type its `resources`"
-        )
+        fix = "give the node type its `resources`"
+        return Wait("node", f"waiting for {nodes}, to learn what it has", fix)
     return Wait("node", f"waiting for {nodes}")
 
 
@@ -80,11 +78,8 @@ def _no_type(need: Need, stock: Stock) -> Wait:
             return Wait("no-type", f"no node type has {amount:g} {name}; {has}", fix)
     for term in need.selector:
         if not any(term.holds(shape.labels) for shape in shapes):
-            example = (
-                f" with `labels: {{{term.key}: {term.values[0]}}}`"
-                if term.values and not term.negated
-                else ""
-            )
+            has_example = term.values and not term.negated
+            example = f" with `labels: {{{term.key}: {term.values[0]}}}`" if has_example else ""
             return Wait("no-type", f"no node type has the label {term}", f"add a node type{example}")
     whole = Request(need.resources, (need.selector,))
     return Wait("no-type", f"no one node type has all of {whole}", "add a node type that does")

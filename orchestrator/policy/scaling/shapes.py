@@ -45,27 +45,21 @@ class Shapes:
         declared = view.spec.node_types[node_type]
         per_host = view.spec.traits.fixed_hosts
         own = view.shapes.get(f"{key}/{host}" if per_host else key)
-        shape = (
-            own
-            or view.shapes.get(key)
-            or Shape(declared.all_resources, {_TYPE_LABEL: node_type, **declared.labels})
-        )
+        seen = own or view.shapes.get(key)
+        shape = seen or Shape(declared.all_resources, {_TYPE_LABEL: node_type, **declared.labels})
         is_open = own is None and (per_host or "CPU" not in declared.all_resources)
         return Expectation(shape, own is not None, is_open, declared.all_resources)
 
     def lessons(self, node: Node, raylet: RayNode) -> dict[str, Shape]:
         """The entries of `view.shapes` that this ready node adds or corrects."""
         key = self._keys[node.machine.node_type]
-        shape = Shape(
-            raylet.own_resources,
-            {k: value for k, value in raylet.labels.items() if k not in _MACHINE_LABELS},
-        )
-        found = {} if key in self._view.shapes and self._view.spec.traits.fixed_hosts else {key: shape}
-        return found | ({f"{key}/{node.id}": shape} if self._view.spec.traits.fixed_hosts else {})
+        labels = {name: value for name, value in raylet.labels.items() if name not in _MACHINE_LABELS}
+        shape = Shape(raylet.own_resources, labels)
+        if not self._view.spec.traits.fixed_hosts:
+            return {key: shape}
+        return ({} if key in self._view.shapes else {key: shape}) | {f"{key}/{node.id}": shape}
 
 
-def _key(node_type: NodeType) -> str:
+def _key(kind: NodeType) -> str:
     """What was learnt holds until something that shapes a node is changed."""
-    return digest(
-        node_type.name, node_type.node_config, node_type.resources, node_type.labels, node_type.commands.start
-    )
+    return digest(kind.name, kind.node_config, kind.resources, kind.labels, kind.commands.start)

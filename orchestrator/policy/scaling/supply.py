@@ -41,23 +41,20 @@ class Bin:
 
 def may_fit(expectation: Expectation, need: Need) -> bool:
     """Whether only launching such a node can tell."""
-    amounts = (each for each in need.resources if not could_be_anywhere(each[0]))
+    if expectation.is_seen:
+        return False
     labels = expectation.shape.labels
-    return (
-        not expectation.is_seen
-        and all(
-            not name.startswith("node:") and expectation.may_turn_out_to_have(name, n) for name, n in amounts
-        )
-        and all(t.holds(labels) or (expectation.is_open and t.key not in labels) for t in need.selector)
-    )
+    amounts = (each for each in need.resources if not could_be_anywhere(each[0]))
+    if any(name.startswith("node:") or not expectation.may_turn_out_to_have(name, n) for name, n in amounts):
+        return False
+    return all(t.holds(labels) or (expectation.is_open and t.key not in labels) for t in need.selector)
 
 
 def is_on_its_way(view: View, node: Node) -> bool:
     """A node whose setup will be tried again counts, or each failure would buy another node."""
     if node.state is State.FAILED and node.trouble.failure:
-        return node.trouble.retry_at != backoff.NEVER and not (
-            is_shut_out(view, node) or node.trouble.failure.cause is Cause.PORT
-        )
+        will_retry = node.trouble.retry_at != backoff.NEVER
+        return will_retry and not (is_shut_out(view, node) or node.trouble.failure.cause is Cause.PORT)
     return node.state in PIPELINE
 
 
@@ -65,7 +62,7 @@ def bins(view: View, shapes: Shapes) -> list[Bin]:
     """The head and busy nodes come first, so that what is counted on them leaves the idle ones free to go."""
     running: list[tuple[str, RayNode]] = []
     coming = []
-    ours = set()
+    ours, types = set(), view.spec.node_types
     for node in view.nodes.values():
         raylet = live_raylet(view, node)
         ours.add(raylet.id if raylet else None)
@@ -73,21 +70,16 @@ def bins(view: View, shapes: Shapes) -> list[Bin]:
             continue
         if raylet and health(view, node) is not Health.DEAD:
             running.append((node.id, raylet))
-        elif (
-            is_on_its_way(view, node) and not node.is_head and node.machine.node_type in view.spec.node_types
-        ):
+        elif is_on_its_way(view, node) and not node.is_head and node.machine.node_type in types:
             expectation = shapes.expect(node.machine.node_type, node.id)
             coming.append(Bin.expected(node.id, expectation, node.state.value, node.host.ip))
     if view.ray:
-        running += [
-            (n.ip, n)
-            for n in view.ray.nodes
-            if n.alive and not n.draining and not n.instance_id and n.id not in ours
-        ]
+        strangers = (n for n in view.ray.nodes if not n.instance_id and n.id not in ours)
+        running += [(n.ip, n) for n in strangers if n.alive and not n.draining]
     for intent in view.intents.values():
         request = intent.request
         hosts = [host for host in request.hosts if host not in intent.arrived]
-        for n in range(intent.outstanding if request.node_type in view.spec.node_types else 0):
+        for n in range(intent.outstanding if request.node_type in types else 0):
             expectation = shapes.expect(request.node_type, hosts[n] if n < len(hosts) else None)
             doing = f"requested; {intent.error}" if intent.error else "requested"
             coming.append(Bin.expected(f"a new {request.node_type} node", expectation, doing))
@@ -131,19 +123,15 @@ class Stock:
             in_use.update(intent.request.hosts)
         # Hosts that fewer types can use go first, which leaves the others for any.
         listed = sorted(spec.worker_hosts, key=lambda h: (view.failed_hosts.get(h.id, -1), len(h.node_types)))
-        offers = [
-            Offer(name, node_type.priority, shapes.expect(name, host), host)
-            for name, node_type in spec.node_types.items()
-            for host in (
-                [h.id for h in listed if name in h.node_types] if spec.traits.fixed_hosts else [None]
-            )
-        ]
+        offers = []
+        for name, node_type in spec.node_types.items():
+            hosts = [h.id for h in listed if name in h.node_types] if spec.traits.fixed_hosts else [None]
+            offers += [Offer(name, node_type.priority, shapes.expect(name, host), host) for host in hosts]
         return cls(view, now, offers, counts, in_use)
 
     def copy(self) -> "Stock":
-        return replace(
-            self, counts=self.counts.copy(), hosts_in_use=set(self.hosts_in_use), launched=list(self.launched)
-        )
+        counts, in_use = self.counts.copy(), set(self.hosts_in_use)
+        return replace(self, counts=counts, hosts_in_use=in_use, launched=list(self.launched))
 
     def take(self, offer: Offer, reason: str) -> None:
         self.counts[offer.node_type] += 1
@@ -174,15 +162,12 @@ class Stock:
             return Wait("limit", reason, f"`max_workers: {spec.max_workers + 1}`, or more")
         if bar and self.now < bar.until:
             reason = f"{name} is not launched for another {duration(bar.until - self.now)}: {bar.reason}"
-            return Wait(
-                "capacity", reason, "mend that and run `rayfleet up`, or add another node type that fits"
-            )
+            fix = "mend that and run `rayfleet up`, or add another node type that fits"
+            return Wait("capacity", reason, fix)
         if bar and bar.is_setup and self._is_probing(name):
             return Wait("capacity", f"one {name} node is trying its setup again, after: {bar.reason}")
         return None
 
     def _is_probing(self, name: str) -> bool:
-        proven = sum(
-            node.machine.node_type == name and node.cluster_id is not None for node in self.view.machines
-        )
+        proven = sum(n.machine.node_type == name and n.cluster_id is not None for n in self.view.machines)
         return self.counts[name] > proven
