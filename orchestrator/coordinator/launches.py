@@ -47,7 +47,7 @@ class Launches(Duty):
         for token, intent in intents.open.items():
             if token not in intents.in_flight and intent.withdrawn_at is None and now >= intent.retry_at:
                 intents.in_flight.add(token)
-                request = replace(intent.request, attempt=intent.errors)
+                request = replace(intent.request, attempt=intent.errors, spared=self._machines.exposed())
                 self._dispatcher.ask(Launch(request), partial(self._on_reply, request))
 
     def _begin(self, request: LaunchRequest, now: float) -> bool:

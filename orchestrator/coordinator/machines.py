@@ -30,6 +30,11 @@ class Machines(Duty):
         self._release_calls = 0
         self._released_at: dict[tuple[str, str], float] = {}
         self._offered_at: dict[str, float] = {}
+        self._unanswered: dict[str, float] = self._journal.lessons("release-call")  # When the last was sent.
+
+    def exposed(self) -> tuple[str, ...]:
+        """The machines that a release of ours may hit, now or before a launch is answered."""
+        return (*self._unanswered, *self._view.nodes)
 
     def list_again(self) -> None:
         if self._view.listing_error and self._list_at is not None:
@@ -54,12 +59,21 @@ class Machines(Duty):
             self._releasing.update(machine.id for machine in machines)
             self._release_calls += 1
             job = Release(machines, "discard" if is_replaced else "usual")
-            self._dispatcher.ask(job, partial(self._on_release, machines))
+            repeated = self._unanswered.keys() & self._releasing
+            for machine in machines:
+                self._note_call(machine.id, now)
+            self._dispatcher.ask(job, partial(self._on_release, machines, repeated))
 
     def admit(self, machines: Iterable[Machine], now: float) -> None:
         for machine in machines:
             if machine.phase == "up" and machine.use not in self._released_at:
                 self._nodes.admit(machine, now)
+
+    def _note_call(self, machine_id: str, sent_at: float | None) -> None:
+        self._journal.learn("release-call", machine_id, sent_at)
+        self._unanswered.pop(machine_id, None)
+        if sent_at is not None:
+            self._unanswered[machine_id] = sent_at
 
     def _can_wait(self, now: float) -> bool:
         """A large cluster is listed less often, until something happens that a listing could explain."""
@@ -86,6 +100,8 @@ class Machines(Duty):
         view.listed_head = next((m for m in reply.machines if m.id == view.head.id), view.listed_head)
         lag = view.spec.traits.longest_lag
         self._released_at = {key: at for key, at in self._released_at.items() if asked_at - at <= lag}
+        for machine_id in [key for key, at in self._unanswered.items() if asked_at - at > lag]:
+            self._note_call(machine_id, None)
         workers = [machine for machine in reply.machines if not machine.is_head]
         self.admit(workers, now)
         self._intents.note_listing(workers, asked_at)
@@ -113,13 +129,17 @@ class Machines(Duty):
                 result = f"cannot be removed: {outcome.error}" if outcome.error else "is removed"
                 self._journal.record(now, f"it is stopped and of no more use, and {result}", machine_id)
 
-    def _on_release(self, machines: Sequence[Machine], reply: ProviderReply, now: float) -> None:
+    def _on_release(
+        self, batch: Sequence[Machine], repeated: set[str], reply: ProviderReply, now: float
+    ) -> None:
         self._release_calls -= 1
-        for machine in machines:
+        for machine in batch:
             self._releasing.discard(machine.id)
             error = reply.outcomes.get(machine.id, Outcome(reply.error)).error
             if error is None:
                 self._released_at[machine.use] = now
+                if machine.id not in repeated:
+                    self._note_call(machine.id, None)
             if (node := self._view.nodes.get(machine.id)) and node.machine.use == machine.use:
                 if error and str(error) != node.output:
                     self._journal.record(now, f"it is not released yet: {error}", node.id)

@@ -94,6 +94,7 @@ class LaunchRequest:
     is_head: bool = False
     tried: tuple[str, ...] = ()  # Places that earlier requests for the same nodes have asked.
     avoid: tuple[str, ...] = ()  # Places that were sold out lately, to be asked last.
+    spared: tuple[str, ...] = ()  # Machines not to start again, as a call to stop them may yet arrive.
     attempt: int = 0  # How often this very request has been sent before.
 
     def in_next_place(self, token: str, tried: str, count: int) -> "LaunchRequest":

@@ -128,7 +128,7 @@ class Cloud(Client):
         if request.is_head and any(machine.phase == "stopping" for machine in alike):
             raise ProviderError(Refusal.RETRY, "the old head is still stopping")
         running = [machine for machine in alike if machine.token == request.token and machine.phase == "up"]
-        stopped = [machine for machine in alike if machine.phase == "stopped"]
+        stopped = [m for m in alike if m.phase == "stopped" and m.id not in request.spared]
         stopped.sort(key=lambda machine: (machine.token != request.token, machine.id))
         chosen = stopped[: max(request.count - len(running), 0)]
         errors = self._restart(request, chosen) if chosen else []

@@ -4,8 +4,10 @@ import pytest
 
 from orchestrator.jobs.teardown import Reopened
 from orchestrator.model.jobs import HasEnded
+from tests.reading import AWS
 from tests.simulator.clusters import CPU, FOREVER, hosts, kind, run_all, started, types
 from tests.simulator.commands import Down, Up
+from tests.simulator.model_cloud import NEVER
 
 THREE = types(small=kind(4, 3, CPU=1))
 RELEASING = {"rayfleet": {"release_commands": ["upload"], "command_timeout_minutes": 120}}
@@ -161,3 +163,21 @@ def test_a_new_coordinator_goes_on_with_workers_only_though_the_raylets_are_aliv
     world.shed()
     world.crash()
     world.run_until(lambda: not set(old) & set(world.cloud.running), seconds=30)
+
+
+def test_a_stop_that_a_dead_coordinator_sent_cannot_hit_the_machine_in_its_next_use():
+    world = started(provider=AWS | {"cache_stopped_nodes": True}, **types(small=kind(CPU=1)))
+    run_all(world, world.ray.submit([CPU], 5))
+    world.cloud.failing_until = NEVER
+    world.run_until(lambda: world.states() == {"releasing": 1})
+    world.crash()
+    world.cloud.failing_until = 0
+    world.run_until(lambda: world.cloud.stopped)
+    world.crash()
+    (old,) = world.cloud.stopped
+    run_all(world, world.ray.submit([CPU], FOREVER))
+    world.cloud.release(old.machine, keep=True)  # The first call arrives.
+    assert [each.machine.id for each in world.cloud.running] == ["i-2"]
+    world.run(130)
+    world.ray.submit([CPU], FOREVER)
+    world.run_until(lambda: not world.cloud.stopped)
