@@ -28,10 +28,12 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("long", "lab")])
 
 
-def _lab():
+def _lab(request):
     if reason := why_unavailable():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
     with contextlib.closing(Lab()) as lab:
+        if request.node.get_closest_marker("light"):
+            lab.lighten()
         yield lab
 
 

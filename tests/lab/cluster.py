@@ -3,7 +3,6 @@
 import contextlib
 import json
 import re
-import shlex
 import socket
 from collections import Counter
 
@@ -64,7 +63,7 @@ class Launcher:
         self.write(self.config | keys)
 
     def rayfleet(self, verb, *arguments, expect=0, **options):
-        result = self.laptop.run(shlex.join(["rayfleet", verb, "cluster.yaml", *arguments]), **options)
+        result = self.laptop.rayfleet(verb, "cluster.yaml", *arguments, **options)
         assert expect is None or result.returncode == expect, f"exit {result.returncode}\n{result.text}"
         return result
 
@@ -166,6 +165,13 @@ class Sandbox(Launcher):
                 **keys,
             }
         )
+
+    def launches_for(self, program):
+        """Runs the program, waits until its nodes are gone, and returns what was launched."""
+        before = self.launched()
+        self.rayfleet("exec", "python -", text_in=program)
+        self.until_empty()
+        return self.launched() - before
 
     def until_empty(self):
         until(lambda: not self.workers_now(), "the worker nodes to go", 90)

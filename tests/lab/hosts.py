@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 import py_compile
+import shlex
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ import psutil
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
+from tests.lab import bare_ray, forked_command
 from tests.lab.environments import link_environment
 
 PROJECT = Path(__file__).parents[2]
@@ -25,6 +27,7 @@ USER, UID = "tester", 4242
 HOME = f"/home/{USER}"
 PLAIN = "/run/lab/plain"  # As after `pip install ray rayfleet`. Such a Ray starts in a third of the time.
 WITH_EXTRAS = os.path.dirname(sys.executable)  # Programs whose Ray has the dashboard, Data, Serve and Tune.
+START_UP = "/run/lab/start-up"  # On the PYTHONPATH, it eases that Ray.
 ONLY_RAY = "/run/lab/only-ray"  # A folder of programs for a host that has Ray and no rayfleet.
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 ROOT_PATH = f"{SYSTEM_PATH}:/usr/sbin:/sbin"
@@ -103,9 +106,13 @@ class Namespace:
         return Path(f"/proc/{self._first.pid}/root")
 
     @property
-    def enter(self):
+    def pid(self):
         assert self._first.is_running(), "it has ended, and its PID may be a process outside the lab by now"
-        return ["nsenter", f"--target={self._first.pid}", "--net", "--mount", "--pid", "--uts"]
+        return self._first.pid
+
+    @property
+    def enter(self):
+        return ["nsenter", f"--target={self.pid}", "--net", "--mount", "--pid", "--uts"]
 
     def as_root(self, script, **options):
         command = [*self.enter, "bash", "-c", script]
@@ -131,8 +138,6 @@ def _run_as_pythons_start(entry, *modules):
 
 class Lab(Namespace):
     def __init__(self, also_kept=(), eases_ray=True):
-        for package in ("orchestrator", "procs"):  # As pip would. Hosts see the project read-only.
-            compileall.compile_dir(PROJECT / package, quiet=1)
         self.kept = sorted({*KEPT, *map(str, also_kept)} - {"/usr", "/usr/local"})
         self._begin([], "network.sh", self.kept, "ready")
         self.disk = self.root / "run/lab"
@@ -148,8 +153,26 @@ class Lab(Namespace):
         (self.disk / "group").write_text(Path("/etc/group").read_text() + f"{USER}:x:{UID}:\n")
         (self.disk / "resolv.conf").write_text("nameserver 127.0.0.1\n")
         (self.disk / "hosts").write_text("127.0.0.1 localhost\n")
+        (self.disk / "plain").mkdir()
+        self._eases_ray, self._has_programs, self.is_light = eases_ray, False, False
+
+    def lighten(self):
+        """From now on `ray start` is that of bare_ray.py, and Host.rayfleet() is forked_command.py's."""
+        self.is_light = True
+        (self.disk / "plain" / bare_ray.LIGHT).touch()
+
+    def provide_programs(self):
+        """Only once there is a host: many tests need just the sealed network."""
+        with self._lock:
+            if not self._has_programs:
+                self._install_programs()
+                self._has_programs = True
+
+    def _install_programs(self):
+        for package in ("orchestrator", "procs"):  # As pip would. Hosts see the project read-only.
+            compileall.compile_dir(PROJECT / package, quiet=1)
         link_environment(self.disk / "plain", PLAIN, "pip", "ray", "rayfleet")
-        if eases_ray:
+        if self._eases_ray:
             self._ease_ray()
         only_ray = self.disk / "only-ray"
         only_ray.mkdir()
@@ -160,7 +183,7 @@ class Lab(Namespace):
 
     def _ease_ray(self):
         (site,) = self.disk.glob("plain/lib/*/site-packages")
-        _run_as_pythons_start(site / "lab.pth", "slow_agents", "thrifty_ray", "idle_helpers")
+        _run_as_pythons_start(site / "lab.pth", "slow_agents", "thrifty_ray", "idle_helpers", "bare_ray")
         (self.disk / "start-up").mkdir()  # For WITH_EXTRAS, whose libraries are not ours to add to.
         _run_as_pythons_start(self.disk / "start-up/sitecustomize.py", "slow_agents", "thrifty_ray")
 
@@ -210,11 +233,12 @@ class Host(Namespace):
         public_ip=None,
         chatty=True,
     ):
+        lab.provide_programs()
         self.lab, self.name, self.ip, self.is_on = lab, name, ip, False
         self.disk = lab.disk / "disks" / name
         self.home = self.disk / "home"
         self.bin, self.public_ip = programs, public_ip
-        start_up = {"PYTHONPATH": "/run/lab/start-up"} if programs == WITH_EXTRAS else {}
+        start_up = {"PYTHONPATH": START_UP} if programs == WITH_EXTRAS else {}
         self.environment = ENVIRONMENT | start_up | (environment or {})
         for folder in ("home", "ssh", "var-tmp", "cron/crontabs"):
             (self.disk / folder).mkdir(parents=True)
@@ -284,13 +308,21 @@ class Host(Namespace):
         file = self.home / path
         return file.read_text() if file.exists() else ""
 
+    def use_rays_own_start(self, wanted=True):
+        """Even in a light lab."""
+        mark = self.disk / "var-tmp" / Path(bare_ray.OWN_START).name
+        mark.touch() if wanted else mark.unlink(missing_ok=True)
+
+    @property
+    def variables(self):
+        return self.environment | {"HOME": HOME, "USER": USER, "PATH": f"{self.bin}:{SYSTEM_PATH}"}
+
     def command(self, script):
-        variables = self.environment | {"HOME": HOME, "USER": USER, "PATH": f"{self.bin}:{SYSTEM_PATH}"}
         become = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups", "env", "-i", "-C", HOME]
         return [
             *self.enter,
             *become,
-            *(f"{k}={v}" for k, v in variables.items()),
+            *(f"{k}={v}" for k, v in self.variables.items()),
             "bash",
             "--norc",
             "-c",
@@ -302,6 +334,13 @@ class Host(Namespace):
         result = subprocess.run(
             self.command(script), input=text_in, capture_output=True, text=True, timeout=300
         )
+        result.text = result.stdout + result.stderr
+        return result
+
+    def rayfleet(self, *arguments, text_in=""):
+        if not self.lab.is_light:
+            return self.run(shlex.join(["rayfleet", *arguments]), text_in)
+        result = forked_command.run(self.pid, UID, self.variables, f"{self.bin}/python", arguments, text_in)
         result.text = result.stdout + result.stderr
         return result
 
