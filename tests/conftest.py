@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 
@@ -8,6 +9,8 @@ from hypothesis import settings
 from tests.lab.hosts import Lab, why_unavailable
 
 pytest_plugins = ["tests.clouds.fixtures"]
+
+gc.set_threshold(50_000)  # At Python's 700, moto and the simulator spend much of their time collecting.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

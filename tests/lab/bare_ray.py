@@ -2,6 +2,7 @@
 
 It starts Ray's own GCS and raylet, which run real tasks, and none of the helpers. That takes a tenth of the
 CPU, nearly all of which goes on importing Ray. A start with a flag that is not listed here is left to Ray.
+So is a `ray stop` that has something to stop.
 """
 
 import os
@@ -24,6 +25,7 @@ _DEFAULTS = {
     "max-worker-port": "19999",
     "dashboard-agent-listen-port": None,
     "ray-client-server-port": None,
+    "autoscaling-config": None,
 }
 
 
@@ -36,7 +38,8 @@ def _flags():
     for name, default in _DEFAULTS.items():
         parser.add_argument(f"--{name}", default=default)
     flags, unknown = parser.parse_known_args(sys.argv[2:])
-    return None if unknown or (flags.head and flags.include_dashboard != "false") else flags
+    needs_autoscaler = flags.autoscaling_config and "RAYFLEET_NODE" not in os.environ  # As under `ray up`.
+    return None if unknown or needs_autoscaler else flags
 
 
 class _Gcs:
@@ -91,6 +94,7 @@ def _make_session(temp_dir, session):
 
 
 def _start_gcs(ray, flags, ip, node_id):
+    import base64
     import json
     import runpy
     import time
@@ -98,9 +102,11 @@ def _start_gcs(ray, flags, ip, node_id):
     release = runpy.run_path(f"{ray}/_version.py")
     session = f"session_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{os.getpid()}"
     folder = _make_session(flags.temp_dir, session)
+    spilling = json.dumps({"type": "filesystem", "params": {"directory_path": folder}})
+    config = {"automatic_object_spilling_enabled": True, "object_spilling_config": spilling}
     options = {
         "log_dir": f"{folder}/logs",
-        "config_list": "e30=",  # {}
+        "config_list": base64.b64encode(json.dumps(config).encode()).decode(),
         "gcs_server_port": flags.port,
         "metrics-agent-port": 0,
         "node-ip-address": ip,
@@ -175,6 +181,7 @@ def _start_raylet(ray, flags, ip, node_id, address, gcs):
 
 def _start(flags):
     import socket
+    import subprocess
     import time
 
     ray, node_id = os.path.join(os.path.dirname(__file__), "ray"), os.urandom(28).hex()
@@ -184,6 +191,9 @@ def _start(flags):
     address = flags.address or f"{ip}:{flags.port}"
     gcs = _start_gcs(ray, flags, ip, node_id) if flags.head else _Gcs(address)
     raylet = _start_raylet(ray, flags, ip, node_id, address, gcs)
+    # A node's log monitor outlives its raylet, and is one of the processes that must be stopped.
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    subprocess.Popen([f"{ray}/_private/log_monitor.py", "infinity"], executable="sleep", **quiet)
     while not gcs.knows(node_id):
         if raylet.poll() is not None:
             with open(f"{flags.temp_dir}/session_latest/logs/raylet.out") as log:
@@ -193,12 +203,20 @@ def _start(flags):
         file.write(address)
 
 
-def _is_wanted():
-    is_start = sys.argv[0].endswith("/ray") and sys.argv[1:2] == ["start"]
-    return is_start and os.path.exists(f"{sys.prefix}/{LIGHT}") and not os.path.exists(OWN_START)
+def _runs_ray():
+    import subprocess
+
+    return subprocess.run(["pgrep", "-x", "raylet|gcs_server"], capture_output=True).returncode == 0
 
 
-if _is_wanted() and (_given := _flags()):
+def _is_ours(verb):
+    is_called = sys.argv[0].endswith("/ray") and sys.argv[1:2] == [verb]
+    return is_called and os.path.exists(f"{sys.prefix}/{LIGHT}") and not os.path.exists(OWN_START)
+
+
+if _is_ours("stop") and not sys.argv[2:] and not _runs_ray():
+    os._exit(0)
+if _is_ours("start") and (_given := _flags()):
     try:
         _start(_given)
     except Exception:  # noqa: BLE001 - Python would print it, and go on to Ray's own start.

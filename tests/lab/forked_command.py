@@ -31,7 +31,8 @@ def run(first_pid, uid, variables, python, arguments, text_in):
             target=_enter, args=(first_pid, uid, variables, python, arguments, streams)
         )
         process.start()
-        process.join()
+        process.join(300)
+        assert not process.is_alive(), f"{arguments} has not ended"
         return subprocess.CompletedProcess(arguments, process.exitcode, *map(Path.read_text, streams[1:]))
 
 

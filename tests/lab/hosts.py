@@ -183,7 +183,8 @@ class Lab(Namespace):
 
     def _ease_ray(self):
         (site,) = self.disk.glob("plain/lib/*/site-packages")
-        _run_as_pythons_start(site / "lab.pth", "slow_agents", "thrifty_ray", "idle_helpers", "bare_ray")
+        modules = ("slow_agents", "thrifty_ray", "idle_helpers", "thrifty_pythons", "bare_ray")
+        _run_as_pythons_start(site / "lab.pth", *modules)
         (self.disk / "start-up").mkdir()  # For WITH_EXTRAS, whose libraries are not ours to add to.
         _run_as_pythons_start(self.disk / "start-up/sitecustomize.py", "slow_agents", "thrifty_ray")
 
