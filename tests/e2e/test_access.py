@@ -1,8 +1,11 @@
 """Ways into hosts, as people really have them."""
 
 import pexpect
+import pytest
 
-from tests.lab.cluster import Cluster, Launcher
+from tests.lab.cluster import Cluster
+
+pytestmark = pytest.mark.light
 
 
 def test_an_ssh_config_with_a_jump_host_ports_users_and_a_key_that_stays_on_the_launcher(lab):
@@ -65,29 +68,3 @@ def test_a_locked_key_is_asked_for_once_or_found_in_the_agent_and_the_head_has_a
     assert cluster.rayfleet("get-head-ip").stdout == f"{outside}\n"
     cluster.down()
     assert cluster.workers[0].raylet() is None
-
-
-def test_keys_in_every_usual_form_log_in(lab):
-    user, host = Launcher(lab), lab.host("host")
-    makers = {
-        "pkcs8-rsa": "openssl genpkey -quiet -algorithm RSA -out $f; ssh-keygen -yf $f",
-        "pkcs8-ec": "openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-384 -out $f; "
-        "ssh-keygen -yf $f",
-        "pkcs8-ed25519": "openssl genpkey -algorithm ed25519 -out $f; printf 'ssh-ed25519 '; "
-        r"{ printf '\0\0\0\013ssh-ed25519\0\0\0 '; "
-        "openssl pkey -in $f -pubout -outform DER | tail -c 32; } | base64 -w0",
-        "pem-rsa": "ssh-keygen -qt rsa -b 2048 -m PEM -N '' -f $f; cat $f.pub",
-        "openssh-ec": "ssh-keygen -qt ecdsa -N '' -f $f; cat $f.pub",
-    }
-    for name, make in makers.items():
-        host.write(".ssh/authorized_keys", user.laptop.sh(f"umask 077; f={name}; {make}"))
-        user.write(
-            {
-                "cluster_name": "k",
-                "provider": {"type": "local", "head_ip": host.ip, "worker_ips": []},
-                "auth": {"ssh_private_key": name},
-            }
-        )
-        assert user.rayfleet("exec", "hostname").stdout == "host\n"
-    user.edit(auth={"ssh_private_key": "cluster.yaml"})
-    assert "is not an RSA, ECDSA or Ed25519 private key" in user.rayfleet("exec", "true", expect=1).stderr

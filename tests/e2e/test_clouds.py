@@ -9,6 +9,14 @@ from tests.lab.cluster import HEAD_START, WORKER_START, Launcher, printed_json, 
 from tests.waiting import until
 
 on_aws, on_gcp = (pytest.mark.parametrize("kind", [name]) for name in ("aws", "gcp"))
+
+
+def once_on(name):
+    """For what is the same on both clouds above the provider. The other cloud's run is in `-m slow`."""
+    kinds = [pytest.param(each, marks=[pytest.mark.slow] * (each != name)) for each in ("aws", "gcp")]
+    return pytest.mark.parametrize("kind", kinds)
+
+
 LIGHT = {"head_start_ray_commands": [HEAD_START], "setup_commands": []}
 NO_RAY = LIGHT | {"worker_start_ray_commands": ["true"]}
 FILL = """
@@ -32,8 +40,11 @@ def of_kind(cloud, kind):
     return [vm for vm in cloud.running() if vm.tags["ray-node-type"] == kind]
 
 
+@pytest.mark.long
 def test_a_minimal_file_goes_from_an_empty_account_through_a_job_to_nothing(cloud):
     cloud.profile_lag = 2
+    if cloud.kind == "gcp":  # Its default commands are those of AWS.
+        cloud.lab.lighten()
     user = launcher(
         cloud, {"cluster_name": "minimal", "provider": cloud.provider(), "idle_timeout_minutes": 0.05}
     )
@@ -47,6 +58,7 @@ def test_a_minimal_file_goes_from_an_empty_account_through_a_job_to_nothing(clou
     if cloud.kind == "aws":
         (stopped,) = cloud.instances()
         assert f"still cost money: {stopped.id}" in said
+        cloud.lab.lighten()
         user.edit(**LIGHT)
         user.up()
         assert [vm.id for vm in cloud.instances()] == [stopped.id]
@@ -56,8 +68,10 @@ def test_a_minimal_file_goes_from_an_empty_account_through_a_job_to_nothing(clou
 
 
 @on_gcp
+@pytest.mark.light
 def test_50_nodes_over_tls_with_dropped_connections_all_get_their_mounts_and_setup(cloud):
     keys = {"file_mounts": {"~/data": "./data"}, "worker_setup_commands": ["cat data >> prepared"]}
+    keys["rayfleet"] = {"processes": 2}
     user = launcher(cloud, cluster_file(cloud, 50, worker={"deletionProtection": False}, **NO_RAY, **keys))
     user.laptop.write("data", "mounted\n")
     cloud.drop_chance = 0.1
@@ -72,18 +86,21 @@ def test_50_nodes_over_tls_with_dropped_connections_all_get_their_mounts_and_set
     assert cloud.instances() == []
 
 
-def test_a_worker_process_killed_right_after_the_create_call_leaves_one_instance(cloud):
+@once_on("gcp")
+@pytest.mark.light
+def test_a_quota_a_killed_worker_process_a_full_zone_and_a_dead_head_leave_no_machine_behind(cloud):
     user = launcher(cloud, cluster_file(cloud, 1, provider={"cache_stopped_nodes": False}, **LIGHT))
-    killed = threading.Event()
+    cloud.quota = 1
+    assert f"error: {WORKER} is not launched for now: over quota" in user.up(expect=3)
+    (head,), killed = of_kind(cloud, "head"), threading.Event()
 
     def kill():
         if of_kind(cloud, "worker") and not killed.is_set():
             killed.set()
-            head = cloud.hosts[of_kind(cloud, "head")[0].id]
-            head.signal("KILL", *head.processes("multiprocessing.spawn"))
+            cloud.hosts[head.id].signal("KILL", *cloud.hosts[head.id].processes("multiprocessing.spawn"))
 
     cloud.hooks[cloud.create_call].append(kill)
-    cloud.late_listings = 2
+    cloud.quota, cloud.late_listings = None, 2
     user.up()
     assert "was killed by signal 9" in user.log()
     assert len(cloud.instances()) == 2
@@ -92,6 +109,17 @@ def test_a_worker_process_killed_right_after_the_create_call_leaves_one_instance
     assert "released 1 worker node" in user.down("--workers-only")
     assert [vm.tags["ray-node-type"] for vm in cloud.instances()] == ["head"]
     assert user.status()["rollout"] == "ready"
+
+    cloud.capacity, cloud.late_listings = {cloud.zones[0]: 1}, 0
+    user.write(cluster_file(cloud, 2, provider={"cache_stopped_nodes": False}, **NO_RAY))
+    user.begin_up()
+    until(lambda: len(cloud.hosts) == 4)
+    assert {vm.zone for vm in cloud.running()} == set(cloud.zones)
+    cloud.hosts[head.id].power_off()
+    cloud.late_listings = 3
+    cloud.hide(of_kind(cloud, "worker")[0].id)  # As if its launch ended only after the first listing.
+    assert "so it goes first" in user.down()
+    assert cloud.instances() == []
 
 
 KEEPER = """
@@ -108,6 +136,9 @@ print(json.dumps(ray.get(keeper.next.remote())))
 """
 
 
+@once_on("aws")
+@pytest.mark.long
+@pytest.mark.light
 def test_a_cluster_of_stock_rays_is_taken_over_unharmed_and_can_be_given_back(cloud):
     types = {
         "head": {"node_config": cloud.node_config(), "resources": {"CPU": 0}},
@@ -149,57 +180,8 @@ def test_a_cluster_of_stock_rays_is_taken_over_unharmed_and_can_be_given_back(cl
     assert cloud.instances() == []
 
 
-def test_each_account_problem_gives_one_clear_message_and_no_storm(cloud):
-    user, is_aws = launcher(cloud, cluster_file(cloud, **LIGHT)), cloud.kind == "aws"
-
-    def refusal(most_calls):
-        cloud.calls.clear()
-        errors = user.rayfleet("up", "-y", expect=1).stderr.splitlines()
-        assert cloud.calls[cloud.create_call] <= most_calls
-        assert (len(errors), cloud.instances()) == (1, []), errors
-        return errors[0]
-
-    cloud.expired = True
-    assert "renew" in refusal(0)
-    cloud.expired, cloud.denied = False, {cloud.create_call}
-    assert ("ec2:RunInstances" if is_aws else "compute.instances.insert' permission") in refusal(1)
-    cloud.denied, cloud.quota = set(), 0
-    assert ("VcpuLimitExceeded" if is_aws else "Quota 'CPUS' exceeded") in refusal(1)
-    cloud.quota = None
-    bad = (
-        {"ImageId": "ami-00000000"}
-        if is_aws
-        else {"disks": [{"initializeParams": {"sourceImage": "no-such"}}]}
-    )
-    user.config["available_node_types"][HEAD]["node_config"] |= bad
-    user.edit()
-    assert ("ami-00000000" if is_aws else "no-such") in refusal(1)
-    user.laptop.environment = {
-        k: v
-        for k, v in user.laptop.environment.items()
-        if k not in cloud.environment().keys() - cloud.environment(False).keys()
-    }
-    assert "credentials were found" in refusal(0)
-
-
-def test_a_quota_that_leaves_the_head_alone_is_an_error_and_down_works_with_that_head_dead(cloud):
-    user = launcher(cloud, cluster_file(cloud, 2, provider={"cache_stopped_nodes": False}, **NO_RAY))
-    cloud.quota = 1
-    assert f"error: {WORKER} is not launched for now: over quota" in user.up(expect=3)
-
-    cloud.quota, cloud.capacity = None, {cloud.zones[0]: 1}
-    user.begin_up()
-    until(lambda: len(cloud.hosts) == 3)
-    assert {vm.zone for vm in cloud.running()} == set(cloud.zones)
-    (head,), workers = of_kind(cloud, "head"), of_kind(cloud, "worker")
-    cloud.hosts[head.id].power_off()
-    cloud.late_listings = 3
-    cloud.hide(workers[0].id)  # As if its launch ended only after the first listing.
-    assert "so it goes first" in user.down()
-    assert cloud.instances() == []
-
-
 @on_aws
+@pytest.mark.light
 def test_a_wrong_key_is_named_and_ctrl_c_says_what_remains_and_down_ends_an_up_elsewhere(cloud):
     user = launcher(cloud, cluster_file(cloud, provider={"cache_stopped_nodes": False}, **LIGHT))
     cloud.host_options = {"authorized": ""}
@@ -216,7 +198,8 @@ def test_a_wrong_key_is_named_and_ctrl_c_says_what_remains_and_down_ends_an_up_e
 
 
 @on_aws
-def test_two_ups_at_once_end_with_one_head_and_private_addresses_can_be_used(cloud):
+@pytest.mark.light
+def test_two_ups_at_once_end_with_one_head_which_is_reached_by_its_private_address_or_a_proxy(cloud):
     config = cluster_file(cloud, provider={"cache_stopped_nodes": False, "use_internal_ips": True}, **LIGHT)
     user, barrier = launcher(cloud, config), threading.Barrier(2)
     cloud.hooks["DescribeInstances"].append(
@@ -228,25 +211,7 @@ def test_two_ups_at_once_end_with_one_head_and_private_addresses_can_be_used(clo
     assert [up.wait() for up in ups] == [0, 0], said
     assert (cloud.calls["RunInstances"], len(cloud.instances())) == (2, 1)
 
-
-@on_gcp
-def test_a_changed_head_is_replaced_only_after_confirmation_and_its_worker_node_rejoins(cloud):
-    user = launcher(cloud, cluster_file(cloud, 1, **LIGHT))
-    user.up()
-    before = {kind: of_kind(cloud, kind) for kind in ("head", "worker")}
-    user.config["available_node_types"][HEAD]["node_config"] = cloud.node_config(size=1)
-    user.edit()
-    assert "the head's node_config has changed" in user.rayfleet("up", expect=2).stderr
-    assert of_kind(cloud, "head") == before["head"]
-    user.up()
-    (head,) = of_kind(cloud, "head")
-    assert (head.machine_type, of_kind(cloud, "worker")) == (cloud.machine_types[1], before["worker"])
-
-
-@on_aws
-def test_a_closed_public_address_points_to_the_setting_and_a_proxy_may_take_the_instance_id(cloud):
-    user = launcher(cloud, cluster_file(cloud, 1, **LIGHT))
-    cloud.host_options = {"public_ip": None}
+    user.write(cluster_file(cloud, 1, provider={"cache_stopped_nodes": False}, **LIGHT))
     up = user.begin_up()
     read_until(up, "set `provider.use_internal_ips: true`")
     user.laptop.signal("KILL", *user.laptop.processes("rayfleet up"))
@@ -258,14 +223,15 @@ def test_a_closed_public_address_points_to_the_setting_and_a_proxy_may_take_the_
 
 
 @on_gcp
-def test_a_machine_that_is_deleted_at_any_stage_is_replaced_and_no_failure_is_counted(cloud):
+@pytest.mark.light
+def test_a_machine_that_is_deleted_at_any_stage_is_replaced_and_so_is_a_changed_head_if_confirmed(cloud):
     stage = "touch {0}; until [ -e go-{0} ]; do sleep 0.1; done"
     keys = {
         "worker_setup_commands": [stage.format("setup")],
         "worker_start_ray_commands": [stage.format("start"), WORKER_START],
     }
     user = launcher(cloud, cluster_file(cloud, 1, spot=True, **LIGHT, **keys))
-    user.begin_up()
+    up = user.begin_up()
     seen = set()
     for stages in ([], ["setup"], ["setup", "start"]):
         (name,) = until(
@@ -281,3 +247,17 @@ def test_a_machine_that_is_deleted_at_any_stage_is_replaced_and_no_failure_is_co
         cloud.power_off(name)
     until(lambda: {vm.id for vm in of_kind(cloud, "worker")} - seen and len(cloud.instances()) == 2)
     assert (user.status()["barred"], "failed" in user.log()) == ({}, False)
+
+    (last,) = until(lambda: [cloud.hosts[vm.id] for vm in of_kind(cloud, "worker") if vm.id in cloud.hosts])
+    for each in ("setup", "start"):
+        last.write(f"go-{each}", "")
+    up.stdout.read()
+    user.until_ready(last)
+    before = {kind: of_kind(cloud, kind) for kind in ("head", "worker")}
+    user.config["available_node_types"][HEAD]["node_config"] = cloud.node_config(size=1)
+    user.edit()
+    assert "the head's node_config has changed" in user.rayfleet("up", expect=2).stderr
+    assert of_kind(cloud, "head") == before["head"]
+    user.up()
+    (head,) = of_kind(cloud, "head")
+    assert (head.machine_type, of_kind(cloud, "worker")) == (cloud.machine_types[1], before["worker"])

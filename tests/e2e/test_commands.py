@@ -1,6 +1,7 @@
 """The launcher's commands, in order, on one cluster whose names and paths are as awkward as can be."""
 
 import json
+import os
 import shlex
 import tarfile
 
@@ -17,6 +18,7 @@ FETCH = "python -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]
 
 @pytest.fixture(scope="module")
 def cluster(shared_lab):
+    shared_lab.lighten()  # WITH_EXTRAS keeps Ray's own start. The last test runs each command unforked.
     cluster = Cluster(
         shared_lab,
         1,
@@ -273,6 +275,7 @@ print(json.dumps(found))
 """
 
 
+@pytest.mark.light
 def test_the_python_api_runs_a_clusters_whole_life_and_exec_can_end_one(lab):
     cluster = Cluster(lab, 1)
     cluster.laptop.write("program.py", PROGRAM)
@@ -299,9 +302,11 @@ def test_every_command_takes_another_cluster_name(lab):
         return cluster.rayfleet(verb, "-n", "other", *arguments).stdout
 
     assert "other is ready" in named("up")
+    status = json.loads(named("status", "--json"))
+    assert (status["cluster"], status["coordinator"]["process_limit"]) == ("other", min(os.cpu_count(), 2))
     assert "lab is not running" in cluster.rayfleet("status", expect=1).stderr
     assert "give the cluster file" in cluster.laptop.run("rayfleet status").stderr
-    for verb in ("validate", "plan", "status"):
+    for verb in ("validate", "plan"):
         assert json.loads(named(verb, "--json"))["cluster"] == "other"
     assert "it is the head" in named("why")
     assert "ready: alive" in named("logs")
@@ -317,4 +322,5 @@ def test_every_command_takes_another_cluster_name(lab):
     named("stop")
     assert not cluster.head.processes("internal coordinate")
     named("down", "-y")
-    assert cluster.head.raylet() is None
+    until(lambda: not cluster.head.processes("sshd"))
+    assert cluster.head.processes() == {}

@@ -40,6 +40,7 @@ def cluster(shared_lab):
     cluster.laptop.write("one.conf", "1\n", 0o644)
     cluster.laptop.write("code/main.py", "code\n", 0o644)
     cluster.up()
+    shared_lab.lighten()  # Ray's own start has run in a container.
     return cluster
 
 
@@ -130,6 +131,7 @@ def test_down_with_no_local_state_removes_every_container(cluster):
     assert [host.as_root("pgrep -x raylet || true") for host in cluster.hosts] == ["", ""]
 
 
+@pytest.mark.light
 def test_podman_on_a_head_whose_only_python_is_in_the_container_and_whose_key_is_in_an_agent(lab):
     options = [*RUN_OPTIONS, "-e RAY_AUTH_TOKEN=" + "c" * 64]
     section = docker_section(use_podman=True, run_options=options)
@@ -148,6 +150,7 @@ def test_podman_on_a_head_whose_only_python_is_in_the_container_and_whose_key_is
     assert [engine(host, "ps --all --quiet") for host in cluster.hosts] == ["", ""]
 
 
+@pytest.mark.light
 def test_a_container_that_rays_launcher_made_is_entered_taken_over_and_removed(lab):
     start = f"{HEAD_START} --autoscaling-config=~/ray_bootstrap_config.yaml"
     # Ray asks for runtimes as only Docker lists them, and mounts a token that the image's user may not read.
@@ -164,6 +167,7 @@ def test_a_container_that_rays_launcher_made_is_entered_taken_over_and_removed(l
     assert engine(cluster.head, "ps --all --quiet") == ""
 
 
+@pytest.mark.light
 def test_a_missing_image_and_gpus_that_the_container_lacks_are_named(lab):
     types = {"head": {"resources": {"CPU": 0, "GPU": 1}}}
     cluster = with_containers(

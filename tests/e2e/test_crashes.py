@@ -3,7 +3,7 @@
 import pytest
 
 from tests.lab.cluster import Cluster
-from tests.lab.hosts import WITH_EXTRAS
+from tests.lab.hosts import START_UP, WITH_EXTRAS
 from tests.waiting import until
 
 TASK = """
@@ -14,27 +14,46 @@ print(json.dumps(ray.get(ray.remote(lambda: socket.gethostname()).remote())))
 SETUP = "echo began >> runs; until [ -e go ]; do sleep 0.1; done; echo ended >> runs"
 
 
-@pytest.mark.parametrize("journal", ["kept", "deleted"])
-def test_the_coordinator_is_killed_while_a_node_is_in_setup(lab, journal):
-    cluster = Cluster(lab, workers=2, min_workers=0, worker_setup_commands=[SETUP])
-    cluster.up()
+@pytest.mark.light
+def test_a_step_runs_once_though_the_coordinator_its_worker_processes_and_the_line_all_die(lab):
+    cluster = Cluster(lab, workers=2, min_workers=1, worker_setup_commands=[SETUP, "echo next >> runs"])
     first, spare = cluster.workers
+    up = cluster.begin_up()
+    until(lambda: first.read("runs") and cluster.node(cluster.head)["state"] == "ready", seconds=120)
     driver = cluster.begin_python(TASK)
-    until(lambda: first.read("runs"))
-    old = cluster.status()["coordinator"]
-    if journal == "deleted":
-        cluster.head.sh("rm .rayfleet/clusters/lab/head/journal.db*")
-    cluster.head.signal("KILL", old["pid"])
+    until(lambda: cluster.peek()["demand"])
 
+    old = cluster.status()["coordinator"]
+    cluster.head.signal("KILL", old["pid"])
     until(lambda: cluster.peek()["coordinator"]["pid"] != old["pid"])
     until(lambda: cluster.node(first).get("state") == "setting-up")
     assert not {each["pid"] for each in old["processes"]} & set(cluster.head.processes())
+
+    def reattached(old):
+        return until(lambda: set(first.processes("sshd")) - old and first.processes("rayfleet-call"))
+
+    sessions = set(first.processes("sshd"))
+    first.signal("KILL", *sessions)
+    reattached(sessions)
+
+    sessions = set(first.processes("sshd"))
+    cluster.head.signal("KILL", *(each["pid"] for each in cluster.status()["coordinator"]["processes"]))
+    reattached(sessions)
+
+    sessions = set(first.processes("sshd"))
+    first.block("tcp dport 22 drop")
+    until(lambda: "no answer" in cluster.node(first)["output"], "the silent line to be given up")
+    first.unblock()
+    reattached(sessions)
+
     first.write("go", "")
+    assert up.wait() == 0, up.stdout.read()
     assert '"w1"' in driver.stdout.read()
-    assert (first.read("runs"), spare.read("runs")) == ("began\nended\n", "")
+    assert (first.read("runs"), spare.read("runs")) == ("began\nended\nnext\n", "")
     assert cluster.launched() == {"local.cluster.node": 1}
 
 
+@pytest.mark.light
 def test_after_the_head_reboots_the_same_worker_nodes_rejoin_by_themselves(lab):
     cluster = Cluster(lab, workers=1, setup_commands=["echo setup >> setups"])
     (worker,) = cluster.workers
@@ -51,29 +70,34 @@ def test_after_the_head_reboots_the_same_worker_nodes_rejoin_by_themselves(lab):
     assert cluster.head.sh("crontab -l") == "# my own line"
 
 
+@pytest.mark.light
 def test_a_released_host_is_used_again_and_its_release_commands_run_each_time(lab):
     settings = {"release_commands": ['echo "left $RAY_HEAD_IP" >> releases', "false"]}
     cluster = Cluster(
         lab,
         1,
-        {"programs": WITH_EXTRAS},  # Its agents are busy, and must not hold the host.
         min_workers=0,
         idle_timeout_minutes=0.05,
         setup_commands=["echo setup >> setups"],
         rayfleet=settings,
     )
     (worker,) = cluster.workers
+    plain = worker.read(".bashrc")
+    # The first time with the agents of ray[default], which are busy, and must not hold the host.
+    worker.write(".bashrc", f"{plain}export PATH={WITH_EXTRAS}:$PATH PYTHONPATH={START_UP}\n")
     cluster.up()
     for times in (1, 2, 3):
         assert cluster.python(TASK) == "w1"
         until(lambda: not cluster.workers_now())
         assert worker.read("releases") == f"left {cluster.head.ip}\n" * times
         assert [args for args in worker.processes("ray").values() if "rayfleet-call" not in args] == []
+        worker.write(".bashrc", plain)
     until(lambda: not worker.processes())  # An SSH connection ends a moment later, or when it has been idle.
     assert worker.read("setups") == "setup\n"
     assert "release command 2/2 exited with status 1" in cluster.log()
 
 
+@pytest.mark.light
 def test_a_surplus_host_finishes_its_work_and_a_gpu_job_before_it_goes(lab):
     cluster = Cluster(lab, workers=1, idle_timeout_minutes=0.05)
     (worker,) = cluster.workers

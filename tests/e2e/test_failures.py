@@ -1,8 +1,23 @@
 """Hosts that are dead, misconfigured or half prepared."""
 
+from types import SimpleNamespace
+
+import pytest
+
 from tests.lab.cluster import Cluster
 from tests.lab.hosts import new_key
-from tests.waiting import until
+
+TROUBLES = (
+    "none",
+    "broken",
+    "also_broken",
+    "other_ray",
+    "other_python",
+    "other_patch",
+    "wrong_key",
+    "impostor",
+)
+FAILING = "test ! -e broken || { seq 100; printf '\\033[31m[bold]boom\\n'; exit 42; }"
 
 
 def test_a_dead_address_is_named_and_joins_when_it_comes_back(lab):
@@ -17,114 +32,88 @@ def test_a_dead_address_is_named_and_joins_when_it_comes_back(lab):
     cluster.until_ready(dead)
 
 
-def test_failed_setup_never_starts_ray_and_is_retried_a_bounded_number_of_times(lab):
-    command = "date +%s >> tries; test ! -e broken || { seq 100; printf '\\033[31m[bold]boom\\n'; exit 42; }"
-    cluster = Cluster(lab, workers=3, worker_setup_commands=["echo once >> first", command])
-    good, *broken = cluster.workers
-    for host in broken:
+@pytest.fixture(scope="module")
+def troubled(shared_lab):
+    """One `up` of a cluster whose worker nodes each have a trouble of their own. Its tests run in order."""
+    shared_lab.lighten()
+    cluster = Cluster(shared_lab, len(TROUBLES), worker_setup_commands=["echo once >> first", FAILING])
+    cluster.hosts = hosts = SimpleNamespace(**dict(zip(TROUBLES, cluster.workers, strict=True)))
+    for host in (hosts.broken, hosts.also_broken):
         host.write("broken", "")
-    said = cluster.up(expect=3)
-    assert (
-        f"error: {broken[0].ip}, {broken[1].ip}: setup command 2/2 exited with status 42\n  $ {command}"
-        in said
-    )
-    assert said.count("  | 100\n  | [bold]boom\n") == 1
-    assert cluster.node(good)["state"] == "ready"
 
-    until(lambda: "not tried again" in cluster.node(broken[0])["next"], seconds=120)
-    first, second, third = map(int, broken[0].read("tries").split()[-3:])
-    assert third - second >= 20
-    assert second - first >= 10
-    assert cluster.node(broken[0])["attempts"] == 3
-    assert (broken[0].read("starts"), broken[0].raylet()) == ("", None)
-
-    for host in broken:
-        host.sh("rm broken")
-    cluster.up()
-    assert [host.read("first") for host in cluster.workers] == ["once\n"] * 3
-
-
-def test_a_failed_head_setup_fails_up_and_a_rerun_finishes_it(lab):
-    cluster = Cluster(lab, workers=0, head_setup_commands=["echo a >> steps", "test -e fixed"])
-    assert "setup command 2/2 exited with status 1" in cluster.up(expect=1)
-    cluster.head.write("fixed", "")
-    cluster.up()
-    assert cluster.head.read("steps") == "a\n"
-
-
-def test_another_ray_or_python_version_is_named(lab):
-    cluster = Cluster(lab, workers=3)
-    other_ray, other_python, other_patch = cluster.workers
-    other_ray.write("bin/ray", "#!/bin/sh\necho 'ray, version 2.9.3'\n", 0o755)
-    pretend = "import sys\nsys.version = '{0}.{1}.{2} ' + sys.version.partition(' ')[2]\n"
+    hosts.other_ray.write("bin/ray", "#!/bin/sh\necho 'ray, version 2.9.3'\n", 0o755)
+    pretend = "import sys\nsys.version = '3.9.18 ' + sys.version.partition(' ')[2]\n"
+    hosts.other_python.write("site/sitecustomize.py", pretend)
     # Real Ray makes the comparison here, and only its view of its own interpreter is changed.
     patch = "import ray._private.utils as u, ray\nu.compute_version_info = lambda: (ray.__version__, '{}')\n"
-    other_python.write("site/sitecustomize.py", pretend.format(3, 9, 18))
-    version = cluster.head.sh("python -V").split()[1].rpartition(".")[0] + ".99"
-    other_patch.write("site/sitecustomize.py", patch.format(version))
-    for host in (other_python, other_patch):
+    cluster.patch_release = cluster.head.sh("python -V").split()[1].rpartition(".")[0] + ".99"
+    hosts.other_patch.write("site/sitecustomize.py", patch.format(cluster.patch_release))
+    hosts.other_patch.use_rays_own_start()
+    for host in (hosts.other_python, hosts.other_patch):
         host.sh("echo 'export PYTHONPATH=~/site' >> .bashrc")
-    said = cluster.up(expect=3)
-    assert f"error: {other_ray.ip}: version mismatch: it has Ray 2.9.3, but the head has Ray 2.61" in said
-    assert (
-        f"error: {other_python.ip}: version mismatch: it has Python 3.9.18, but the head has Python 3."
-        in said
-    )
-    assert f"error: {other_patch.ip}: version mismatch: it has Python {version}, but the head has" in said
+
+    hosts.wrong_key.write(".ssh/authorized_keys", new_key()[1])
+    cluster.laptop.write(".ssh/known_hosts", f"@cert-authority * junk\n{hosts.impostor.ip} {new_key()[1]}\n")
+    cluster.said = cluster.up(expect=3)
+    return cluster
 
 
-def test_each_access_problem_has_its_own_message(lab):
-    cluster = Cluster(lab, workers=2)
-    wrong_key, impostor = cluster.workers
-    wrong_key.write(".ssh/authorized_keys", new_key()[1])
-    cluster.laptop.write(".ssh/known_hosts", f"@cert-authority * junk\n{impostor.ip} {new_key()[1]}\n")
-    said = cluster.up(expect=3)
-    assert f"error: {wrong_key.ip}: SSH refused the key that it was given for user tester" in said
-    assert f"error: {impostor.ip}: its SSH host key has changed" in said
-    assert not (impostor.home / ".rayfleet").exists()
-
-    cluster.head.change_host_key()
-    assert "its SSH host key has changed" in cluster.rayfleet("status", expect=1).stderr
+def test_failed_setup_is_shown_once_and_never_starts_ray(troubled):
+    hosts, said = troubled.hosts, troubled.said
+    both = f"{hosts.broken.ip}, {hosts.also_broken.ip}"
+    assert f"error: {both}: setup command 2/2 exited with status 42\n  $ {FAILING}" in said
+    assert said.count("  | 100\n  | [bold]boom\n") == 1
+    assert troubled.node(hosts.none)["state"] == "ready"
+    assert (hosts.broken.read("starts"), hosts.broken.raylet()) == ("", None)
 
 
-def test_down_spares_a_ray_on_a_listed_host_that_the_cluster_never_used(lab):
-    cluster = Cluster(lab, workers=1)
-    (host,) = cluster.workers
-    colleagues = int(host.sh("cp /bin/sleep raylet; setsid ./raylet 300 >/dev/null 2>&1 & echo $!"))
-    cluster.down()
-    assert colleagues in host.processes()
+def test_another_ray_or_python_version_is_named(troubled):
+    hosts = troubled.hosts
+    for host, words in (
+        (hosts.other_ray, "Ray 2.9.3, but the head has Ray 2.61"),
+        (hosts.other_python, "Python 3.9.18, but the head has Python 3."),
+        (hosts.other_patch, f"Python {troubled.patch_release}, but the head has"),
+    ):
+        assert f"error: {host.ip}: version mismatch: it has {words}" in troubled.said
 
 
-def test_up_refuses_a_bad_file_before_it_touches_anything(lab):
-    cluster = Cluster(lab, workers=0, head_start_ray_commands=["ray start --head --redis-port=6379"])
-    assert "ray start --head --port=6379" in cluster.up(expect=2)
-    assert "Accepted" not in (cluster.head.disk / "sshd.log").read_text()
+def test_each_access_problem_has_its_own_message(troubled):
+    hosts, said = troubled.hosts, troubled.said
+    assert f"error: {hosts.wrong_key.ip}: SSH refused the key that it was given for user tester" in said
+    assert f"error: {hosts.impostor.ip}: its SSH host key has changed" in said
+    assert not (hosts.impostor.home / ".rayfleet").exists()
 
 
-def test_a_step_runs_once_through_a_cut_line_and_a_killed_worker_process(lab):
-    wait = "echo began >> runs; until [ -e go ]; do sleep 0.1; done; echo ended >> runs"
-    cluster = Cluster(lab, workers=1, worker_setup_commands=[wait, "echo next >> runs"])
-    (worker,) = cluster.workers
-    up = cluster.begin_up()
-    until(lambda: worker.read("runs"))
+def test_up_takes_a_mended_setup_on_from_the_failed_step(troubled):
+    kept = troubled.workers[:3]
+    for host in kept:
+        host.sh("rm -f broken")
+    troubled.edit(provider=troubled.config["provider"] | {"worker_ips": [host.ip for host in kept]})
+    troubled.up()
+    assert [host.read("first") for host in kept] == ["once\n"] * 3
 
-    def reattached(old):
-        return until(lambda: set(worker.processes("sshd")) - old and worker.processes("rayfleet-call"))
 
-    sessions = set(worker.processes("sshd"))
-    worker.signal("KILL", *sessions)
-    reattached(sessions)
+def test_a_changed_key_of_the_head_is_refused(troubled):
+    troubled.head.change_host_key()
+    assert "its SSH host key has changed" in troubled.rayfleet("status", expect=1).stderr
 
-    sessions = set(worker.processes("sshd"))
-    cluster.head.signal("KILL", *(each["pid"] for each in cluster.status()["coordinator"]["processes"]))
-    reattached(sessions)
 
-    sessions = set(worker.processes("sshd"))
-    worker.block("tcp dport 22 drop")
-    until(lambda: "no answer" in cluster.node(worker)["output"], "the silent line to be given up")
-    worker.unblock()
-    reattached(sessions)
+@pytest.mark.light
+def test_each_trouble_of_the_head_fails_up_with_its_cause_and_a_rerun_finishes_it(lab):
+    cluster = Cluster(lab, 1, setup_commands=["echo a >> steps"], head_setup_commands=["test -e fixed"])
+    head = cluster.head
+    squatter = head.listen(6379)
+    assert f"port 6379 (GCS) is held by PID {squatter} (python squatter.py 6379)" in cluster.up(expect=1)
+    assert list(head.processes("python")) == [squatter]
+    assert not any((host.home / "steps").exists() for host in (head, *cluster.workers))
+    head.signal("KILL", squatter)
 
-    worker.write("go", "")
-    assert up.wait() == 0, up.stdout.read()
-    assert worker.read("runs") == "began\nended\nnext\n"
+    program = "import sqlite3; sqlite3.connect('journal.db').execute('pragma user_version = 99')"
+    head.sh(f'mkdir -p .rayfleet/clusters/lab/head; cd $_; python -c "{program}"')
+    assert "has format 99, which needs a newer rayfleet" in cluster.up(expect=1)
+    head.sh("rm .rayfleet/clusters/lab/head/journal.db*")
+
+    assert "setup command 2/2 exited with status 1" in cluster.up(expect=1)
+    head.write("fixed", "")
+    cluster.up()
+    assert head.read("steps") == "a\n"

@@ -12,8 +12,17 @@ HOLDERS = {
     "actor": "actors: Keeper 'keeper'",
     "group": "it holds a bundle of placement group",
     "object": "MiB of objects that are still referenced",
-    "process": "(sha256sum /dev/zero) is busy",
+    "process": "busy.py) is busy",
 }
+# Well above the 10% that holds a node, but far from a whole core, which the other tests need.
+BUSY = """
+import time
+for _ in range(1000):
+    due = time.process_time() + 0.06
+    ends = time.monotonic() + 0.2
+    while time.process_time() < due: pass
+    time.sleep(max(ends - time.monotonic(), 0))
+"""
 DRIVER = """
 import os, subprocess, time, ray
 ray.init()
@@ -33,7 +42,7 @@ class Keeper:
 task = on("task", wait)
 group = ray.util.placement_group([{"group": 1}])
 value = on("object", lambda: b"x" * 5_000_000)
-busy = on("process", lambda: subprocess.Popen("setsid -f timeout 200 sha256sum /dev/zero".split()).pid)
+busy = on("process", lambda: subprocess.Popen("setsid -f python /home/tester/busy.py".split()).pid)
 node = ray.get(on("actor", lambda: ray.get_runtime_context().get_node_id()))
 pin = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
 keeper = Keeper.options(name="keeper", scheduling_strategy=pin).remote()
@@ -50,6 +59,7 @@ print("intact", len(ray.get(value)), flush=True)
 def check_holders(lab, host_options=None):
     types = {kind: {"resources": {"CPU": 0, kind: 1}, "idle_timeout_s": 8} for kind in (*HOLDERS, "control")}
     box = Sandbox(lab, types, host_options)
+    box.laptop.write("busy.py", BUSY)
     box.up()
     driver = box.begin_python(DRIVER)
     read_until(driver, "placed")
@@ -65,11 +75,12 @@ def check_holders(lab, host_options=None):
     box.rayfleet("exec", "touch ~/done")
     assert "intact 5000000" in driver.stdout.read()
     until(lambda: [node["type"] for node in box.workers_now()] == ["process"])
-    box.laptop.signal("KILL", *box.laptop.processes("sha256sum"))
+    box.laptop.signal("KILL", *box.laptop.processes("busy.py"))
     box.until_empty()
     assert box.launched() == dict.fromkeys(types, 1)
 
 
 @pytest.mark.long
+@pytest.mark.light
 def test_a_node_that_holds_anything_is_never_released_and_why_names_the_holder(lab):
     check_holders(lab)

@@ -1,12 +1,17 @@
 """Ports that are taken when Ray is about to start."""
 
+import pytest
+
 from tests.lab.cluster import COUNT_START, WORKER_START, Cluster
 
 
+@pytest.mark.light
 def test_a_taken_port_is_named_and_moved_and_a_leftover_raylet_is_stopped(lab):
     start = f"{WORKER_START} --min-worker-port=11000 --max-worker-port 11005"
     cluster = Cluster(lab, workers=3, worker_start_ray_commands=[COUNT_START, start])
     squatted, leftover, crowded = cluster.workers
+    for host in (squatted, leftover):
+        host.use_rays_own_start()
     squatter = squatted.listen(8076)
     crowd = crowded.listen(*range(11000, 11006))
     leftover.sh(
@@ -30,18 +35,11 @@ def test_a_taken_port_is_named_and_moved_and_a_leftover_raylet_is_stopped(lab):
     assert cluster.hosts_that_run_tasks() == ["head", "w1", "w2", "w3"]
 
 
-def test_a_taken_gcs_port_fails_up_before_any_setup(lab):
-    cluster = Cluster(lab, workers=1, setup_commands=["touch setup-ran"])
-    squatter = cluster.head.listen(6379)
-    assert f"port 6379 (GCS) is held by PID {squatter} (python squatter.py 6379)" in cluster.up(expect=1)
-    assert list(cluster.head.processes("python")) == [squatter]
-    assert not any((host.home / "setup-ran").exists() for host in (cluster.head, *cluster.workers))
-
-
-def test_a_clash_that_cannot_be_moved_fails_before_any_start_until_the_port_is_free(lab):
+@pytest.mark.light
+def test_a_clash_that_is_not_moved_around_is_named_and_holds_the_node_until_the_port_is_free(lab):
     cluster = Cluster(lab, workers=2, rayfleet={"on_port_collision": "fail"})
-    agent, stranger = cluster.workers
-    squatter = agent.listen(52365)
+    host, stranger = cluster.workers
+    squatter = host.listen(52365)
     stranger.as_root(
         "setsid -f perl -MIO::Socket -e '$s = IO::Socket::INET->new(Listen => 1, LocalPort => 8076);"
         " sleep 300' >/dev/null 2>&1"
@@ -50,20 +48,19 @@ def test_a_clash_that_cannot_be_moved_fails_before_any_start_until_the_port_is_f
     assert f"port 52365 (dashboard agent) is held by PID {squatter}" in said
     assert "add --dashboard-agent-listen-port=PORT" in said
     assert "port 8076 (object manager) is held by a process of user root, probably PID" in said
-    assert [host.read("starts") for host in cluster.workers] == ["", ""]
-    agent.signal("KILL", squatter)
-    cluster.until_ready(agent)
+    assert [each.read("starts") for each in cluster.workers] == ["", ""]
+    host.signal("KILL", squatter)
+    cluster.until_ready(host)
 
-
-def test_a_port_in_a_variable_is_diagnosed_from_rays_log(lab):
-    start = "P=8076; RAY_raylet_start_wait_time_s=5 " + WORKER_START.replace("8076", "$P")
-    cluster = Cluster(lab, workers=1, worker_start_ray_commands=[start])
-    squatter = cluster.workers[0].listen(8076)
-    assert f"Ray could not bind port 8076, which is held by PID {squatter}" in cluster.up(expect=3)
-
-
-def test_a_moved_port_that_the_head_cannot_reach_is_a_failure(lab):
-    cluster = Cluster(lab, workers=1)
-    cluster.workers[0].listen(8076)
-    cluster.workers[0].block("iif eth0 tcp dport 8077 drop")
+    stranger.block("iif eth0 tcp dport 8077 drop")
+    cluster.edit(rayfleet={})
     assert "Ray was moved to port 8077, which the head cannot reach" in cluster.up(expect=3)
+
+    # A port in a variable is diagnosed from Ray's log.
+    late = lab.host("late")
+    squatter = late.listen(8076)
+    start = "P=8076; RAY_raylet_start_wait_time_s=5 " + WORKER_START.replace("8076", "$P")
+    provider = cluster.config["provider"] | {"worker_ips": [late.ip]}
+    cluster.edit(provider=provider, worker_start_ray_commands=[start])
+    late.use_rays_own_start()
+    assert f"Ray could not bind port 8076, which is held by PID {squatter}" in cluster.up(expect=3)

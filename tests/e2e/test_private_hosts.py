@@ -9,6 +9,7 @@ from tests.lab.cluster import Cluster, Launcher
 from tests.lab.hosts import ONLY_RAY, PROJECT
 from tests.waiting import until
 
+pytestmark = pytest.mark.light
 ALL = ["head", "w1", "w2", "w3"]
 
 
@@ -20,6 +21,7 @@ def cluster(shared_lab):
         host_options={"programs": ONLY_RAY},
         file_mounts={"~/app": "./app", "/tmp/one file.txt": "~/single.txt"},
         rsync_exclude=["*.log"],
+        rayfleet={"processes": 2},
         cluster_synced_files=["~/made-on-head"],
         initialization_commands=["echo init >> ~/steps"],
         setup_commands=["cat ~/app/data.txt >> ~/steps  # a trailing comment", "command -v ray"],
@@ -34,7 +36,11 @@ def cluster(shared_lab):
     cluster.laptop.write("app/noise.log", "excluded")
     cluster.laptop.write("single.txt", "single")
     assert cluster.head.run("bash -lic 'command -v rayfleet'").returncode == 1
+    for host in (cluster.head, cluster.workers[0]):
+        host.use_rays_own_start()
     cluster.first_up = cluster.up()
+    for host in (cluster.head, cluster.workers[0]):
+        host.use_rays_own_start(False)
     return cluster
 
 

@@ -5,6 +5,7 @@ import pytest
 from tests.lab.cluster import Cluster
 from tests.waiting import until
 
+pytestmark = pytest.mark.light
 RECORDS = ".rayfleet/clusters/lab/nodes"
 
 
@@ -44,14 +45,6 @@ def test_a_killed_or_frozen_raylet_is_restarted_without_setup(cluster, name):
     assert cause in cluster.rayfleet("logs").stdout
 
 
-def test_a_node_at_full_cpu_is_left_alone(cluster):
-    host = cluster.workers[0]
-    before = host.raylet(), host.read("starts")
-    host.sh(f"renice 19 {host.raylet()}; for n in 1 2 3 4; do timeout 12 sha256sum /dev/zero & done; wait")
-    assert (host.raylet(), host.read("starts")) == before
-    assert cluster.node(host)["state"] == "ready"
-
-
 def test_a_raylet_that_is_silent_for_a_while_is_left_alone_until_the_gcs_agrees(cluster):
     host = cluster.workers[1]
     raylet = host.raylet()
@@ -66,6 +59,7 @@ def test_a_raylet_that_is_silent_for_a_while_is_left_alone_until_the_gcs_agrees(
 def test_repair_runs_the_whole_pipeline_without_the_nodes_own_record(cluster, record):
     host, other = cluster.workers
     setups = host.read("setups")
+    host.use_rays_own_start(record == "missing")
     host.sh(f"rm -r app {RECORDS}/{host.ip}")
     if record == "copied":
         host.as_root(

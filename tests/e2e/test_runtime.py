@@ -10,43 +10,40 @@ from orchestrator.launcher.runtime.build import pins
 from tests.lab.cluster import HEAD_START, Cluster
 from tests.lab.hosts import ONLY_RAY
 
+pytestmark = pytest.mark.light
 
-@pytest.fixture(scope="module")
+
+@pytest.fixture
 def wheels():
-    """Below the environment, which the hosts can read."""
-    folder = Path(sys.prefix) / "wheels"
-    command = [
-        sys.executable,
-        "-m",
-        "pip",
-        "download",
-        "--quiet",
-        "--no-deps",
-        f"--dest={folder}",
-        *pins("local"),
-    ]
-    subprocess.run(command, check=True)
+    """Below the environment, which the hosts can read. They are kept for the next run."""
+    folder, wanted = Path(sys.prefix) / "wheels", pins("local")
+    listed = folder / "pins"
+    if not listed.exists() or listed.read_text().split() != wanted:
+        pip = [sys.executable, "-m", "pip"]
+        subprocess.run([*pip, "download", "--quiet", "--no-deps", f"--dest={folder}", *wanted], check=True)
+        listed.write_text("\n".join(wanted))
     return folder
 
 
-def test_the_libraries_come_from_the_heads_own_index_once(lab, wheels):
-    cluster = Cluster(lab, 0, {"programs": ONLY_RAY, "environment": {"PIP_FIND_LINKS": wheels}})
+def test_a_head_with_no_python_gets_its_setup_first_then_the_libraries_from_its_own_index_each_once(
+    lab, wheels
+):
+    setup = f"echo setup >> setups; echo 'export PATH={ONLY_RAY}:$PATH' >> ~/.bashrc"
+    options = {"programs": "/nowhere", "environment": {"PIP_FIND_LINKS": wheels}}
+    cluster = Cluster(lab, 0, options, setup_commands=[setup])
+    cluster.head.hide_system_python()
     said = cluster.up()
+    assert "running the head's setup first" in said
     assert "from its package index" in said
     assert "from this machine's files" not in said
     assert "installing" not in cluster.up()
-
-
-def test_a_head_with_no_python_gets_its_setup_first_and_only_once(lab):
-    setup = f"echo setup >> setups; echo 'export PATH={ONLY_RAY}:$PATH' >> ~/.bashrc"
-    cluster = Cluster(lab, 0, {"programs": "/nowhere"}, setup_commands=[setup])
-    cluster.head.hide_system_python()
-    assert "running the head's setup first" in cluster.up()
     assert cluster.head.read("setups") == "setup\n"
 
 
 def test_a_token_tls_and_a_gcs_port_that_only_rays_own_shell_knows_are_picked_up(lab):
     cluster = Cluster(lab, 1)
+    for host in (cluster.head, *cluster.workers):
+        host.use_rays_own_start()
     names = ", ".join(f"IP:{ip}" for ip in ("127.0.0.1", cluster.head.ip, cluster.workers[0].ip))
     cluster.head.sh(
         "openssl req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.crt -subj /CN=ray "

@@ -2,6 +2,8 @@
 
 import shlex
 
+import pytest
+
 from tests.lab.cluster import Sandbox
 from tests.lab.hosts import PROJECT
 from tests.waiting import until
@@ -9,6 +11,7 @@ from tests.waiting import until
 DEMO = f"env DEMO_USES_PATH=1 {shlex.quote(str(PROJECT))}/scripts/demo"
 
 
+@pytest.mark.long
 def test_the_demo_scales_up_and_down_beside_another_ray_and_leaves_nothing(lab):
     laptop = lab.host("laptop", environment={"LAB_STOCK_RAY": "1"})
     laptop.write(".ray/auth_token", "a" * 64)
@@ -34,6 +37,7 @@ def test_the_demo_scales_up_and_down_beside_another_ray_and_leaves_nothing(lab):
     assert laptop.sh("ls -A /tmp/rayfleet-*") == ""
 
 
+@pytest.mark.light
 def test_ctrl_c_in_the_demo_leaves_no_process(lab):
     laptop = lab.host("laptop")
     demo = laptop.start(f"exec setsid -w {DEMO}")
@@ -48,6 +52,7 @@ def test_ctrl_c_in_the_demo_leaves_no_process(lab):
     assert laptop.processes() == {}
 
 
+@pytest.mark.light
 def test_up_draws_a_live_table_on_a_terminal_and_exec_gets_one(lab):
     box = Sandbox(
         lab, {"worker": {"min_workers": 1}}, setup_commands=["printf '[red]a\\033[2Jb\\n'; sleep 3"]

@@ -9,6 +9,7 @@ from tests.lab.cluster import ON_EVERY_NODE, Cluster, printed_json, read_until
 from tests.waiting import until
 
 START = "rayfleet start --head --autoscaling-config=cluster.yaml"
+pytestmark = pytest.mark.light
 FLAGS = "--include-dashboard=false --num-cpus 0"
 
 
@@ -22,7 +23,7 @@ def cluster(lab):
 
 def hosts_in_ray(head):
     def status():
-        return json.loads(head.run("rayfleet status --json").stdout or "{}")
+        return json.loads(head.rayfleet("status", "--json").stdout or "{}")
 
     until(lambda: status().get("rollout") == "ready")
     return printed_json(head.run("python -", ON_EVERY_NODE))
@@ -30,6 +31,7 @@ def hosts_in_ray(head):
 
 def test_start_makes_this_machine_the_head_and_stop_releases_nothing(cluster):
     head, (worker,) = cluster.head, cluster.workers
+    head.use_rays_own_start()
     head.sh(f"{START} --processes 3 {FLAGS}")
     assert hosts_in_ray(head) == ["head", "w1"]
     assert worker.read("copy") == cluster.lab.private_key

@@ -8,6 +8,7 @@ import pytest
 from tests.lab.cluster import Cluster
 from tests.waiting import until
 
+pytestmark = pytest.mark.light
 HOLD = """
 import ray
 ray.init(namespace="n")
@@ -142,20 +143,12 @@ def test_hosts_that_share_a_home_get_its_mounts_once_and_set_up_one_at_a_time(la
     assert [host.raylet() for host in (cluster.head, *cluster.workers)] == [None] * 3
 
 
-@pytest.mark.long
-@pytest.mark.timeout(600)
-def test_ten_rounds_of_up_and_down_each_bring_every_host(lab):
+@pytest.mark.parametrize("rounds", [2, pytest.param(10, marks=pytest.mark.slow)])
+def test_rounds_of_up_and_down_each_bring_every_host(lab, rounds):
     cluster = Cluster(lab, 1)
-    for number in range(10):
+    for number in range(rounds):
         assert "the head and 1 worker node" in cluster.up()
         if number % 3 == 0:
             cluster.laptop.sh("rm -rf .rayfleet .ray")
         cluster.down()
-    assert cluster.workers[0].read("starts") == "start\n" * 10
-
-
-def test_a_coordinator_that_cannot_run_fails_up_with_its_error(lab):
-    cluster = Cluster(lab, 0)
-    program = "import sqlite3; sqlite3.connect('journal.db').execute('pragma user_version = 99')"
-    cluster.head.sh(f'mkdir -p .rayfleet/clusters/lab/head; cd $_; python -c "{program}"')
-    assert "has format 99, which needs a newer rayfleet" in cluster.up(expect=1)
+    assert cluster.workers[0].read("starts") == "start\n" * rounds

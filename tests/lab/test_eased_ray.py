@@ -1,5 +1,7 @@
 """What the lab does to Ray, so that many hosts fit on two cores, leaves it working."""
 
+import pytest
+
 from tests.lab.cluster import read_until
 from tests.waiting import until
 
@@ -19,6 +21,7 @@ import signal; signal.pause()
 """
 
 
+@pytest.mark.slow
 def test_a_raylet_outlives_late_agents_and_finds_them(lab):
     variables = {"PYTHONPATH": "/home/tester/site", "RAY_AUTH_MODE": "disabled", "LAB_STOCK_RAY": "1"}
     host = lab.host("slow", environment=variables)

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.lab.hosts import PLAIN
 from tests.load import charts, table
 from tests.load.chaos import struck_while_draining
 from tests.load.launch import launch
@@ -16,9 +17,14 @@ NODES = 12
 
 @pytest.mark.parametrize(
     ("kind", "creates"),
-    [("aws", {"RunInstances": 2}), ("gcp", {"instances.insert": 1, "instances.bulkInsert": 1})],
+    [
+        ("aws", {"RunInstances": 2}),
+        pytest.param("gcp", {"instances.insert": 1, "instances.bulkInsert": 1}, marks=pytest.mark.slow),
+    ],
 )
-def test_a_dozen_nodes_take_one_launch_and_one_setup_each(lab, capsys, kind, creates):
+@pytest.mark.light
+def test_a_dozen_nodes_take_one_launch_and_one_setup_each(lab, capsys, monkeypatch, kind, creates):
+    monkeypatch.setattr("tests.load.stage.WITH_EXTRAS", f"{PLAIN}/bin")  # No dashboard is needed to count.
     scenario = Scenario(provider=kind, nodes=NODES, boot=1, setup=1, latency=0, operation=0, limit=300)
     with Stage(scenario, lab) as stage:
         result = launch(stage)
