@@ -164,6 +164,7 @@ VALUES = st.recursive(
 SECTIONS = st.dictionaries(KEYS, VALUES, max_size=3)
 
 
+@pytest.mark.thorough
 @settings(max_examples=250)
 @given(st.sampled_from([LOCAL, AWS, {"type": "sandbox"}]), SECTIONS, SECTIONS, SECTIONS)
 def test_no_file_ends_in_a_traceback(provider, in_provider, in_type, top):
