@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 
@@ -8,6 +9,8 @@ from hypothesis import settings
 from tests.lab.hosts import Lab, why_unavailable
 
 pytest_plugins = ["tests.clouds.fixtures"]
+
+gc.set_threshold(50_000)  # At Python's 700, moto and the simulator spend much of their time collecting.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -28,10 +31,12 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("long", "lab")])
 
 
-def _lab():
+def _lab(request):
     if reason := why_unavailable():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
     with contextlib.closing(Lab()) as lab:
+        if request.node.get_closest_marker("light"):
+            lab.lighten()
         yield lab
 
 
