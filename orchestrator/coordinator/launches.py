@@ -60,7 +60,7 @@ class Launches(Duty):
 
     def _on_reply(self, request: LaunchRequest, reply: ProviderReply, now: float) -> None:
         view = self._view
-        self._machines.admit(reply.machines, now)
+        self._machines.admit_launched(reply.machines, now)
         verdict = self._intents.answer(request.token, reply, now, view.listing_error is None)
         if reply.error and reply.error.refusal is Refusal.ELSEWHERE:
             view.sold_out[request.node_type, reply.place] = now

@@ -12,6 +12,7 @@ from orchestrator.model.machines import Machine, Outcome, Refusal
 from orchestrator.policy import backoff
 from orchestrator.policy.node import outcomes
 from orchestrator.policy.node.health import is_untroubled
+from orchestrator.policy.node.transitions import release
 
 _LIST_SECONDS = 5.0
 _CALM_LIST_SECONDS = 50.0  # Reached at 200 nodes, whose listing is costly to serve and to read.
@@ -68,6 +69,14 @@ class Machines(Duty):
         for machine in machines:
             if machine.phase == "up" and machine.use not in self._released_at:
                 self._nodes.admit(machine, now)
+
+    def admit_launched(self, machines: Sequence[Machine], now: float) -> None:
+        """A late listing may have brought back the earlier use of a machine that is now started again."""
+        for machine in machines:
+            if (old := self._view.nodes.get(machine.id)) and old.machine.use != machine.use:
+                self._released_at[old.machine.use] = now
+                self._nodes.put(outcomes.after_release(release(old, "it had stopped", now), None, now), now)
+        self.admit(machines, now)
 
     def _note_call(self, machine_id: str, sent_at: float | None) -> None:
         self._journal.learn("release-call", machine_id, sent_at)

@@ -381,7 +381,7 @@ list_usage() {
     if [[ $1 ]]; then pids=$(with_variable "$marker"); else pids=$(matching comm -vxE 'sshd.*'); fi
     [[ ! $(matching comm -x raylet) ]] || reply raylet
     daemons=$(matching comm -x raylet; matching cmdline -zE "$RAY_DAEMONS|^rayfleet-call\$")
-    pids=$(grep -vxF -e "${daemons:-none}" <<<"$pids" | sed 's|^|/proc/|')
+    pids=$(grep -vxF -e "${daemons:-none}" -e '' <<<"$pids" | sed 's|^|/proc/|')
     [[ $pids ]] || return 0
     # shellcheck disable=SC2086
     list_commands $pids

@@ -11,6 +11,7 @@ import pytest
 
 from orchestrator.jobs.handler import Handler
 from orchestrator.jobs.inspect import parse_sockets, sockets_here
+from orchestrator.jobs.measure import measure
 from orchestrator.jobs.prepare import Preparation
 from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog
@@ -247,3 +248,8 @@ def test_a_node_keeps_its_connection_when_a_listing_tells_more_about_it(tmp_path
     for news in ({}, {"public_ip": "10.1.0.2", "created_at": 5.0}, {"token": "launched again"}):
         handler((node.deployment, OnNode(replace(node.machine, **news).host, (), Inspect())), JobContext())
     assert opened == ["", "launched again"]
+
+
+def test_a_sandbox_node_with_no_process_left_can_be_measured(tmp_path):
+    node = Node(tmp_path).describe(provider={"type": "sandbox"})
+    assert measure(node.session()).processes == {}

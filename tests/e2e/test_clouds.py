@@ -189,7 +189,7 @@ def test_a_wrong_key_is_named_and_ctrl_c_says_what_remains_and_down_ends_an_up_e
     read_until(up, "SSH refused the key")
     user.laptop.signal("INT", *user.laptop.processes("rayfleet up"))
     (head,) = cloud.running()
-    assert f"the head, {head.id}, runs and costs money until `rayfleet down`" in up.stdout.read()
+    assert f"{head.id} (the head). That costs money until `rayfleet down cluster.yaml`" in up.stdout.read()
 
     up = user.begin_up()
     read_until(up, "SSH refused the key")

@@ -8,6 +8,7 @@ from tests.lab.power import install_stand_ins
 from tests.waiting import until
 
 
+@pytest.mark.light
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["gcp"])
 def test_no_worker_node_bills_for_long_without_ray_or_without_a_head(cloud):

@@ -7,6 +7,7 @@ from tests.lab.cluster import Cluster
 HEAD = ".rayfleet/clusters/lab/head"
 
 
+@pytest.mark.light
 @pytest.mark.long
 def test_damage_restarts_nothing_unasked_and_stops_no_down(lab):
     cluster = Cluster(lab, 1)

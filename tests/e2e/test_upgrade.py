@@ -28,6 +28,7 @@ def release(lab):
     subprocess.run(["tar", "-xC", lab.disk / "release"], input=archive.stdout, check=True)
 
 
+@pytest.mark.light
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["aws", pytest.param("gcp", marks=pytest.mark.slow)])
 def test_it_goes_on_with_no_restart_and_a_detached_stop_ends_it(cloud, release):

@@ -84,6 +84,8 @@ def _prepare(world, instance, job, report):
 def _start(world, instance, job, report):
     digest, ends_at, failed_in = instance.setup or (None, 0, None)
     is_prepared = digest == job.setup.digest and world.now >= ends_at and not failed_in
+    if instance.setup is None and instance.vacated_at <= world.now and world.commands:
+        return Failure(Cause.SETUP, "its record no longer shows its setup as done")  # A `down` has wiped it.
     assert is_prepared, f"{instance.machine.id} was told to start unprepared"
     if instance.start is None or instance.start.token != job.token:
         instance.start = StartRecord(job.recipe.digest, job.token, "running", {})
