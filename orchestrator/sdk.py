@@ -111,7 +111,8 @@ def run_on_cluster(
         command = cmd or ("sleep infinity" if pairs else "true")
         run = running.Run(command, run_env, "tmux" if tmux else None, stops_cluster=stop)
         sink = output.write if with_output else _writer(sys.stdout)
-        status = running.capture(head, head.session, run, sink, _writer(sys.stderr))
+        command = running.shell_command(head, head.session, run)
+        status = head.session.shell().capture(command, sink, _writer(sys.stderr))
     if stop and not tmux:
         teardown_cluster(cluster_config)
     captured = output.getvalue() if with_output else None
@@ -136,7 +137,7 @@ def rsync(
         if ip_address is None:
             copying.rsync(head, head.session, source, target, down)
             return
-        with running.reaching(head, node_called(ip_address, head.status())) as session:
+        with contextlib.closing(head.reach_node(node_called(ip_address, head.status()))) as session:
             copying.rsync(head, session, source, target, down)
 
 

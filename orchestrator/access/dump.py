@@ -6,7 +6,6 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,19 +15,14 @@ from orchestrator.jobs.inspect import shown_command
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, node_called, open_session
 from orchestrator.launcher.loading import find_head, heads_here, read
-from orchestrator.model.failures import NodeError
 from orchestrator.model.machines import Machine
 from orchestrator.model.text import slug
 from orchestrator.providers.registry import connect, plugin_of
-from orchestrator.remote.calls import CallFailed, decode
-from orchestrator.remote.session import Session, problem_text
+from orchestrator.remote.session import Session, on_each
 from orchestrator.remote.transfer import download, listing
 from orchestrator.remote.trees import Selection
 
-_AT_ONCE = 8
 _SHORTEST_SECRET = 8
-_PIP = r"""printf '\n@rf\tpip\t%s\n' "$(python -m pip freeze 2>&1 | base64 | tr -d '\n')" """
-_PROCESSES = "list_commands /proc/[0-9]*; list_ray"
 
 
 @dataclass(frozen=True)
@@ -61,18 +55,13 @@ def dump(wanted: Wanted, output: Path | None, scratch: str | None, warn: Callabl
         secrets = set()
 
         def collect(session: Session) -> None:
-            place = folder / slug(session.host.id)
-            place.mkdir()
-            try:
-                token = session.inside.retrying(lambda caller: caller.get("~/.ray/auth_token"))
-                secrets.add((token or b"").strip())
-                _collect(session.inside, place, wanted)
-            except (NodeError, CallFailed) as error:
-                warn(f"{session.host.id} is missing from the dump: {problem_text(error)}")
-                (place / "error.txt").write_text(problem_text(error))
+            (place := folder / slug(session.host.id)).mkdir()
+            secrets.add((session.inside.get("~/.ray/auth_token") or b"").strip())
+            _collect(session.inside, place, wanted)
 
-        with ThreadPoolExecutor(_AT_ONCE) as threads:
-            list(threads.map(collect, sessions))
+        for session, error in on_each(sessions, lambda each: each, collect):
+            warn(f"{session.host.id} is missing from the dump: {error}")
+            (folder / slug(session.host.id) / "error.txt").write_text(str(error))
         if head:
             secrets |= _collect_ours(head, folder / "rayfleet")
         _blank_out(folder, [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET])
@@ -89,7 +78,7 @@ def _sources(wanted: Wanted) -> tuple[Head | None, list[Session]]:
     hosts = [] if wanted.file else wanted.hosts
     listed = {"type": "local", "head_ip": "this-machine.invalid", "worker_ips": hosts}
     bare = _overridden(read({"cluster_name": "dump", "provider": listed}).spec, wanted)
-    here = Head.here(bare, Machine("local", bare.head_node_type, "")).session
+    here = Session.here(bare, Machine("local", bare.head_node_type, "").host)
     if head := _head(wanted):
         return head, _nodes(head, wanted.hosts) + [here] * (wanted.local and not head.is_here)
     sessions = [open_session(bare, machine.host, 0) for machine in _machines(bare) if not machine.is_head]
@@ -136,11 +125,10 @@ def _collect(session: Session, place: Path, wanted: Wanted) -> None:
         rules = ["+ debug_state*" if wanted.debug_state else "- debug_state*"]
         download(session, logs, f"{place}/logs/", Selection(rules if wanted.logs else [*rules, "*"]))
     if wanted.pip:
-        frozen = b"".join(decode(reply[1]) for reply in session.call("in_login_shell", _PIP))
-        packages = frozen.decode(errors="replace").splitlines()
+        packages = session.login_output("python -m pip freeze 2>&1").decode(errors="replace").splitlines()
         (place / "pip_packages.txt").write_text("".join(f"{shown_command(line)}\n" for line in packages))
     if wanted.processes:
-        replies = session.retrying(lambda caller: caller.script(_PROCESSES))
+        replies = session.script("list_commands /proc/[0-9]*; list_ray")
         ray = {reply[1] for reply in replies if reply[0] == "ray"}
         shown = [r for r in replies if r[0] == "command" and (wanted.processes_verbose or r[1] in ray)]
         shown.sort(key=lambda r: int(r[1]))

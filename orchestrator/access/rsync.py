@@ -15,9 +15,7 @@ def rsync(head: Head, session: Session, source: str | None, target: str | None, 
     """With no paths, all file mounts. Gives the number of entries that were copied."""
     if (source is None) != (target is None):
         raise UsageError("give both a source and a target, or neither for all of `file_mounts`")
-    deployment = head.deployment()
-    if deployment is None:
-        raise LaunchError(f"{head.spec.name} is not running; `rayfleet up` starts it")
+    deployment = head.deployed()
 
     def send(local: str, remote: str, as_entry: bool = False) -> int:
         try:

@@ -5,22 +5,19 @@ import contextlib
 import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.jobs.steps import exports
-from orchestrator.jobs.vacate import AT_ONCE
 from orchestrator.launcher.deploy import stop_after
-from orchestrator.launcher.errors import LaunchError, UsageError
+from orchestrator.launcher.errors import UsageError, message_of
 from orchestrator.launcher.head import Head
 from orchestrator.model.containers import runs_on_host
 from orchestrator.model.control import NodeRow
-from orchestrator.model.failures import NodeError
 from orchestrator.model.machines import node_marker
-from orchestrator.remote.calls import CallFailed, NoContainer
-from orchestrator.remote.session import Session, problem_text
-from orchestrator.remote.shell import ConnectionLost, Sink, Stream
+from orchestrator.remote.calls import NoContainer
+from orchestrator.remote.session import Session, on_each
+from orchestrator.remote.shell import ConnectionLost, Stream
 from orchestrator.remote.transfer import upload
 from orchestrator.remote.trees import Tree
 from orchestrator.remote.tunnel import forwarding
@@ -56,38 +53,24 @@ def attaching(program: str | None, new: bool) -> Run:
 def submit(head: Head, script: str, arguments: Sequence[str]) -> str:
     """Sends the script to the home directory, and gives the command that runs it."""
     name = os.path.basename(script)
-    with _container_explained():
-        upload(head.session.inside, Tree(script), f"~/{name}")
+    upload(head.session.inside, Tree(script), f"~/{name}")
     return f"python ~/{shlex.join([name, *arguments])}"
-
-
-def interact(head: Head, session: Session, run: Run) -> int:
-    with _container_explained():
-        return session.retrying(lambda caller: caller.shell).interact(_shell_command(head, session, run))
-
-
-def capture(head: Head, session: Session, run: Run, output: Sink, errors: Sink) -> int:
-    with _container_explained():
-        shell = session.retrying(lambda caller: caller.shell)
-        return shell.capture(_shell_command(head, session, run), output, errors)
 
 
 def run_everywhere(head: Head, run: Run, show: Callable[[str, bytes, bool], None]) -> dict[str, int]:
     """`show` gets a node, one line, and whether that is standard error. Gives each node's exit status."""
-
-    def run_on(node: NodeRow) -> int:
-        output, errors = (_Lines(partial(show, node.id), is_error) for is_error in (False, True))
-        try:
-            with reaching(head, node) as session, contextlib.closing(output), contextlib.closing(errors):
-                return capture(head, session, run, output, errors)
-        except (NodeError, CallFailed, LaunchError) as error:
-            problem = str(error) if isinstance(error, LaunchError) else problem_text(error)
-            show(node.id, problem.encode(), True)
-            return UNREACHABLE
-
     nodes = running_nodes(head)
-    with ThreadPoolExecutor(AT_ONCE) as threads:
-        return dict(zip((node.id for node in nodes), threads.map(run_on, nodes), strict=True))
+    statuses = {node.id: UNREACHABLE for node in nodes}
+
+    def run_on(session: Session) -> None:
+        output, errors = (_Lines(partial(show, session.host.id), is_error) for is_error in (False, True))
+        with contextlib.closing(output), contextlib.closing(errors):
+            command = shell_command(head, session, run)
+            statuses[session.host.id] = session.shell().capture(command, output, errors)
+
+    for node, error in on_each(nodes, head.reach_node, run_on):
+        show(node.id, (message_of(error) if isinstance(error, NoContainer) else str(error)).encode(), True)
+    return statuses
 
 
 def running_nodes(head: Head) -> list[NodeRow]:
@@ -95,21 +78,11 @@ def running_nodes(head: Head) -> list[NodeRow]:
 
 
 @contextlib.contextmanager
-def reaching(head: Head, node: NodeRow) -> Iterator[Session]:
-    session = head.reach_node(node)
-    try:
-        yield session
-    finally:
-        if session is not head.session:
-            session.line.hang_up()
-
-
-@contextlib.contextmanager
 def forwarded(
     session: Session, ports: Sequence[tuple[int, int]], complain: Callable[[str], None]
 ) -> Iterator[None]:
     """Each pair is a port here and a port on the node."""
-    shell = session.retrying(lambda caller: caller.shell)
+    shell = session.shell()
 
     def dial(port: int) -> Stream:
         with contextlib.suppress(ConnectionLost):
@@ -141,17 +114,7 @@ class _Lines:
             self(b"\n")
 
 
-@contextlib.contextmanager
-def _container_explained() -> Iterator[None]:
-    try:
-        yield
-    except NoContainer as error:
-        raise LaunchError("the container does not run there; `rayfleet up` makes it again") from error
-    except ConnectionLost as error:
-        raise LaunchError(str(error)) from error
-
-
-def _shell_command(head: Head, session: Session, run: Run) -> str:
+def shell_command(head: Head, session: Session, run: Run) -> str:
     spec, container = head.spec, head.spec.head_commands.container
     if run.environment == "docker" and container is None:
         raise UsageError("--run-env docker needs a `docker` section in the cluster file")

@@ -1,5 +1,6 @@
 """Commands that copy files."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +24,14 @@ def rsync_up(
 ) -> None:
     """Copy files to the head: SOURCE to TARGET as rsync would, or all file mounts."""
     from orchestrator.access.rsync import rsync
-    from orchestrator.access.running import reaching, running_nodes
+    from orchestrator.access.running import running_nodes
     from orchestrator.cli.console import say
     from orchestrator.launcher.loading import find_head
 
     head = find_head(file, cluster_name)
     say(f"{head.machine.id}: {_copied(rsync(head, head.session, source, target, down=False))}")
     for node in (each for each in (running_nodes(head) if all_nodes else ()) if not each.head):
-        with reaching(head, node) as session:
+        with contextlib.closing(head.reach_node(node)) as session:
             say(f"{node.id}: {_copied(rsync(head, session, source, target, down=False))}")
 
 

@@ -7,40 +7,21 @@ import click
 
 from orchestrator.model.head_files import HeadFiles
 
-_directory = click.argument("directory", type=click.Path(path_type=Path))
 
+@click.command(hidden=True)
+@click.argument("role", type=click.Choice(["supervise", "coordinate", "relay", "build"]))
+@click.argument("directory", type=click.Path(path_type=Path), default=".")
+def internal(role: str, directory: Path) -> None:
+    files = HeadFiles(directory)
+    if role == "build":
+        from orchestrator.launcher.runtime.build import build_id
 
-@click.group(hidden=True)
-def internal() -> None:
-    pass
+        click.echo(f"\n@rf\tbuild\t{build_id()}\t{sys.executable}")
+    elif role == "relay":
+        from orchestrator.coordinator.relay import relay
 
+        relay(files.socket)
+    else:
+        from orchestrator.coordinator import daemon
 
-@internal.command()
-@_directory
-def supervise(directory: Path) -> None:
-    from orchestrator.coordinator import daemon
-
-    sys.exit(daemon.supervise(HeadFiles(directory)))
-
-
-@internal.command()
-@_directory
-def coordinate(directory: Path) -> None:
-    from orchestrator.coordinator import daemon
-
-    sys.exit(daemon.coordinate(HeadFiles(directory)))
-
-
-@internal.command()
-@_directory
-def relay(directory: Path) -> None:
-    from orchestrator.coordinator import relay
-
-    relay.relay(HeadFiles(directory).socket)
-
-
-@internal.command()
-def build() -> None:
-    from orchestrator.launcher.runtime.build import build_id
-
-    click.echo(f"\n@rf\tbuild\t{build_id()}\t{sys.executable}")
+        sys.exit(daemon.supervise(files) if role == "supervise" else daemon.coordinate(files))

@@ -56,7 +56,7 @@ class RemoteCommand:
     def run(self, head: Head, command: str, environment: str = "auto") -> int:
         run = running.Run(command, environment, self._program, self.extra_screen_args, self.stop)
         with running.forwarded(head.session, self._ports, warn):
-            status = running.interact(head, head.session, run)
+            status = head.session.shell().interact(running.shell_command(head, head.session, run))
         if self._program is None:
             self._stop_if_asked()
         elif status == 0:
@@ -79,7 +79,7 @@ class RemoteCommand:
         run, head = running.attaching(self._program, new), self.head()
         session = head.reach_node(node_called(node, head.status())) if node else head.session
         with running.forwarded(session, self._ports, warn):
-            return running.interact(head, session, run)
+            return session.shell().interact(running.shell_command(head, session, run))
 
     @property
     def _ports(self) -> list[tuple[int, int]]:
@@ -93,10 +93,7 @@ class RemoteCommand:
 
 
 def hold_dashboard(head: Head, port: int, remote_port: int | None) -> None:
-    deployment = head.deployment()
-    if deployment is None:
-        raise LaunchError(f"{head.spec.name} is not running; `rayfleet up` starts it")
-    start = only_ray_start(deployment.spec.head_commands.start)
+    start = only_ray_start(head.deployed().spec.head_commands.start)
     if not remote_port and start and start.turns_dashboard_off:
         remedy = "set `provider.dashboard: true`" if head.spec.traits.shares_our_machine else "remove it"
         raise LaunchError(f"the head has --include-dashboard=false; {remedy}, and run `up`")
@@ -105,7 +102,7 @@ def hold_dashboard(head: Head, port: int, remote_port: int | None) -> None:
         say(f"The dashboard is at http://localhost:{port} until you press Ctrl-C.")
         if head.read(head.files.token):
             say("If it asks for a token, that is in ~/.ray/auth_token on the head.")
-        shell = head.shell
+        shell = head.session.shell()
         while head.session.call("where") and head.session.line.shell is shell:
             time.sleep(5)
         raise LaunchError("the connection to the head broke")

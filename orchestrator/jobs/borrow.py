@@ -1,14 +1,12 @@
 """Copies Ray's token, TLS files and cloud credentials out of the head's container, for the coordinator."""
 
 import json
-from collections.abc import Mapping
-from functools import partial
 
 from orchestrator.gcs.endpoint import GCS_PORT_VARIABLE, TLS_FILES
 from orchestrator.model.head_files import HeadFiles
-from orchestrator.providers.credentials import login_environment, variables_in
+from orchestrator.providers.credentials import variables_in
 from orchestrator.providers.registry import plugin_of
-from orchestrator.remote.calls import Caller
+from orchestrator.remote.calls import decode
 from orchestrator.remote.session import Session
 
 _RAY_PREFIXES = ("RAY_AUTH_", "RAY_USE_TLS", "RAY_TLS_")
@@ -27,23 +25,17 @@ def borrow(session: Session, files: HeadFiles) -> None:
     if session.spec.head_commands.container is None:
         files.borrowed.unlink(missing_ok=True)
         return
-    plugin = plugin_of(session.spec)
-    wanted = _RAY_PREFIXES + plugin.variable_prefixes, {**_RAY_FILES, **plugin.variable_files}
-    variables, contents = session.inside.retrying(partial(_gather, *wanted))
-    for name, content in contents.items():
-        variables[name] = str(path := files.borrowed.with_name(name))
-        session.retrying(lambda caller: caller.put(path, content))  # noqa: B023 - called at once
-    session.retrying(lambda caller: caller.put(files.borrowed, json.dumps(variables).encode()))
-
-
-def _gather(
-    prefixes: tuple[str, ...], files: Mapping[str, str | None], caller: Caller
-) -> tuple[dict[str, str], dict[str, bytes]]:
-    found, port = login_environment(caller), "0"
-    for _, port, encoded in caller.script(_GCS):  # noqa: B007 - the last one's port is used
-        found |= variables_in(encoded)
+    plugin, inside = plugin_of(session.spec), session.inside
+    found, port = variables_in(inside.login_output("env -0")), "0"
+    for _, port, encoded in inside.script(_GCS):  # noqa: B007 - the last one's port is used
+        found |= variables_in(decode(encoded))
+    prefixes, named = _RAY_PREFIXES + plugin.variable_prefixes, {**_RAY_FILES, **plugin.variable_files}
     variables = {name: value for name, value in found.items() if name.startswith(prefixes)}
-    paths = {name: variables.pop(name, usual) for name, usual in files.items()}
-    present = {reply[1] for reply in caller.script(_PRESENT, *filter(None, paths.values()))}
-    contents = {name: caller.get(path) or b"" for name, path in paths.items() if path and path in present}
-    return variables | {GCS_PORT_VARIABLE: port or "0"}, contents
+    paths = {
+        name: variables.pop(name, usual) for name, usual in {**_RAY_FILES, **plugin.variable_files}.items()
+    }
+    present = {reply[1] for reply in inside.script(_PRESENT, *filter(None, paths.values()))}
+    for name in (each for each in paths if paths[each] in present):
+        variables[name] = str(copy := files.borrowed.with_name(name))
+        session.put(copy, inside.get(paths[name]) or b"")
+    session.put(files.borrowed, json.dumps(variables | {GCS_PORT_VARIABLE: port or "0"}).encode())

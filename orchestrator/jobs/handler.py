@@ -57,7 +57,7 @@ class Handler:
     def _tear_down(self, deployment: Deployment, job: jobs.TearDown, context: JobContext) -> jobs.Ending:
         def reach(host: Host) -> Session:
             line, keys = self._new_line(deployment, host), job.host_keys.get(host.id, ())
-            return Session(deployment.spec, host, line, keys, JobContext(), PATIENCE * (not host.is_head))
+            return Session(deployment.spec, host, line, keys, patience=PATIENCE * (not host.is_head))
 
         hosts = OwnHosts(deployment, self._files, reach, context.report)
         client = connect(deployment.spec, self._files, deployment.head)

@@ -15,11 +15,9 @@ from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.text import digest
 from orchestrator.remote.calls import CallFailed
-from orchestrator.remote.local import LocalShell
-from orchestrator.remote.session import Line, Session
+from orchestrator.remote.session import Session
 from orchestrator.remote.transfer import download, listing, upload
 from orchestrator.remote.trees import Selection, Tree
-from procs.worker import JobContext
 
 
 def selection_of(spec: ClusterSpec) -> Selection:
@@ -85,8 +83,7 @@ class HeadCopy:
             source = os.path.join(os.path.expanduser("~"), os.path.expanduser(path))
             source = os.path.join(source, name) if name and os.path.isdir(source) else source
             return source if os.path.exists(source) else None
-        line = Line(lambda _: LocalShell())
-        head = Session(spec, self._deployment.head.host, line, (), JobContext(), 0).inside
+        head = Session.here(spec, self._deployment.head.host).inside
         path = path_inside(path, name)
         found = listing(head, path)
         if found is None:

@@ -10,7 +10,7 @@ import psutil
 
 from orchestrator.model.inspection import Inspection, Owner, Socket
 from orchestrator.model.text import plain_text
-from orchestrator.remote.calls import Caller, NoContainer, Reply
+from orchestrator.remote.calls import NoContainer, Reply
 from orchestrator.remote.session import Session
 
 Processes = dict[int, tuple[str, str]]  # The user and the command line, by PID.
@@ -21,20 +21,20 @@ _SECRET = re.compile(r"((?:pass|token|secret|key)[\w-]*[= ]|://[^:/@ ]*:)[^\s@]+
 
 def inspect(session: Session) -> Inspection:
     """Containers share the host's network, but each side sees only its own processes."""
-    host = session.retrying(_inspect_with)
+    host = _inspect(session)
     if session.inside is session:
         return host
     try:
-        inner = session.inside.retrying(_inspect_with)
+        inner = _inspect(session.inside)
     except NoContainer:
         return replace(host, ray_processes={})
     own = {each.port: each for each in inner.sockets if each.pid and not each.pid_is_guess}
     return replace(inner, sockets=(*(each for each in host.sockets if each.port not in own), *own.values()))
 
 
-def _inspect_with(caller: Caller) -> Inspection:
-    is_here = caller.shell.is_local and not caller.container
-    replies = caller.script("list_ray" if is_here else "list_ray; list_sockets")
+def _inspect(session: Session) -> Inspection:
+    is_here = session.shell().is_local and not session.container
+    replies = session.script("list_ray" if is_here else "list_ray; list_sockets")
     return Inspection(
         sockets=sockets_here() if is_here else parse_sockets(replies),
         ray_processes={int(reply[1]): cast(Owner, reply[2]) for reply in replies if reply[0] == "ray"},

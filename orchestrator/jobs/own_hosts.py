@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from orchestrator.jobs.vacate import vacate_for_good
 from orchestrator.model.audience import Audience
 from orchestrator.model.deployment import Deployment
-from orchestrator.model.failures import NodeError
+from orchestrator.model.failures import HostError
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Host, Machine
-from orchestrator.remote.boot_hook import forget_head
-from orchestrator.remote.calls import CallFailed
+from orchestrator.remote.boot_hook import remove_boot_hook
 from orchestrator.remote.session import Session
 
 
@@ -35,6 +34,5 @@ class OwnHosts(Audience):
 
     def forget_head(self, head: Machine) -> None:
         """A head that bills keeps its files, as it must go on asking for as long as it runs."""
-        traits = self.deployment.spec.traits
-        with contextlib.suppress(NodeError, CallFailed):  # A sandbox's home has gone with its release.
-            self.reach(head.host).retrying(lambda caller: forget_head(caller, self.files, not traits.bills))
+        with contextlib.suppress(HostError):  # A sandbox's home has gone with its release.
+            remove_boot_hook(self.reach(head.host), self.files, not self.deployment.spec.traits.bills)

@@ -48,7 +48,7 @@ def _run(host: Session, job: Start, files: HeadFiles, log: NodeLog) -> None:
         session.call("keep_token", token)
     if is_head and not session.spec.traits.shares_our_machine:
         session.call("stop_ray_autoscaler")
-        session.retrying(lambda caller: caller.put(STUB_CONFIG, _stub_config(session)))
+        session.put(STUB_CONFIG, _stub_config(session))
     environment = exports(job.recipe.environment, files.program.parent if is_head else None)
 
     def run(planned: tuple[Step, ...], cause: Cause) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import shlex
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -49,40 +50,34 @@ class NodeLog:
         self.write(f"--- {time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n".encode(errors="replace"))
 
 
+@dataclass
 class StepRunner:
-    def __init__(
-        self,
-        session: Session,
-        log: NodeLog,
-        digest: str,
-        attempt: str,
-        environment: str,
-        minutes: float | None = None,
-    ) -> None:
-        self._session, self._log = session, log
-        self._digest, self._attempt, self._environment = digest, attempt, environment
-        self._minutes = minutes or session.spec.settings.command_timeout_minutes
-        self._offset = 0
+    session: Session
+    log: NodeLog
+    digest: str
+    attempt: str
+    environment: str
+    minutes: float | None = None  # In place of `command_timeout_minutes`.
 
     def run(self, step: Step, cause: Cause) -> None:
         self._offset = 0
-        self._log.heading(f"{step.title}: {step.command.strip()}")
+        self.log.heading(f"{step.title}: {step.command.strip()}")
         for _ in range(_RUNS_WITHOUT_STATUS):
-            ended = self._session.retrying(partial(self._follow, step, cause), follows_step=True)
+            ended = self.session.retrying(partial(self._follow, step, cause), follows_step=True)
             if ended is None:
-                self._log.heading("it ended without an exit status")
+                self.log.heading("it ended without an exit status")
                 continue
             status, output = ended
             if status == 0:
                 return
-            self._log.heading(f"exit status {status}")
+            self.log.heading(f"exit status {status}")
             summary = f"{step.title} exited with status {status}"
             raise NodeError(Failure(cause, summary, step.command, status, tail(output)))
         summary = f"{step.title} was killed {_RUNS_WITHOUT_STATUS} times without an exit status"
         raise NodeError(Failure(cause, summary, step.command))
 
     def _follow(self, step: Step, cause: Cause, caller: Caller) -> tuple[int, bytes] | None:
-        words = (self._digest, step.key, self._attempt, str(self._offset), self._environment, step.command)
+        words = (self.digest, step.key, self.attempt, str(self._offset), self.environment, step.command)
         ended, recent = None, b""
         with contextlib.closing(caller.follow("step", *words, silence=_HEARTBEAT_PATIENCE)) as replies:
             for kind, *fields in replies:
@@ -91,23 +86,23 @@ class StepRunner:
                     data = decode(fields[3])
                     recent = (recent + data)[-4000:]
                     self._show(data, recent, silence)
-                    self._enforce_timeout(caller, step, cause, age, recent)
+                    self._enforce_timeout(step, cause, age, recent)
                 elif kind == "exit":
                     ended = int(fields[0]), decode(fields[1])
         return ended
 
     def _show(self, data: bytes, recent: bytes, silence: int) -> None:
-        self._log.write(data)
+        self.log.write(data)
         last_line = one_line(tail(recent).rpartition("\n")[2], 200)
         if data:
-            self._session.context.report(Output(last_line))
+            self.session.context.report(Output(last_line))
         elif silence >= _SILENCE_WARNING_SECONDS:
-            self._session.context.report(Output(f"silent for {duration(silence)}, after: {last_line}"))
+            self.session.context.report(Output(f"silent for {duration(silence)}, after: {last_line}"))
 
-    def _enforce_timeout(self, caller: Caller, step: Step, cause: Cause, age: int, recent: bytes) -> None:
-        minutes = self._minutes
+    def _enforce_timeout(self, step: Step, cause: Cause, age: int, recent: bytes) -> None:
+        minutes = self.minutes or self.session.spec.settings.command_timeout_minutes
         if minutes is not None and age > minutes * 60:
-            caller.call("stop_step")
+            self.session.call("stop_step")
             summary = f"{step.title} was stopped after {minutes:g} min (`rayfleet.command_timeout_minutes`)"
             raise NodeError(Failure(cause, summary, step.command, output=tail(recent)))
 

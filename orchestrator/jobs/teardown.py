@@ -5,15 +5,13 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from orchestrator.model.audience import Audience, Clock
-from orchestrator.model.failures import NodeError
+from orchestrator.model.failures import HostError
 from orchestrator.model.jobs import Ending
 from orchestrator.model.machines import Disk, Machine, Outcome, ProviderError, Refusal
 from orchestrator.model.text import counted, names
 from orchestrator.policy import backoff
 from orchestrator.providers import tags
 from orchestrator.providers.contract import Client
-from orchestrator.remote.calls import CallFailed
-from orchestrator.remote.session import problem_text
 
 DEADLINE_SECONDS = 600.0  # For the provider. The user's release commands have limits of their own.
 IF_CUT_SHORT = "and any that is being launched; if this is cut short, run it again"
@@ -136,11 +134,11 @@ class Teardown:
             self.audience.warn(f"an `up` that runs elsewhere is not told to stop: {error}")
         try:
             known, is_certain = self.hosts.stop_launches(head)
-        except (NodeError, CallFailed) as error:
-            self.not_vacated[head.id], known, is_certain = problem_text(error), (), False
+        except HostError as error:
+            self.not_vacated[head.id], known, is_certain = str(error), (), False
             self._vacated.add(head.use)
             if self._traits.bills:
-                self.audience.say(f"the head does not let us in ({problem_text(error)}), so it goes first")
+                self.audience.say(f"the head does not let us in ({error}), so it goes first")
                 self._release([head])
         self.known = list({machine.id: machine for machine in (*self.known, *known)}.values())
         self.is_certain &= is_certain

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
 from orchestrator.model.audience import Audience
@@ -10,11 +9,10 @@ from orchestrator.model.containers import runs_on_host
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.machines import Host, Machine
 from orchestrator.model.recipes import steps
-from orchestrator.remote.calls import CallFailed, NoContainer
-from orchestrator.remote.session import Session, problem_text
+from orchestrator.remote.calls import NoContainer
+from orchestrator.remote.session import Session, on_each
 
 PATIENCE = 10.0
-AT_ONCE = 64
 Reach = Callable[[Host], Session]
 
 
@@ -22,26 +20,14 @@ def vacate_for_good(
     machines: Sequence[Machine], reach: Reach, head_ip: str, audience: Audience, made_by_ray: bool = False
 ) -> dict[str, str]:
     """Gives what went wrong, by machine. The records go too, so that the next `up` runs all setup again."""
-    problems = {}
 
-    def one(host: Host) -> None:
-        try:
-            session = reach(host)
-            with contextlib.ExitStack() as stack:
-                if not host.is_head:
-                    stack.callback(session.line.hang_up)
-                if failure := vacate(session, head_ip, NodeLog(None), made_by_ray):
-                    audience.warn(f"{host.id}: {failure.text}")
-                session.call("forget_node")
-        except (NodeError, CallFailed) as error:
-            problems[host.machine.id] = problem_text(error)
+    def empty(session: Session) -> None:
+        if failure := vacate(session, head_ip, NodeLog(None), made_by_ray):
+            audience.warn(f"{session.host.id}: {failure.text}")
+        session.call("forget_node")
 
-    threads = ThreadPoolExecutor(AT_ONCE)
-    try:
-        list(threads.map(one, [host for machine in machines for host in machine.hosts]))
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)  # An interrupt does not wait for release commands.
-    return problems
+    failed = on_each([host for machine in machines for host in machine.hosts], reach, empty)
+    return {host.machine.id: str(error) for host, error in failed}
 
 
 def vacate(session: Session, head_ip: str, log: NodeLog, made_by_ray: bool = False) -> Failure | None:

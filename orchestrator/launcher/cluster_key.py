@@ -1,16 +1,11 @@
 """The key that the head logs in to worker nodes with."""
 
-from concurrent.futures import ThreadPoolExecutor
-
-from orchestrator.jobs.vacate import AT_ONCE
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head
 from orchestrator.model.audience import Audience
-from orchestrator.model.failures import NodeError
 from orchestrator.model.machines import Machine
-from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.private_keys import KeyFile, new_key, private_text, public_text
-from orchestrator.remote.session import problem_text
+from orchestrator.remote.session import on_each
 
 
 def give_head_a_key(head: Head, audience: Audience) -> None:
@@ -23,7 +18,9 @@ def give_head_a_key(head: Head, audience: Audience) -> None:
         head.write(files.ssh_key, file.content)
         head.script('rm -f "$1"', files.cluster_public_key)
     elif spec.traits.fixed_hosts:
-        _authorize_everywhere(head, _cluster_key(head), audience)
+        key, hosts = _cluster_key(head), [Machine.listed(each).host for each in spec.worker_hosts]
+        for host, error in on_each(hosts, head.reach, lambda session: session.call("authorize_key", key)):
+            audience.warn(f"{host.id} lacks the cluster's key ({error}); run `up` again once it answers")
     elif file:  # A cloud gives new machines only the key that the file names.
         if head.read(files.ssh_key) is None:
             audience.warn(f"the head needs {file.path} to log in to new machines, and gets it unlocked")
@@ -40,18 +37,3 @@ def _cluster_key(head: Head) -> str:
     head.write(head.files.ssh_key, private_text(key))
     head.write(head.files.cluster_public_key, public_text(key).encode())
     return public_text(key)
-
-
-def _authorize_everywhere(head: Head, public_key: str, audience: Audience) -> None:
-    def authorize(machine: Machine) -> None:
-        session = head.reach(machine.host)
-        try:
-            session.call("authorize_key", public_key)
-        except (NodeError, CallFailed) as error:
-            remedy = "run `up` again once it answers"
-            audience.warn(f"{machine.id} did not get the cluster's key ({problem_text(error)}); {remedy}")
-        finally:
-            session.line.hang_up()
-
-    with ThreadPoolExecutor(AT_ONCE) as threads:
-        list(threads.map(authorize, map(Machine.listed, head.spec.worker_hosts)))

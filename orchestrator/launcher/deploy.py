@@ -29,23 +29,16 @@ from orchestrator.model.recipes import setup_recipe
 def new_deployment(spec: ClusterSpec, head: Machine, mounts: Mounts, **fields: Any) -> Deployment:
     trust = Trust(spec)
     keys = {host.id: trust.known(host.alias or host.name, host.port) for host in spec.worker_hosts}
+    ray = next((each.version for each in metadata.distributions(name="ray")), "")
     return Deployment(
         id=secrets.token_hex(8),
         spec=spec,
         head=head,
         mounts=tuple(mounts.trees),
         known_host_keys={name: each for name, each in keys.items() if each},
-        launcher_ray_version=_own_ray_release(),
+        launcher_ray_version="" if "dev" in ray else ray,
         **fields,
     )
-
-
-def _own_ray_release() -> str:
-    try:
-        version = metadata.version("ray")
-    except metadata.PackageNotFoundError:
-        return ""
-    return "" if "dev" in version else version
 
 
 def local_token() -> str:

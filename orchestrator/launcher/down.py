@@ -15,13 +15,12 @@ from orchestrator.launcher.takeover import stop_rays_autoscaler
 from orchestrator.launcher.trust import Trust
 from orchestrator.model.audience import Audience, Clock
 from orchestrator.model.control import Status
-from orchestrator.model.failures import NodeError
+from orchestrator.model.failures import HostError
 from orchestrator.model.machines import Host, Machine, ProviderError
 from orchestrator.model.text import counted, names
 from orchestrator.providers.contract import Client
-from orchestrator.remote.boot_hook import forget_head
-from orchestrator.remote.calls import CallFailed
-from orchestrator.remote.session import Session, problem_text
+from orchestrator.remote.boot_hook import remove_boot_hook
+from orchestrator.remote.session import Session
 
 _ANSWER_SECONDS = 5.0  # A coordinator that takes longer is stopped unasked.
 
@@ -113,9 +112,9 @@ class _Logins:
     def forget_head(self, head: Machine) -> None:
         link = self._heads[head.id]
         try:
-            link.session.retrying(lambda caller: forget_head(caller, link.files))
-        except (NodeError, CallFailed) as error:
-            self._audience.warn(f"our files stay on {head.id}: {problem_text(error)}")
+            remove_boot_hook(link.session, link.files, files_too=True)
+        except HostError as error:
+            self._audience.warn(f"our files stay on {head.id}: {error}")
         Trust(self._spec).forget(head.host)
 
     def _reach(self, host: Host) -> Session:

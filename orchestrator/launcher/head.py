@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher.bill import Bill
@@ -17,12 +17,10 @@ from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Host, Machine, oldest_head
 from orchestrator.model.text import names, plain_text
 from orchestrator.providers.registry import plugin_of
-from orchestrator.remote.boot_hook import install_boot_hook, remove_boot_hook
 from orchestrator.remote.calls import SILENCE_SECONDS, Caller, Conversation
-from orchestrator.remote.local import COORDINATOR_MARKER, LocalShell
+from orchestrator.remote.local import COORDINATOR_MARKER
 from orchestrator.remote.session import Line, Session
 from orchestrator.remote.shell import ConnectionLost, Shell, Silent
-from procs.worker import JobContext
 
 _START_SUPERVISOR = f"""
 rm -f "$1/stopped"; cd "$1" || return; set -m
@@ -50,18 +48,19 @@ def open_session(
     spec: ClusterSpec, host: Host, patience: float, files: HeadFiles | None = None, via: Shell | None = None
 ) -> Session:
     line = Line(lambda keys: plugin_of(spec).shell(spec, host, keys, files, via))
-    return Session(spec, host, line, Trust(spec).keys_of(host), JobContext(), patience)
+    return Session(spec, host, line, Trust(spec).keys_of(host), patience=patience)
 
 
 class Head:
     def __init__(self, session: Session, is_here: bool = False) -> None:
         self.session, self.spec, self.machine = session, session.spec, session.host.machine
+        self.read, self.write, self.script = session.get, session.put, session.script
         self.is_here = is_here
         self._conversation: Conversation | None = None
 
     @classmethod
     def here(cls, spec: ClusterSpec, machine: Machine) -> "Head":
-        return cls(Session(spec, machine.host, Line(lambda _: LocalShell()), (), JobContext(), 0), True)
+        return cls(Session.here(spec, machine.host), True)
 
     @classmethod
     def find(cls, spec: ClusterSpec) -> "Head | None":
@@ -87,19 +86,15 @@ class Head:
     @cached_property
     def files(self) -> HeadFiles:
         ((_, cluster_directory, _),) = self.session.call("where")
-        if self.session.line.shell:
-            Trust(self.spec).pin(self.machine.host, self.session.line.shell.host_key)
+        Trust(self.spec).pin(self.machine.host, self.session.shell().host_key)
         return HeadFiles(Path(cluster_directory) / "head")
-
-    @property
-    def shell(self) -> Shell:
-        return self.session.retrying(lambda caller: caller.shell)
 
     def reach(self, host: Host, patience: float = 0, pinned: str | None = None) -> Session:
         """Through the head, since it may be the only machine that can reach the worker nodes."""
         if host.is_head:
             return self.session
-        session = open_session(self.spec, host, patience, self.files if self.is_here else None, self.shell)
+        files = self.files if self.is_here else None
+        session = open_session(self.spec, host, patience, files, self.session.shell())
         return replace(session, host_keys=session.host_keys or ((pinned,) if pinned else ()))
 
     def reach_node(self, node: NodeRow) -> Session:
@@ -107,19 +102,15 @@ class Head:
             raise LaunchError(f"{node.id} has no machine yet")
         return self.reach(Host(node.machine, node.host_number), pinned=node.host_key)
 
-    def read(self, path: Path | str, last_lines: int | None = None) -> bytes | None:
-        return self.session.retrying(lambda caller: caller.get(path, last_lines))
-
-    def write(self, path: Path, content: bytes | IO[bytes], mode: str = "600") -> None:
-        self.session.retrying(lambda caller: caller.put(path, content, mode))
-
-    def script(self, text: str, *arguments: object) -> list[list[str]]:
-        return self.session.retrying(lambda caller: caller.script(text, *map(str, arguments)))
-
     def deployment(self) -> Deployment | None:
         """None if there is none, or it is damaged."""
         content = self.read(self.files.deployment)
         return Deployment.parse(content) if content else None
+
+    def deployed(self) -> Deployment:
+        if deployment := self.deployment():
+            return deployment
+        raise LaunchError(f"{self.spec.name} is not running; `rayfleet up` starts it")
 
     def start_coordinator(self) -> None:
         """Harmless while one runs: the second supervisor finds the lock taken."""
@@ -128,14 +119,6 @@ class Head:
     def stop_coordinator(self) -> None:
         self._hang_up()
         self.script(_STOP_SUPERVISOR, self.files.root)
-
-    def outlive_reboots(self) -> bool:
-        return self.session.retrying(lambda caller: install_boot_hook(caller, self.files))
-
-    def retire_coordinator(self) -> None:
-        self.stop_coordinator()
-        if not self.spec.traits.shares_our_machine:
-            self.session.retrying(lambda caller: remove_boot_hook(caller, self.files))
 
     def ask(
         self, op: Verb, after: int | None = None, patience: float = 0, silence: float = SILENCE_SECONDS

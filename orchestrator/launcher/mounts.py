@@ -1,6 +1,5 @@
 """`file_mounts` on their way to the head, which keeps an archive of each and sends it on to every node."""
 
-import contextlib
 import json
 import os
 import tempfile
@@ -51,10 +50,8 @@ class Mounts:
         return cls(trees)
 
     def archive(self, mount: Mount, names: list[str] | None = None) -> IO[bytes]:
-        with contextlib.ExitStack() as stack:
-            file = stack.enter_context(tempfile.TemporaryFile())
-            self.trees[mount].pack(file, names)
-            stack.pop_all()
+        file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
+        self.trees[mount].pack(file, names)
         return file
 
     def send(self, head: Head, earlier: Deployment | None, say: Callable[[str], None]) -> None:
@@ -87,9 +84,8 @@ class Mounts:
             head.write(path.with_name(f"{path.name}.changes"), archive)
         names = b"".join(os.fsencode(f"./{name}\0") for name in manifest)
         head.write(path.with_name(f"{path.name}.names"), names)
-        archives = str(head.files.archive(old.digest)), str(path)
         try:
-            head.session.retrying(lambda caller: caller.script(_PATCH, *archives, silence=3600))
+            head.script(_PATCH, head.files.archive(old.digest), path, silence=3600)
         except CallFailed:  # A directory has become a file, say.
             return False
         return True

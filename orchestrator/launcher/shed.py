@@ -14,9 +14,7 @@ _DEADLINE_SECONDS = 900.0
 
 
 def release_workers(head: Head, keep_minimum: bool, audience: Audience) -> None:
-    deployment = head.deployment()
-    if deployment is None:
-        raise head.silence()
+    deployment = head.deployed()
     _await(head, set(), _DEADLINE_SECONDS)  # A new coordinator knows no machine until its first listing.
     if not keep_minimum:  # Or they would be launched again at once.
         stored = deployment.model_dump(mode="json", exclude_unset=True)  # An older coordinator may read it.

@@ -29,6 +29,7 @@ from orchestrator.model.ray_state import RayOutage
 from orchestrator.model.recipes import INERT_AUTOSCALER
 from orchestrator.policy.node import ports
 from orchestrator.policy.node.starting import port_rules
+from orchestrator.remote.boot_hook import remove_boot_hook
 
 
 def is_under_coordinator() -> bool:
@@ -133,7 +134,9 @@ def block(head: Head, status: Status, stops_ray: bool, audience: Audience) -> No
 
 def stop(head: Head, keep_ray: bool) -> str:
     deployment = head.deployment()
-    head.retire_coordinator()
+    head.stop_coordinator()
+    if not head.spec.traits.shares_our_machine:
+        remove_boot_hook(head.session, head.files)
     what = "the coordinator"
     if deployment and not deployment.manages_head and not keep_ray:
         head.session.call("stop_ray", "node")  # Only one that we started has the marker.

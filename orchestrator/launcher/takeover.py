@@ -15,7 +15,7 @@ stop_ray_autoscaler && { [[ ! -e $note ]] || reply taken; }
 def stop_rays_autoscaler(head: Head, audience: Audience) -> bool:
     """True if one ran on the head."""
     try:
-        replies = head.session.inside.retrying(lambda caller: caller.script(_STOP))
+        replies = head.session.inside.script(_STOP)
     except NoContainer:
         return False
     for reply in (each for each in replies if each[0] == "stopped"):

@@ -28,6 +28,7 @@ from orchestrator.model.machines import ProviderError
 from orchestrator.policy.node.ports import taken_gcs_port
 from orchestrator.policy.node.starting import port_rules
 from orchestrator.providers import tags
+from orchestrator.remote.boot_hook import install_boot_hook
 from orchestrator.remote.calls import NoContainer
 from procs.worker import JobContext
 
@@ -85,7 +86,7 @@ def _launch(
             _announce(changes, audience)
         status = deploy(head, deployment, earlier, mounts, _token(head, changes, takes_over), audience)
         check_head(True)
-        if not spec.traits.shares_our_machine and not head.outlive_reboots():
+        if not spec.traits.shares_our_machine and not install_boot_hook(head.session, head.files):
             audience.warn("the head runs no cron for this user, so run `rayfleet up` again after its reboot")
         return follow(head, status, deployment, audience)
 
@@ -139,7 +140,7 @@ def _token(head: Head, changes: list[Change], takes_over: bool) -> str | None:
     kept = head.read(head.files.token)
     if takes_over and not kept:
         with contextlib.suppress(NoContainer):
-            kept = head.session.inside.retrying(lambda caller: caller.get("~/.ray/auth_token"))
+            kept = head.session.inside.get("~/.ray/auth_token")
     if kept:
         return kept.decode().strip()
     if takes_over and not any(each.head and each.ends_work for each in changes):

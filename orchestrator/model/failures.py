@@ -35,9 +35,13 @@ class Failure:
         return f"{self.summary}: {one_line(self.command)}" if self.command else self.summary
 
 
-class NodeError(Exception):
+class HostError(Exception):
+    """Something could not be done on a host. The message says why, and does not name the host."""
+
+
+class NodeError(HostError):
     """Carries a Failure to the top of a job, where it becomes the result."""
 
     def __init__(self, failure: Failure, node: str | None = None) -> None:
-        super().__init__(failure)
+        super().__init__(failure.summary)
         self.failure, self.node = failure, node

@@ -12,6 +12,7 @@ from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Machine
 from orchestrator.providers.contract import Client, Plugin
 from orchestrator.providers.credentials import adopt_login_environment
+from orchestrator.remote.session import Session
 
 
 @cache
@@ -38,8 +39,8 @@ def plugin_of(spec: ClusterSpec) -> Plugin:
 
 def connect(spec: ClusterSpec, files: HeadFiles | None = None, head: Machine | None = None) -> Client:
     plugin = plugin_of(spec)
-    if files and plugin.variable_prefixes:
-        adopt_login_environment(files, plugin.variable_prefixes)
+    if files and head and plugin.variable_prefixes:
+        adopt_login_environment(Session.here(spec, head.host), files, plugin.variable_prefixes)
     return plugin.connect(spec, files, head)
 
 

@@ -4,8 +4,8 @@ import shlex
 
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.text import digest
-from orchestrator.remote.calls import Caller
 from orchestrator.remote.local import COORDINATOR_MARKER
+from orchestrator.remote.session import Session
 
 # A crontab that cannot be read must not be replaced by ours alone.
 _EDIT = """
@@ -17,21 +17,17 @@ new=$(grep -vF -- "$1" <<<"$old"; [[ ! $2 ]] || printf '%s\\n' "$2 $1")
 """
 
 
-def install_boot_hook(caller: Caller, files: HeadFiles) -> bool:
+def install_boot_hook(session: Session, files: HeadFiles) -> bool:
     root, log = shlex.quote(str(files.root)), shlex.quote(str(files.coordinator_log))
     program = shlex.quote(str(files.program))
     command = f"{COORDINATOR_MARKER}={root} {program} internal supervise {root} >>{log} 2>&1"
-    return bool(caller.script(_EDIT, _tag(files), f"@reboot {command}".replace("%", r"\%")))
+    return bool(session.script(_EDIT, _tag(files), f"@reboot {command}".replace("%", r"\%")))
 
 
-def remove_boot_hook(caller: Caller, files: HeadFiles) -> None:
-    caller.script(_EDIT, _tag(files), "")
-
-
-def forget_head(caller: Caller, files: HeadFiles, files_too: bool = True) -> None:
-    remove_boot_hook(caller, files)
+def remove_boot_hook(session: Session, files: HeadFiles, files_too: bool = False) -> None:
+    session.script(_EDIT, _tag(files), "")
     if files_too:
-        caller.script('rm -rf "$1" && { rmdir "$cluster_dir" 2>/dev/null || true; }', str(files.root))
+        session.script('rm -rf "$1" && { rmdir "$cluster_dir" 2>/dev/null || true; }', files.root)
 
 
 def _tag(files: HeadFiles) -> str:

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import io
 import shlex
 import socket
 import time
@@ -10,6 +9,7 @@ from collections.abc import Callable, Generator, Iterator
 from typing import IO
 
 from orchestrator.config.spec import Container
+from orchestrator.model.failures import HostError
 from orchestrator.model.machines import Host
 from orchestrator.model.text import digest, plain_text, slug
 from orchestrator.remote.library import needed_by
@@ -27,7 +27,7 @@ _ONE_CALL = f"bash --norc -c '{_READ_SCRIPT}' rayfleet-call"
 _MANY_CALLS = """bash --norc -c 'while IFS= read -r -d "" script; do eval "$script"; done' rayfleet-call"""
 
 
-class CallFailed(Exception):
+class CallFailed(HostError):
     """The function ran, and failed. The message is what it printed."""
 
 
@@ -53,23 +53,6 @@ class Caller:
         self.shell, self.container = shell, container
         self._init = shlex.join(["init", slug(cluster), slug(host.id), digest(cluster, host.id)])
         self._on_wait = on_wait
-
-    def call(self, *words: str, data: Data = None, silence: float = SILENCE_SECONDS) -> list[Reply]:
-        return list(self.follow(*words, data=data, silence=silence))
-
-    def script(self, text: str, *arguments: str, silence: float = SILENCE_SECONDS) -> list[Reply]:
-        """Run shell text of ours that may use the library, with `arguments` as $1 and on."""
-        return self.call("eval", f"main() {{\n{text}\n}}; main {shlex.join(arguments)}", silence=silence)
-
-    def put(self, path: object, content: bytes | IO[bytes], mode: str = "600") -> None:
-        file = io.BytesIO(content) if isinstance(content, bytes) else content
-        size = file.seek(0, io.SEEK_END)
-        file.seek(0)
-        self.call("put", str(path), mode, str(size), data=file)
-
-    def get(self, path: object, last_lines: int | None = None) -> bytes | None:
-        replies = self.call("get", str(path), *([] if last_lines is None else [str(last_lines)]))
-        return decode(replies[0][1]) if replies else None
 
     def receive(self, *words: str, into: IO[bytes], data: Data = None) -> list[Reply]:
         """For a function that sends data. Gives its other replies."""

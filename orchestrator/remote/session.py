@@ -1,27 +1,30 @@
 """A job's hold on one node: it waits for the node, and reconnects when the line drops."""
 
+import contextlib
+import io
 import random
+import shlex
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from typing import IO, TypeVar
 
 from orchestrator.config.spec import ClusterSpec, Container
-from orchestrator.model.failures import Cause, Failure, NodeError
+from orchestrator.model.failures import Cause, Failure, HostError, NodeError
 from orchestrator.model.jobs import Output, Reached
 from orchestrator.model.machines import Host
-from orchestrator.remote.calls import Caller, CallFailed, Reply
+from orchestrator.remote.calls import SILENCE_SECONDS, Caller, CallFailed, Data, Reply, decode
+from orchestrator.remote.local import LocalShell
 from orchestrator.remote.shell import AccessDenied, ConnectionLost, Shell, Silent
 from procs.worker import JobContext
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_AT_ONCE = 64
 _MOST_DROPS = 20
 _SILENT_TRIES_SECONDS = 600.0  # In all.
-
-
-def problem_text(error: NodeError | CallFailed) -> str:
-    return error.failure.summary if isinstance(error, NodeError) else str(error)
 
 
 @dataclass
@@ -42,11 +45,15 @@ class Session:
     spec: ClusterSpec
     host: Host
     line: Line
-    host_keys: tuple[str, ...]
-    context: JobContext
+    host_keys: tuple[str, ...] = ()
+    context: JobContext = field(default_factory=JobContext)
     patience: float | None = None  # With None, as long as a machine takes to boot.
     container: Container | None = None  # Set where calls are made inside it.
     is_announced: bool = False
+
+    @classmethod
+    def here(cls, spec: ClusterSpec, host: Host) -> "Session":
+        return cls(spec, host, Line(lambda _: LocalShell()), patience=0)
 
     @property
     def inside(self) -> "Session":
@@ -54,11 +61,32 @@ class Session:
         container = self.spec.head_commands.container  # Its name and engine are those of every node.
         if container is None:
             return self
-        self._reach()
+        self.shell()
         return replace(self, container=container)
 
-    def call(self, *words: str, data: IO[bytes] | None = None) -> list[Reply]:
-        return self.retrying(lambda caller: caller.call(*words, data=data))
+    def call(self, *words: str, data: Data = None, silence: float = SILENCE_SECONDS) -> list[Reply]:
+        return self.retrying(lambda caller: list(caller.follow(*words, data=data, silence=silence)))
+
+    def script(self, text: str, *arguments: object, silence: float = SILENCE_SECONDS) -> list[Reply]:
+        """Run shell text of ours that may use the library, with `arguments` as $1 and on."""
+        words = shlex.join(map(str, arguments))
+        return self.call("eval", f"main() {{\n{text}\n}}; main {words}", silence=silence)
+
+    def put(self, path: object, content: bytes | IO[bytes], mode: str = "600") -> None:
+        file = io.BytesIO(content) if isinstance(content, bytes) else content
+        self.call("put", str(path), mode, str(file.seek(0, io.SEEK_END)), data=file)
+
+    def get(self, path: object, last_lines: int | None = None) -> bytes | None:
+        replies = self.call("get", str(path), *([] if last_lines is None else [str(last_lines)]))
+        return decode(replies[0][1]) if replies else None
+
+    def login_output(self, command: str) -> bytes:
+        encoded = rf"""printf '\n@rf\toutput\t%s\n' "$({command} | base64 | tr -d '\n')" """
+        return b"".join(decode(reply[1]) for reply in self.call("in_login_shell", encoded))
+
+    def close(self) -> None:
+        if not self.host.is_head:  # The head's line leads to the others.
+            self.line.hang_up()
 
     def retrying(self, work: Callable[[Caller], Result], follows_step: bool = False) -> Result:
         """`work` is run again from its start after a lost connection, so it must be safe to repeat.
@@ -67,7 +95,7 @@ class Session:
         """
         drops, silent_for = 0, 0.0
         while True:
-            shell, began = self._reach(), time.monotonic()
+            shell, began = self.shell(), time.monotonic()
             try:
                 on_wait = self.context.raise_if_cancelled
                 return work(Caller(shell, self.spec.name, self.host, on_wait, self.container))
@@ -82,7 +110,7 @@ class Session:
                     raise NodeError(Failure(Cause.UNREACHABLE, str(error)), self.host.id) from error
                 self.context.sleep(0.1 * (drops - 1))
 
-    def _reach(self) -> Shell:
+    def shell(self) -> Shell:
         patience = self.spec.traits.boot_seconds if self.patience is None else self.patience
         deadline = time.monotonic() + patience
         while self.line.shell is None:
@@ -106,3 +134,23 @@ class Session:
             raise NodeError(failure, self.host.id) from error
         self.context.report(Output(str(error)))
         self.context.sleep(random.uniform(0.3, 0.7))  # Spread out, as sshd drops a crowd of handshakes.
+
+
+def on_each(
+    items: Sequence[Item], reach: Callable[[Item], Session], work: Callable[[Session], object]
+) -> list[tuple[Item, HostError]]:
+    """Side by side. Gives those where it failed."""
+
+    def one(item: Item) -> tuple[Item, HostError] | None:
+        try:
+            with contextlib.closing(reach(item)) as session:
+                work(session)
+        except HostError as error:
+            return item, error
+        return None
+
+    threads = ThreadPoolExecutor(_AT_ONCE)
+    try:
+        return list(filter(None, threads.map(one, items)))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)  # An interrupt does not wait for users' commands.

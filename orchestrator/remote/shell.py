@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Protocol
 
+from orchestrator.model.failures import HostError
+
 Sink = Callable[[bytes], object]
 
 
-class ConnectionLost(Exception):
+class ConnectionLost(HostError):
     """The machine cannot be reached just now. Trying again may work."""
 
 
@@ -14,7 +16,7 @@ class Silent(ConnectionLost):
     """Either the line is dead, or what runs at its end hangs."""
 
 
-class AccessDenied(Exception):
+class AccessDenied(HostError):
     def __init__(self, message: str, may_pass: bool = False) -> None:
         super().__init__(message)
         self.may_pass = may_pass  # A new cloud machine answers before its key is installed.

@@ -118,7 +118,7 @@ def _select(session: Session, folder: str, looks: Mapping[str, Look], selection:
             children[parent + slash][child] = look.kind == "d"
 
     def read(name: str) -> str:
-        return os.fsdecode(session.retrying(lambda caller: caller.get(posixpath.join(folder, name))) or b"")
+        return os.fsdecode(session.get(posixpath.join(folder, name)) or b"")
 
     return list(selection.walk(children.__getitem__, read))
 

@@ -83,7 +83,7 @@ if __name__ == "__main__":
 def install_runtime(head: Head, say: Callable[[str], None]) -> bytes:
     """Returns the text of the program that runs it."""
     plugin = plugin_of(head.spec)
-    if head.session.line.shell and head.session.line.shell.is_local:
+    if head.session.shell().is_local:
         return program_text(sys.executable) + f"# build {build.build_id(plugin)}\n".encode()
     replies = head.script(_INSTALLED, digest(build.build_id(plugin), build.pins(plugin)))
     folder = replies[0][1]
@@ -155,11 +155,10 @@ def _install_with(
         pack({name: path.resolve() for name, path in files.items()}, archive)
         session.call("unpack", site, "", data=archive)
     if container := session.container:
-        words = container.engine, container.name, made_in, partial
-        head.session.retrying(lambda caller: caller.script(_MOVE_OUT, *words, silence=_INSTALL_SECONDS))
+        head.script(_MOVE_OUT, container.engine, container.name, made_in, partial, silence=_INSTALL_SECONDS)
     head.script(_FINISH, partial, folder)
 
 
 def _in_login_shell(session: Session, script: str, must_succeed: bool = False) -> list[list[str]]:
     text = 'in_login_shell "$1"' if must_succeed else 'in_login_shell "$1"; return 0'
-    return session.retrying(lambda caller: caller.script(text, script, silence=_INSTALL_SECONDS))
+    return session.script(text, script, silence=_INSTALL_SECONDS)

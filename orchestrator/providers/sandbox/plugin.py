@@ -65,13 +65,6 @@ def _home(cluster: str, machine: Machine) -> Path:
     return sandbox_root(cluster) / slug(machine.id)
 
 
-def _ray_has_a_directory_per_node() -> bool:
-    try:
-        return not Versions(metadata.version("ray")).is_before((2, 61))
-    except metadata.PackageNotFoundError:
-        return False
-
-
 class SandboxProvider(Client):
     def __init__(self, spec: ClusterSpec) -> None:
         super().__init__(spec)
@@ -90,7 +83,8 @@ class SandboxProvider(Client):
             f"{_EVERY_NODE}"
         )
         worker = f'ray start --address="$RAY_ADDRESS" {_EVERY_NODE}'
-        if not _ray_has_a_directory_per_node():  # Two nodes that start together would pick one socket name.
+        ray = Versions(next((each.version for each in metadata.distributions(name="ray")), "0.0"))
+        if ray.is_before((2, 61)):  # Two nodes that start together would pick one socket name.
             worker = f"flock -o {self._root}/start.lock {worker}"
         self._write_profile(f"{self._head.ip}:{ports['gcs']}")
         self._make_home(self._head)
