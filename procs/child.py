@@ -10,8 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from procs.messages import Cancel, Report, Run
-from procs.queues import Jobs, Reports, only_read, only_write
+from procs.messages import Cancel, Jobs, Report, Reports, Run, only_read, only_write
 from procs.worker import serve
 
 _SPAWN = multiprocessing.get_context("spawn")

@@ -1,6 +1,7 @@
 """What crosses a worker process's queues, and what the pool tells its owner."""
 
 from dataclasses import dataclass
+from multiprocessing.queues import SimpleQueue
 from typing import Literal
 
 
@@ -22,9 +23,8 @@ class Report:
     value: bytes
 
 
-@dataclass(frozen=True)
-class Heartbeat:
-    pass
+Jobs = SimpleQueue[Run | Cancel]
+Reports = SimpleQueue[Report | None]  # None is a heartbeat.
 
 
 @dataclass(frozen=True)
@@ -61,3 +61,12 @@ class ProcessInfo:
     pid: int
     jobs: int
     restarts: int
+
+
+def only_read(queue: Jobs | Reports) -> None:
+    """Every holder has both ends of the pipe, which would hide a peer's death. No public call closes one."""
+    queue._writer.close()  # type: ignore[union-attr]
+
+
+def only_write(queue: Jobs | Reports) -> None:
+    queue._reader.close()  # type: ignore[union-attr]

@@ -14,8 +14,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from procs.memory import tune_memory
-from procs.messages import Cancel, Heartbeat, Report, Run
-from procs.queues import Jobs, Reports, only_read, only_write
+from procs.messages import Cancel, Jobs, Report, Reports, Run, only_read, only_write
 
 _JOBS_BETWEEN_COLLECTIONS = 100  # Python counts objects, so a few large cycles would wait for hours.
 
@@ -72,7 +71,7 @@ class _Worker:
 
     def beat(self, every: float) -> None:
         while True:
-            self._send(Heartbeat())
+            self._send(None)
             time.sleep(every)
 
     def accept(self, message: Run | Cancel, handler: Handler) -> None:
@@ -96,7 +95,7 @@ class _Worker:
         if next(self._finished) % _JOBS_BETWEEN_COLLECTIONS == 0:
             gc.collect()
 
-    def _send(self, message: Report | Heartbeat) -> None:
+    def _send(self, message: Report | None) -> None:
         try:
             self._reports.put(message)
         except OSError:

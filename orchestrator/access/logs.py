@@ -28,7 +28,7 @@ def log_text(head: Head, path: Path, lines: int, follow: bool) -> Iterator[str]:
             return
         pending = pending[end:]
         time.sleep(_POLL_SECONDS)
-        replies = head.session.call("get_from", str(path), offset)
+        replies = head.session.call("get", str(path), "", offset)
 
 
 def node_log(head: Head, node: str) -> Path:

@@ -125,7 +125,7 @@ def get_worker_ips(file: str, cluster_name: str | None) -> None:
 @options.as_json
 def why(file: str | None, node: str | None, cluster_name: str | None, as_json: bool) -> None:
     """Say what pending work waits for, and what keeps each node, or one NODE, up."""
-    from orchestrator.cli.why import print_why
+    from orchestrator.cli.summary import print_why
     from orchestrator.launcher.head import node_called
     from orchestrator.launcher.loading import find_head
 

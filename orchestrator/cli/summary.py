@@ -1,4 +1,4 @@
-"""What `status` prints, and what `up` ends with."""
+"""A status in words: for `status`, for `why`, and at the end of `up`."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,10 +7,9 @@ from statistics import median
 from orchestrator.cli.console import complain, out, say
 from orchestrator.cli.errors import FAILED, SHORT_OF_WORKERS
 from orchestrator.cli.tables import node_table, tally
-from orchestrator.cli.why import print_demand
 from orchestrator.config.diagnostics import Severity
-from orchestrator.launcher.verdict import label, troubles
-from orchestrator.model.control import ProcessRow, Status
+from orchestrator.launcher.verdict import folded_failures, label, troubles
+from orchestrator.model.control import NodeRow, ProcessRow, Status
 from orchestrator.model.text import counted, duration, names
 
 
@@ -98,3 +97,26 @@ def summarize(status: Status, target: str) -> int:
     }.items():
         say(f"  {aim:15}{how}", wrap=False)
     return 0 if verdict == "ready" else SHORT_OF_WORKERS
+
+
+def print_demand(status: Status) -> None:
+    for each in status.demand:
+        say(f"  {each.description}", "bold")
+        say(f"    {each.reason}")
+        if each.fix:
+            say(f"    to change it: {each.fix}")
+
+
+def print_why(status: Status, only: NodeRow | None) -> None:
+    if only is None:
+        say("Pending:" if status.demand else "Nothing is pending.")
+        print_demand(status)
+        say("\nNodes:")
+    nodes = [only] if only else status.nodes
+    for node in nodes:
+        say(f"  {label(node)}: {node.state}", "bold")
+        say(f"    {node.held_by or node.reason}")
+        if actors := node.actors:
+            say(f"    actors: {names(actors, most=5)}")
+    for block in folded_failures(nodes):
+        say(f"\n{block}")

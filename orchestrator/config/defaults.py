@@ -1,9 +1,11 @@
-"""What a file gets for the keys that it leaves out. A key in the file replaces its default whole."""
+"""What a file gets from its provider for keys that it leaves out. A given key replaces its default whole."""
 
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from orchestrator.config.diagnostics import Findings
 from orchestrator.config.schema import Auth
+from orchestrator.config.spec import ClusterSpec, Traits
 
 Value = TypeVar("Value")
 
@@ -24,11 +26,6 @@ def given_or(value: Value | None, default: Value) -> Value:
     return default if value is None else value
 
 
-def put_on_path(folder: str) -> str:
-    line = f'export PATH="{folder}:$PATH"'
-    return f"[ ! -d {folder} ] || grep -qxF '{line}' ~/.bashrc || echo '{line}' >> ~/.bashrc"
-
-
 @dataclass(frozen=True)
 class Defaults:
     auth: Auth = field(default_factory=Auth)
@@ -39,12 +36,15 @@ class Defaults:
     worker_start: tuple[str, ...] = ()
 
 
-CLOUD_HEAD_START = (
-    "ray stop",
-    "ulimit -n 65536; ray start --head --port=6379 --object-manager-port=8076 "
-    f"--autoscaling-config={STUB_CONFIG}",
-)
-CLOUD_WORKER_START = (
-    "ray stop",
-    "ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076",
-)
+class ProviderRules:
+    """What the reader is told of a provider."""
+
+    traits: Traits
+    defaults: Defaults
+
+    @property
+    def reference(self) -> str:
+        return f"{type(self).__module__}:{type(self).__qualname__}"
+
+    def check(self, spec: ClusterSpec, findings: Findings) -> None:
+        """Offline: what this provider needs of the file."""

@@ -1,6 +1,6 @@
 """Bytes to plain YAML values, remembering the line and the spelling of each."""
 
-import codecs
+import json
 import re
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -15,12 +15,6 @@ MAX_VALUES = 100_000
 
 _MERGE = "tag:yaml.org,2002:merge"
 _TYPED_SCALARS = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
-_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 @dataclass
@@ -64,11 +58,8 @@ def _refuse(line: int | None, cause: str, fix: str = "") -> NoReturn:
 def _decode(content: bytes) -> str:
     if len(content) > MAX_BYTES:
         _refuse(None, f"the file is larger than {MAX_BYTES:,} bytes", "check that this is the cluster file")
-    encoding = next((name for mark, name in _ENCODINGS if content.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
     try:
-        return content.decode(encoding)
+        return content.decode(json.detect_encoding(content))  # YAML's rule for this is JSON's.
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         _refuse(line, f"byte 0x{error.object[error.start]:02x} is not valid UTF-8", "save the file as UTF-8")

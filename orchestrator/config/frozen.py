@@ -26,10 +26,10 @@ def freeze(value: Any) -> Any:
     return tuple(map(freeze, value)) if isinstance(value, list | tuple) else value
 
 
-def thaw(value: Any) -> Any:
+def thaw(value: Any, keep_nulls: bool = True) -> Any:
     if isinstance(value, Mapping):
-        return {key: thaw(item) for key, item in value.items()}
-    return list(map(thaw, value)) if isinstance(value, list | tuple) else value
+        return {key: thaw(item, keep_nulls) for key, item in value.items() if keep_nulls or item is not None}
+    return [thaw(item, keep_nulls) for item in value] if isinstance(value, list | tuple) else value
 
 
 FrozenMap = Annotated[Mapping[str, Value], AfterValidator(freeze)]

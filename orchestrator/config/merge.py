@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 
-from orchestrator.config.defaults import Defaults, given_or
+from orchestrator.config.defaults import Defaults, ProviderRules, given_or
 from orchestrator.config.diagnostics import Findings, closest
 from orchestrator.config.hosts import read_hosts, with_node_types
 from orchestrator.config.limits import resolve_limits
-from orchestrator.config.rules import ProviderRules
 from orchestrator.config.schema import ClusterFile, Docker, NodeTypeDocker, NodeTypeSection
 from orchestrator.config.spec import ClusterSpec, Commands, Container, NodeType
 

@@ -6,25 +6,14 @@ from typing import Any
 
 from orchestrator.config import legacy
 from orchestrator.config.command_checks import check_commands
+from orchestrator.config.defaults import ProviderRules
 from orchestrator.config.diagnostics import ConfigError, Diagnostic, Findings, KeyPath, Severity
 from orchestrator.config.document import MAX_BYTES, Document, parse
 from orchestrator.config.launch_checks import check_launch
 from orchestrator.config.merge import merge
-from orchestrator.config.rules import ProviderRules
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.config.validation import check_schema
 
-
-@dataclass(frozen=True)
-class Overrides:
-    """What command line options put in place of the file's values."""
-
-    cluster_name: str | None = None
-    min_workers: int | None = None
-    max_workers: int | None = None
-
-
-NO_OVERRIDES = Overrides()
 FindRules = Callable[[str], ProviderRules]  # By the provider's type.
 
 
@@ -43,26 +32,25 @@ class Reading:
         return self.spec
 
 
-def read_file(path: str, find_rules: FindRules, overrides: Overrides = NO_OVERRIDES) -> Reading:
+def read_file(path: str, find_rules: FindRules, **overrides: Any) -> Reading:
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         cause = f"cannot be read: {error.strerror}"
         raise ConfigError([Diagnostic(Severity.ERROR, (), cause, "check the path", path)]) from None
-    return read_bytes(content, path, find_rules, overrides)
+    return read_bytes(content, path, find_rules, **overrides)
 
 
-def read_bytes(
-    content: bytes, name: str, find_rules: FindRules, overrides: Overrides = NO_OVERRIDES
-) -> Reading:
+def read_bytes(content: bytes, name: str, find_rules: FindRules, **overrides: Any) -> Reading:
+    """`overrides` are what command line options put in place of the file's values."""
     try:
         document = parse(content)
     except ConfigError as error:
         raise ConfigError(replace(each, file=name) for each in error.diagnostics) from None
-    given = {"cluster_name": overrides.cluster_name, "max_workers": overrides.max_workers}
-    document.values.update({key: value for key, value in given.items() if value is not None})
-    spec = _resolve(document, find_rules, overrides.min_workers)
+    min_workers = overrides.pop("min_workers", None)  # That one is a node type's.
+    document.values.update({key: value for key, value in overrides.items() if value is not None})
+    spec = _resolve(document, find_rules, min_workers)
     placed = (replace(it, file=name, line=it.line or document.line_of(it.path)) for it in document.findings)
     diagnostics = tuple(sorted(dict.fromkeys(placed), key=lambda each: each.line or 0))
     if spec is None or any(each.severity is Severity.ERROR for each in diagnostics):

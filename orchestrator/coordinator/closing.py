@@ -1,9 +1,9 @@
 """The coordinator's own teardown: after a detached --stop, or for a `down` that did not finish."""
 
-from dataclasses import asdict
 from functools import partial
 
 from orchestrator.coordinator.duty import Duty, Shared
+from orchestrator.coordinator.journal import Remembered
 from orchestrator.model.jobs import HasEnded, ProviderReply, TearDown
 from orchestrator.policy.backoff import NEVER
 
@@ -15,26 +15,23 @@ _RETRY_SECONDS = 15.0
 class Closing(Duty):
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
-        journal = self._journal
-        self._commands = {flag: HasEnded(**fields) for flag, fields in journal.lessons("stop-after").items()}
+        self._commands = Remembered(self._journal, "stop-after", HasEnded)
         self._look_at: dict[str, float] = {}
-        self._closed = set(journal.lessons("closing"))  # Ids of deployments, so that a new one is open.
+        self._closed = Remembered[bool](self._journal, "closing")  # By deployment, so that a new one is open.
         self._begin_at = 0.0
         self._job_id: str | None = None
         self.is_finished = False
 
     def stop_after(self, command: HasEnded) -> None:
-        self._journal.promise("stop-after", command.flag, asdict(command))
-        self._commands[command.flag] = command
+        self._commands.put(command.flag, command, surely=True)
 
     def close(self, now: float, grace: float = GRACE_SECONDS) -> None:
-        self._closed.add(self._view.deployment.id)
-        self._journal.learn("closing", self._view.deployment.id, True)
+        self._closed.put(self._view.deployment.id, True)
         self._update(now, grace)
 
     def reopen(self, now: float) -> None:
-        while self._closed:
-            self._journal.learn("closing", self._closed.pop(), None)
+        for deployment_id in list(self._closed):
+            self._closed.put(deployment_id, None)
         self._update(now)
 
     def send_due_jobs(self, now: float) -> None:
@@ -69,7 +66,7 @@ class Closing(Duty):
         if has_ended is True:
             self._tell("the command that was given --stop has ended", now)
             self.close(now, grace=0)
-            self._journal.learn("stop-after", self._commands.pop(flag).flag, None)
+            self._commands.put(flag, None)
 
     def _on_end(self, ending: object, now: float) -> None:
         """It never gives up: with the head gone, nobody would be left to release the rest."""

@@ -8,7 +8,7 @@ import os
 import resource
 import signal
 import threading
-from typing import IO, NoReturn
+from typing import IO
 
 from orchestrator.model.head_files import HeadFiles
 from procs.memory import tune_memory
@@ -33,7 +33,9 @@ def coordinate(files: HeadFiles) -> int:
     if lock is None or files.stopped.exists():
         return 0
     _log_to(logging.handlers.RotatingFileHandler(files.coordinator_log, maxBytes=10 * 2**20, backupCount=2))
-    _allow_many_connections()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # Each node takes a connection or two.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
     # Imported here, so that the supervisor stays small.
     from orchestrator.coordinator.server import Server
     from orchestrator.model.deployment import NewerFormat
@@ -49,15 +51,10 @@ def coordinate(files: HeadFiles) -> int:
     except Exception:
         log.exception("the coordinator crashed")
         return 1
-    if pulse.beat() or told_to_stop.is_set() or files.stopped.exists():
-        return 128 + signal.SIGTERM  # The supervisor decides: a stray signal must not end autoscaling.
-    return _become_supervisor(files)
-
-
-def _become_supervisor(files: HeadFiles) -> NoReturn:
-    log.warning("the supervisor is gone; taking its place")
-    command = _command(files, "supervise")
-    os.execv(command[0], command)
+    if not (pulse.beat() or told_to_stop.is_set() or files.stopped.exists()):
+        log.warning("the supervisor is gone; taking its place")
+        os.execv(files.program, _command(files, "supervise"))
+    return 128 + signal.SIGTERM  # The supervisor decides: a stray signal must not end autoscaling.
 
 
 def _command(files: HeadFiles, role: str) -> list[str]:
@@ -77,9 +74,3 @@ def _lock(files: HeadFiles, name: str, wait: bool) -> IO[str] | None:
 def _log_to(handler: logging.Handler) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", handlers=[handler])
     threading.excepthook = lambda crash: log.error("a thread crashed", exc_info=crash.exc_value)
-
-
-def _allow_many_connections() -> None:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))

@@ -3,9 +3,9 @@
 import itertools
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol
 
+from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.jobs import Job, OnNode, ProviderJob, ProviderReply
 from orchestrator.model.machines import ProviderError, Refusal
 from orchestrator.model.report import Notice
@@ -20,16 +20,9 @@ Listener = Callable[[object, float], None]
 
 class Executor(Protocol):
     def submit(self, job_id: str, job: Job, key: str | None, timeout: float | None) -> None: ...
-    def cancel(self, job_id: str) -> None: ...
-    def forget(self, key: str) -> None: ...
-    def announce(self, notice: Notice) -> None: ...
-
-
-@dataclass(frozen=True)
-class Mishap:
-    """Stands in for the result of a job that raised, ran out of time or kept losing its process."""
-
-    text: str
+    def cancel(self, job_id: str, /) -> None: ...
+    def forget(self, key: str, /) -> None: ...
+    def announce(self, notice: Notice, /) -> None: ...
 
 
 class Dispatcher:
@@ -49,8 +42,8 @@ class Dispatcher:
 
     def ask(self, job: ProviderJob, on_reply: Callable[[ProviderReply, float], None]) -> None:
         def on_result(result: object, now: float) -> None:
-            if isinstance(result, Mishap):
-                result = ProviderReply(error=ProviderError(Refusal.RETRY, result.text))
+            if isinstance(result, Failure):
+                result = ProviderReply(error=ProviderError(Refusal.RETRY, result.summary))
             assert isinstance(result, ProviderReply)
             on_reply(result, now)
 
@@ -69,7 +62,9 @@ class Dispatcher:
                 on_progress(event.value, now)
             return
         del self._listeners[event.job_id]
-        if isinstance(event, Failed):
+        if isinstance(event, Failed):  # It raised, ran out of time or kept losing its process.
             log.error("a job failed: %s", event.detail)
-        result = event.value if isinstance(event, Done) else Mishap(event.detail.strip().splitlines()[-1])
-        on_result(result, now)
+            last_line = event.detail.strip().splitlines()[-1]
+            on_result(Failure(Cause.INTERNAL, f"rayfleet's job failed: {last_line}"), now)
+        else:
+            on_result(event.value, now)

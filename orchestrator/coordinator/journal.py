@@ -7,8 +7,9 @@ import sqlite3
 import time
 from collections.abc import Callable
 from dataclasses import asdict
+from logging.handlers import RotatingFileHandler
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from orchestrator.config.frozen import freeze
 from orchestrator.model.control import Event
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 
 Unwritable = sqlite3.OperationalError
+Value = TypeVar("Value")
 
 
 class Journal:
@@ -102,21 +104,6 @@ class Journal:
         else:
             self._try("delete from host_keys where node = ?", node)
 
-    def lessons(self, kind: str) -> dict[str, Any]:
-        rows = self._db.execute("select key, value from lessons where kind = ?", (kind,))
-        return {key: json.loads(value) for key, value in rows}
-
-    def learn(self, kind: str, key: str, value: object) -> None:
-        """None forgets."""
-        if value is None:
-            self._try("delete from lessons where kind = ? and key = ?", kind, key)
-        else:
-            self._try("insert or replace into lessons values (?, ?, ?)", kind, key, json.dumps(value))
-
-    def promise(self, kind: str, key: str, value: object) -> None:
-        """A lesson that somebody relies on. Raises Unwritable."""
-        self._surely("insert or replace into lessons values (?, ?, ?)", kind, key, json.dumps(value))
-
     def close(self) -> None:
         self._db.close()
 
@@ -134,6 +121,32 @@ class Journal:
         except sqlite3.OperationalError as error:
             log.error("the journal cannot be written: %s", error)
             return None
+
+
+class Remembered(dict[str, Value]):
+    """One kind of lesson, by key. `form` makes a value from its stored fields."""
+
+    def __init__(self, journal: Journal, kind: str, form: Callable[..., Value] | None = None) -> None:
+        self._journal, self._kind = journal, kind
+        for key, text in journal._db.execute("select key, value from lessons where kind = ?", (kind,)):
+            self[key] = form(**json.loads(text)) if form else json.loads(text)
+
+    def put(self, key: str, value: Value | None, surely: bool = False) -> None:
+        """None forgets. With `surely` it raises Unwritable, for a lesson that somebody relies on."""
+        write, kind = self._journal._surely if surely else self._journal._try, self._kind
+        if value is None and key in self:
+            write("delete from lessons where kind = ? and key = ?", kind, key)
+            del self[key]
+        elif value is not None and value != self.get(key):
+            text = json.dumps(value, default=asdict)
+            write("insert or replace into lessons values (?, ?, ?)", kind, key, text)
+            self[key] = value
+
+
+def event_log(path: Path, largest: int = 10 * 2**20) -> Callable[[Event], None]:
+    """A listener that writes events as JSON lines, for log shippers."""
+    handler = RotatingFileHandler(path, maxBytes=largest, backupCount=3, delay=True)
+    return lambda event: handler.emit(logging.makeLogRecord({"msg": json.dumps(asdict(event))}))
 
 
 def _open(path: Path | None) -> sqlite3.Connection:

@@ -8,7 +8,7 @@ from orchestrator.coordinator.intents import Intents
 from orchestrator.coordinator.journal import Unwritable
 from orchestrator.coordinator.lessons import Lessons
 from orchestrator.coordinator.machines import Machines
-from orchestrator.model.jobs import Launch, ProviderReply
+from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import LaunchRequest, Refusal
 from orchestrator.model.plan import Order
 from orchestrator.model.report import Notice
@@ -48,7 +48,7 @@ class Launches(Duty):
             if token not in intents.in_flight and intent.withdrawn_at is None and now >= intent.retry_at:
                 intents.in_flight.add(token)
                 request = replace(intent.request, attempt=intent.errors, spared=self._machines.exposed())
-                self._dispatcher.ask(Launch(request), partial(self._on_reply, request))
+                self._dispatcher.ask(request, partial(self._on_reply, request))
 
     def _begin(self, request: LaunchRequest, now: float) -> bool:
         try:

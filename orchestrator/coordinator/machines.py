@@ -5,6 +5,7 @@ from functools import partial
 
 from orchestrator.coordinator.duty import Duty, Shared
 from orchestrator.coordinator.intents import Intents
+from orchestrator.coordinator.journal import Remembered
 from orchestrator.coordinator.lessons import Lessons
 from orchestrator.coordinator.nodes import Nodes
 from orchestrator.model.jobs import ListMachines, ProviderReply, Release
@@ -31,7 +32,7 @@ class Machines(Duty):
         self._release_calls = 0
         self._released_at: dict[tuple[str, str], float] = {}
         self._offered_at: dict[str, float] = {}
-        self._unanswered: dict[str, float] = self._journal.lessons("release-call")  # When the last was sent.
+        self._unanswered = Remembered[float](self._journal, "release-call")  # When the last was sent.
 
     def exposed(self) -> tuple[str, ...]:
         """The machines that a release of ours may hit, now or before a launch is answered."""
@@ -62,7 +63,7 @@ class Machines(Duty):
             job = Release(machines, "discard" if is_replaced else "usual")
             repeated = self._unanswered.keys() & self._releasing
             for machine in machines:
-                self._note_call(machine.id, now)
+                self._unanswered.put(machine.id, now)
             self._dispatcher.ask(job, partial(self._on_release, machines, repeated))
 
     def admit(self, machines: Iterable[Machine], now: float) -> None:
@@ -77,12 +78,6 @@ class Machines(Duty):
                 self._released_at[old.machine.use] = now
                 self._nodes.put(outcomes.after_release(release(old, "it had stopped", now), None, now), now)
         self.admit(machines, now)
-
-    def _note_call(self, machine_id: str, sent_at: float | None) -> None:
-        self._journal.learn("release-call", machine_id, sent_at)
-        self._unanswered.pop(machine_id, None)
-        if sent_at is not None:
-            self._unanswered[machine_id] = sent_at
 
     def _can_wait(self, now: float) -> bool:
         """A large cluster is listed less often, until something happens that a listing could explain."""
@@ -110,7 +105,7 @@ class Machines(Duty):
         lag = view.spec.traits.longest_lag
         self._released_at = {key: at for key, at in self._released_at.items() if asked_at - at <= lag}
         for machine_id in [key for key, at in self._unanswered.items() if asked_at - at > lag]:
-            self._note_call(machine_id, None)
+            self._unanswered.put(machine_id, None)
         workers = [machine for machine in reply.machines if not machine.is_head]
         self.admit(workers, now)
         self._intents.note_listing(workers, asked_at)
@@ -148,7 +143,7 @@ class Machines(Duty):
             if error is None:
                 self._released_at[machine.use] = now
                 if machine.id not in repeated:
-                    self._note_call(machine.id, None)
+                    self._unanswered.put(machine.id, None)
             if (node := self._view.nodes.get(machine.id)) and node.machine.use == machine.use:
                 if error and str(error) != node.output:
                     self._journal.record(now, f"it is not released yet: {error}", node.id)

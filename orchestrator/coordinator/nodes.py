@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 
-from orchestrator.coordinator.dispatch import Mishap
 from orchestrator.coordinator.duty import Duty, Shared
+from orchestrator.coordinator.journal import Remembered
 from orchestrator.coordinator.lessons import Lessons
 from orchestrator.model import jobs
-from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.machines import Machine
 from orchestrator.model.nodes import PIPELINE, Lease, Node, State
 from orchestrator.model.report import Notice
@@ -20,7 +19,6 @@ log = logging.getLogger(__name__)
 
 _NEWS_FOR_DRIVERS = (State.READY, State.FAILED, State.RELEASING)
 _JOB_SECONDS = 900.0  # For jobs that run none of the user's commands. Each wait in them has a shorter limit.
-_LEASES = "farewell"  # Their kind in the journal.
 
 
 class Nodes(Duty):
@@ -29,7 +27,7 @@ class Nodes(Duty):
         self._lessons = lessons
         self._job_ids: dict[str, str] = {}
         self._last_error: dict[str, str] = {}
-        self._stored = {key: Lease(**fields) for key, fields in self._journal.lessons(_LEASES).items()}
+        self._stored = Remembered(self._journal, "farewell", Lease)
 
     def admit(self, machine: Machine, now: float) -> None:
         """Those of its hosts that are not in the view yet."""
@@ -65,8 +63,11 @@ class Nodes(Duty):
 
     def put(self, node: Node, now: float) -> None:
         """What it says of its machine holds for the machine's other nodes too."""
-        others = self._view.nodes_with(node)[1:]
-        self._store(node)
+        others, lease = self._view.nodes_with(node)[1:], node.lease
+        # Before any job is sent. A machine in ordinary use needs no entry.
+        is_notable = (lease.reason or lease.is_unused) and node.state is not State.GONE
+        kept = replace(lease, created_at=0.0, listed_at=None) if is_notable else None
+        self._stored.put(node.machine.id, kept)
         self._put(node, now)
         for other in others:
             if node.state is State.GONE:
@@ -74,17 +75,6 @@ class Nodes(Duty):
             elif (other.lease, other.machine) != (node.lease, node.machine):
                 host = replace(other.host, machine=node.machine)
                 self._put(follow(replace(other, host=host), node.lease, now), now)
-
-    def _store(self, node: Node) -> None:
-        """Before any job is sent. A machine in ordinary use needs no entry."""
-        lease, key = node.lease, node.machine.id
-        is_notable = (lease.reason or lease.is_unused) and node.state is not State.GONE
-        kept = replace(lease, created_at=0.0, listed_at=None) if is_notable else None
-        if kept != self._stored.get(key):
-            self._journal.learn(_LEASES, key, kept and asdict(kept))
-            self._stored.pop(key, None)
-        if kept:
-            self._stored[key] = kept
 
     def _put(self, node: Node, now: float) -> None:
         old = self._view.nodes.get(node.id)
@@ -130,6 +120,4 @@ class Nodes(Duty):
             self.change(node_id, lambda node: outcomes.after_progress(node, progress, now), now)
 
     def _on_result(self, node_id: str, result: object, now: float) -> None:
-        if isinstance(result, Mishap):
-            result = Failure(Cause.INTERNAL, f"rayfleet's job failed: {result.text}")
         self.change(node_id, lambda node: outcomes.after_result(self._view, node, result, now), now)

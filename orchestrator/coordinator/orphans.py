@@ -3,6 +3,7 @@
 from functools import partial
 
 from orchestrator.coordinator.duty import Duty, Shared
+from orchestrator.coordinator.journal import Remembered
 from orchestrator.coordinator.nodes import Nodes
 from orchestrator.model.jobs import GiveWord
 from orchestrator.policy.leaving.orphans import orphaned_at
@@ -14,7 +15,8 @@ class Orphans(Duty):
     def __init__(self, shared: Shared, nodes: Nodes) -> None:
         super().__init__(shared)
         self._nodes = nodes
-        self._gone_since, self._view.is_orphaned = self._journal.lessons("outage").get("ray", (None, False))
+        self._outage = Remembered[tuple[float | None, bool]](self._journal, "outage")
+        self._gone_since, self._view.is_orphaned = self._outage.get("ray", (None, False))
         self._told_at: dict[str, float] = {}
         self._telling: set[str] = set()
 
@@ -52,4 +54,4 @@ class Orphans(Duty):
 
     def _store(self, since: float | None, is_orphaned: bool) -> None:
         self._gone_since, self._view.is_orphaned = since, is_orphaned
-        self._journal.learn("outage", "ray", None if since is None else (since, is_orphaned))
+        self._outage.put("ray", None if since is None else (since, is_orphaned))

@@ -13,8 +13,7 @@ from typing import cast
 from orchestrator import __version__
 from orchestrator.coordinator import control
 from orchestrator.coordinator.engine import Engine, Observation
-from orchestrator.coordinator.event_log import EventLog
-from orchestrator.coordinator.journal import Journal, Unwritable
+from orchestrator.coordinator.journal import Journal, Unwritable, event_log
 from orchestrator.coordinator.pace import Pace
 from orchestrator.coordinator.records import Records
 from orchestrator.coordinator.status import describe, usage
@@ -29,7 +28,6 @@ from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import Drain, Job, OnNode
 from orchestrator.model.machines import node_marker
 from orchestrator.model.nodes import State
-from orchestrator.model.report import Notice
 from orchestrator.policy.node.health import probe_targets
 from orchestrator.policy.preview import preview
 from orchestrator.policy.report import report
@@ -54,9 +52,11 @@ class Server:
         self._watcher = GcsWatcher(self._hints(), self.now)
         self._prober = Prober(lambda: self._watcher.client, self.now, self._inbox.put)
         self._reporter = Reporter(lambda: self._watcher.client)
+        self.cancel, self.forget = self._pool.cancel, self._pool.forget
+        self.announce = self._reporter.notices.put
         self._reported_at = 0.0
         self._plans: list[tuple[control.Call, Deployment, Records]] = []
-        journal.listeners.append(EventLog(files.event_log))
+        journal.listeners.append(event_log(files.event_log))
         self._metrics = self._serve_metrics(journal)
         self._last_before_start = journal.last_event()
         journal.record(self.now(), f"coordinator {os.getpid()} started")
@@ -90,15 +90,6 @@ class Server:
             threading.Thread(target=self._drain, args=(job_id, job.job), daemon=True).start()
         else:
             self._pool.submit(job_id, (self._deployment, job), key=key, timeout=timeout)
-
-    def cancel(self, job_id: str) -> None:
-        self._pool.cancel(job_id)
-
-    def forget(self, key: str) -> None:
-        self._pool.forget(key)
-
-    def announce(self, notice: Notice) -> None:
-        self._reporter.notices.put(notice)
 
     def _serve_metrics(self, journal: Journal) -> dict[str, str] | None:
         settings = self._deployment.spec.settings
@@ -151,7 +142,7 @@ class Server:
         for call, deployment, records in (each for each in self._plans if not each[2].awaited):
             call.reply.set_result(Changes(changes=preview(view, deployment, records.found)))
         self._plans = [each for each in self._plans if each[2].awaited]
-        self._prober.targets = probe_targets(view)
+        self._prober.aim_at(probe_targets(view))
         is_moving = any(node.state is not State.READY or node.job for node in view.nodes.values())
         self._watcher.is_awaited = is_moving or bool(view.intents)
         if self.now() - self._reported_at >= _REPORT_SECONDS:

@@ -5,7 +5,6 @@ It stands apart from a node's own job, so that a sync holds up no repair and res
 
 from functools import partial
 
-from orchestrator.coordinator.dispatch import Mishap
 from orchestrator.coordinator.duty import Duty, Shared
 from orchestrator.model.failures import Failure
 from orchestrator.model.jobs import NodeJob, Survey, Sync
@@ -48,8 +47,8 @@ class FileSync(Duty):
 
     def _on_result(self, node: Node, stamp: object, result: object, now: float) -> None:
         del self._job_ids[node.id]
-        if isinstance(result, Failure | Mishap):
-            why = result.text if isinstance(result, Mishap) else f"{result} {result.output}".strip()
+        if isinstance(result, Failure):
+            why = f"{result} {result.output}".strip()
             self._journal.record(now, f"its files are not in step with the head's: {why}", node.id)
             self._due_at[node.id] = now + _RETRY_SECONDS
         elif node.is_head:

@@ -5,10 +5,12 @@ from typing import Any
 
 import grpc
 
+from orchestrator.gcs.codec import write_config, write_report
 from orchestrator.gcs.endpoint import Endpoint
 from orchestrator.gcs.wire import MESSAGES
 from orchestrator.model.inspection import Versions
 from orchestrator.model.jobs import Drain, DrainReply
+from orchestrator.model.report import Report
 
 _NODES = "ray.rpc.NodeInfoGcsService"
 _STORE = "ray.rpc.InternalKVGcsService"
@@ -61,12 +63,10 @@ class GcsClient:
         reply = self._call(_AUTOSCALER, "DrainNode", "DrainReply", request)
         return DrainReply(reply.accepted, reply.refusal)
 
-    def report(self, request: Any) -> None:
-        self._call(_AUTOSCALER, "ReportAutoscalingState", "Empty", request)
-
-    def report_config(self, request: Any) -> None:
+    def report(self, report: Report, version: int) -> None:
+        self._call(_AUTOSCALER, "ReportAutoscalingState", "Empty", write_report(report, version))
         try:
-            self._call(_AUTOSCALER, "ReportClusterConfig", "Empty", request)
+            self._call(_AUTOSCALER, "ReportClusterConfig", "Empty", write_config(report.groups))
         except GcsError as error:
             if error.code is not grpc.StatusCode.UNIMPLEMENTED:  # Older releases have no use for it.
                 raise

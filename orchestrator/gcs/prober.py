@@ -47,12 +47,7 @@ class Prober:
         self._has_new_targets = threading.Event()
         self._lines: dict[ProbeTarget, _Line] = {}
 
-    @property
-    def targets(self) -> tuple[ProbeTarget, ...]:
-        return self._targets
-
-    @targets.setter
-    def targets(self, targets: tuple[ProbeTarget, ...]) -> None:
+    def aim_at(self, targets: tuple[ProbeTarget, ...]) -> None:
         if targets != self._targets:
             self._targets = targets
             self._has_new_targets.set()

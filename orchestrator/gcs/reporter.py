@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.gcs.client import GcsClient, GcsError
-from orchestrator.gcs.codec import write_config, write_report
 from orchestrator.model.report import Notice, Report
 
 _TICK_SECONDS = 0.25
@@ -48,8 +47,7 @@ class Reporter:
             return
         if to is not client:
             client.make_tools_read_reports()
-        client.report(write_report(report, version=int(time.time() * 1000)))
-        client.report_config(write_config(report.groups))
+        client.report(report, version=int(time.time() * 1000))
         self._sent = client, report, time.monotonic()
 
 

@@ -4,7 +4,7 @@ import json
 
 from orchestrator.gcs.endpoint import GCS_PORT_VARIABLE, TLS_FILES
 from orchestrator.model.head_files import HeadFiles
-from orchestrator.providers.credentials import variables_in
+from orchestrator.model.text import variables_in
 from orchestrator.providers.registry import plugin_of
 from orchestrator.remote.calls import decode
 from orchestrator.remote.session import Session
@@ -31,9 +31,7 @@ def borrow(session: Session, files: HeadFiles) -> None:
         found |= variables_in(decode(encoded))
     prefixes, named = _RAY_PREFIXES + plugin.variable_prefixes, {**_RAY_FILES, **plugin.variable_files}
     variables = {name: value for name, value in found.items() if name.startswith(prefixes)}
-    paths = {
-        name: variables.pop(name, usual) for name, usual in {**_RAY_FILES, **plugin.variable_files}.items()
-    }
+    paths = {name: variables.pop(name, usual) for name, usual in named.items()}
     present = {reply[1] for reply in inside.script(_PRESENT, *filter(None, paths.values()))}
     for name in (each for each in paths if paths[each] in present):
         variables[name] = str(copy := files.borrowed.with_name(name))

@@ -10,13 +10,11 @@ from pathlib import Path
 from orchestrator.jobs.borrow import borrow
 from orchestrator.jobs.diagnose import explain
 from orchestrator.jobs.head_copy import HeadCopy
-from orchestrator.jobs.inspect import inspect
-from orchestrator.jobs.measure import measure
-from orchestrator.jobs.own_hosts import OwnHosts
+from orchestrator.jobs.inspect import inspect, measure
 from orchestrator.jobs.prepare import Preparation, read_record, shares_with_head
 from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog
-from orchestrator.jobs.teardown import Teardown
+from orchestrator.jobs.teardown import OwnHosts, Teardown
 from orchestrator.jobs.vacate import PATIENCE, vacate
 from orchestrator.jobs.watchdog import give_word
 from orchestrator.model import jobs
@@ -24,7 +22,7 @@ from orchestrator.model.audience import Clock
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.head_files import HeadFiles
-from orchestrator.model.machines import Host, ProviderError, Refusal
+from orchestrator.model.machines import Host, LaunchRequest, ProviderError, Refusal
 from orchestrator.providers.contract import Client
 from orchestrator.providers.registry import connect, plugin_of
 from orchestrator.remote.calls import CallFailed, NoContainer
@@ -182,8 +180,8 @@ def call_provider(provider: Client, job: jobs.ProviderJob) -> jobs.ProviderReply
         match job:
             case jobs.ListMachines():
                 return jobs.ProviderReply(tuple(provider.machines()))
-            case jobs.Launch(request):
-                return provider.launch(request)
+            case LaunchRequest():
+                return provider.launch(job)
             case jobs.Release(machines, disk):
                 return jobs.ProviderReply(outcomes=provider.release(machines, disk))
     except ProviderError as error:

@@ -1,8 +1,7 @@
 """Everything before Ray starts: file mounts, initialization, the container, synced files and setup."""
 
 import contextlib
-import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from orchestrator.config.defaults import RAY_VERSION_VARIABLE
@@ -15,7 +14,7 @@ from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause
 from orchestrator.model.inspection import Record, StartRecord
 from orchestrator.model.jobs import Phase, Prepare, SharedHome
-from orchestrator.model.recipes import SetupRecipe, Step
+from orchestrator.model.recipes import SetupRecipe, Step, mounts_digest
 from orchestrator.model.text import digest, one_line, stored_json
 from orchestrator.remote.calls import NoContainer, Reply
 from orchestrator.remote.library import needed_by, shell_text
@@ -106,7 +105,7 @@ class Preparation:
         session, recipe = self.session, self.job.recipe
         self.log.heading("taken over from Ray's launcher: its setup and its running Ray are kept")
         start = StartRecord(start_digest, self.job.attempt, "done", {})
-        words = "vouch", recipe.digest, json.dumps(asdict(start))
+        words = "vouch", recipe.digest, start.json()
         if container := session.spec.head_commands.container:
             session.call("adopt_container", container.engine, container.name)
             session.inside.call(*words, *recipe.keys)
@@ -116,7 +115,7 @@ class Preparation:
     def _has_mounts(self, host: _Opened) -> bool:
         noted = host.finished.get("mounts")
         is_restart_only = self.deployment.set_up_mounts is not None
-        return noted == self.job.recipe.mounts_digest or (noted == "vouched" and not is_restart_only)
+        return noted == mounts_digest(self.job.recipe.mounts) or (noted == "vouched" and not is_restart_only)
 
     def _send_mounts(self, host: _Opened) -> None:
         session, recipe, home = self.session, self.job.recipe, host.first("home")
@@ -130,7 +129,7 @@ class Preparation:
             session.context.report(Phase("syncing", f"sending {mount.destination}"))
             self.log.heading(f"file mount {mount.destination}")
             send_mount(session, mount, note, self.open_archive, bool(host.first("updating") or host.finished))
-        session.call("mark_done", recipe.digest, "mounts", recipe.mounts_digest)
+        session.call("mark_done", recipe.digest, "mounts", mounts_digest(recipe.mounts))
 
     def _sync(self, host: _Opened, record: _Opened) -> None:
         if self.head_copy and self.session.spec.paths_synced_from_head and not self.session.host.is_head:

@@ -1,7 +1,7 @@
 """Runs the start commands, on a node whose own record shows that it is prepared."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from orchestrator.config.defaults import STUB_CONFIG
 from orchestrator.jobs.diagnose import check_versions, explain, known_versions
@@ -23,7 +23,7 @@ _START_KEYS = ("head_start_ray_commands", "worker_start_ray_commands")
 def start(host: Session, job: Start, files: HeadFiles, log: NodeLog) -> StartRecord:
     session = host.inside
     record = StartRecord(job.recipe.digest, job.token, "running", job.moves, job.notes)
-    replies = session.call("begin_start", job.setup.digest, job.token, _json(record), *job.setup.keys)
+    replies = session.call("begin_start", job.setup.digest, job.token, record.json(), *job.setup.keys)
     if any(reply[0] == "unprepared" for reply in replies):
         raise NodeError(Failure(Cause.SETUP, "its record no longer shows its setup as done"))
     try:
@@ -31,12 +31,12 @@ def start(host: Session, job: Start, files: HeadFiles, log: NodeLog) -> StartRec
     except NodeError as error:
         if error.failure.cause in (Cause.UNREACHABLE, Cause.ACCESS):
             raise  # The start may be going on, and the next attempt picks it up.
-        session.call("note_start", _json(replace(record, state="failed")))
+        session.call("note_start", replace(record, state="failed").json())
         if error.failure.cause is not Cause.START:
             raise
         raise NodeError(explain(host, error.failure, job.head_versions)) from error
     record = replace(record, state="done")
-    session.call("note_start", _json(record))
+    session.call("note_start", record.json())
     return record
 
 
@@ -83,10 +83,6 @@ def _check_gpus(host: Session, inside: Session) -> None:
         summary = f"the host has {counted(outer, 'GPU')}, but the container sees none"
         advice = "Check the NVIDIA container toolkit and `docker.run_options`, or give this type `GPU: 0`."
         raise NodeError(Failure(Cause.SETUP, summary, output=advice))
-
-
-def _json(record: StartRecord) -> str:
-    return json.dumps(asdict(record))
 
 
 def _stub_config(session: Session) -> bytes:

@@ -1,17 +1,23 @@
 """Takes a cluster down. It stores only a mark and reads the rest from listings, so a repeat resumes it."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from orchestrator.jobs.vacate import vacate_for_good
 from orchestrator.model.audience import Audience, Clock
+from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import HostError
+from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import Ending
-from orchestrator.model.machines import Disk, Machine, Outcome, ProviderError, Refusal
+from orchestrator.model.machines import Disk, Host, Machine, Outcome, ProviderError, Refusal
 from orchestrator.model.text import counted, names
 from orchestrator.policy import backoff
 from orchestrator.providers import tags
 from orchestrator.providers.contract import Client
+from orchestrator.remote.boot_hook import remove_boot_hook
+from orchestrator.remote.session import Session
 
 DEADLINE_SECONDS = 600.0  # For the provider. The user's release commands have limits of their own.
 IF_CUT_SHORT = "and any that is being launched; if this is cut short, run it again"
@@ -194,3 +200,29 @@ class Teardown:
         finally:
             for machine_id, problem in (self.refused | self.not_vacated).items():
                 self.audience.warn(f"{machine_id}: {problem or 'it keeps its files'}")
+
+
+@dataclass(frozen=True)
+class OwnHosts(Audience):
+    """The logins of a teardown that runs on the head."""
+
+    deployment: Deployment
+    files: HeadFiles
+    reach: Callable[[Host], Session]
+    report: Callable[[str], None]
+
+    def say(self, text: str) -> None:
+        self.report(text)
+
+    warn = say
+
+    def stop_launches(self, head: Machine) -> tuple[Sequence[Machine], bool]:
+        return (), True  # The coordinator has settled its launches before it sent this job.
+
+    def vacate(self, machines: Sequence[Machine]) -> dict[str, str]:
+        return vacate_for_good(machines, self.reach, self.deployment.head.ip, self)
+
+    def forget_head(self, head: Machine) -> None:
+        """A head that bills keeps its files, as it must go on asking for as long as it runs."""
+        with contextlib.suppress(HostError):  # A sandbox's home has gone with its release.
+            remove_boot_hook(self.reach(head.host), self.files, not self.deployment.spec.traits.bills)

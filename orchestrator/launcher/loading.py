@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from orchestrator.config.document import MAX_BYTES
-from orchestrator.config.reader import Overrides, Reading, read_bytes, read_file
+from orchestrator.config.reader import Reading, read_bytes, read_file
 from orchestrator.launcher import bill
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head
@@ -24,20 +24,20 @@ _BUILT_IN = b"{cluster_name: sandbox, provider: {type: sandbox}, min_workers: 2,
 
 def read(source: Source, cluster_name: str | None = None, **limits: int | None) -> Reading:
     """`source` is a path, a URL, the word `sandbox`, or a file's content as a mapping."""
-    overrides = Overrides(cluster_name, **limits)
+    overrides = {"cluster_name": cluster_name, **limits}
     if isinstance(source, Mapping):
         try:
             text = yaml.safe_dump(dict(source), sort_keys=False)
         except yaml.YAMLError as error:
             raise UsageError(f"cluster_config holds something that a cluster file cannot: {error}") from error
-        return read_bytes(text.encode(), "cluster_config", plugin_called, overrides)
+        return read_bytes(text.encode(), "cluster_config", plugin_called, **overrides)
     name = os.fspath(source)
     bill.target.set(shlex.join([name, *(["-n", cluster_name] if cluster_name else [])]))
     if name.startswith(("http://", "https://")):
-        return read_bytes(_fetch(name), name, plugin_called, overrides)
+        return read_bytes(_fetch(name), name, plugin_called, **overrides)
     if name == SANDBOX and not os.path.isfile(name):
-        return read_bytes(_BUILT_IN, SANDBOX, plugin_called, overrides)
-    return read_file(os.path.expanduser(name), plugin_called, overrides)
+        return read_bytes(_BUILT_IN, SANDBOX, plugin_called, **overrides)
+    return read_file(os.path.expanduser(name), plugin_called, **overrides)
 
 
 def _fetch(url: str) -> bytes:

@@ -8,21 +8,21 @@ from pathlib import Path
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.machines import Host
 from orchestrator.model.text import slug
-from orchestrator.remote.keys import KnownHosts, is_key_text
+from orchestrator.remote.keys import is_key_text, key_text, known_hosts
 from orchestrator.remote.ssh_config import USUAL_PORT, settings_for
 
 
 class Trust:
     def __init__(self, spec: ClusterSpec) -> None:
         self._traits, self._pins = spec.traits, Path.home() / ".rayfleet" / "host_keys" / slug(spec.name)
-        self._known_hosts = cache(lambda file: KnownHosts(Path(file).expanduser()))
+        self._known_hosts = cache(known_hosts)
 
     def known(self, name: str, port: int) -> tuple[str, ...]:
         settings = settings_for(name)
-        alias = settings.host_key_alias
-        place = (alias, USUAL_PORT) if alias else (settings.host, settings.port_or(port))
+        host, port = settings.host, settings.port_or(port)
+        name = settings.host_key_alias or (host if port == USUAL_PORT else f"[{host}]:{port}")
         files = map(self._known_hosts, settings.known_hosts_files)
-        return tuple(key for file in files for key in file.keys_of(*place))
+        return tuple(key_text(key) for file in files for key in (file.lookup(name) or {}).values())
 
     def keys_of(self, host: Host) -> tuple[str, ...]:
         """known_hosts comes first, so that it is the way to accept a reinstalled host."""

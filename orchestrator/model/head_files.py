@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from orchestrator.model.text import slug, stored_json
+
 
 class HeadFiles:
     def __init__(self, root: Path) -> None:
@@ -18,3 +20,27 @@ class HeadFiles:
         self.event_log = root / "events.jsonl"
         # Variables, and copies of the files that they name, from the head's container.
         self.borrowed = root / "borrowed" / "environment.json"
+
+    def borrowed_environment(self) -> dict[str, str]:
+        try:
+            return stored_json(self.borrowed.read_bytes())
+        except FileNotFoundError:
+            return {}
+
+    def manifest(self, digest: str) -> Path:
+        return self.root / "mounts" / f"{digest}.json"
+
+    def archive(self, digest: str) -> Path:
+        return self.root / "mounts" / f"{digest}.tar.gz"
+
+    def node_log(self, node_id: str) -> Path:
+        return self.root / "logs" / f"{slug(node_id)}.log"
+
+    def lock(self, name: str) -> Path:
+        return self.root / f"{name}.lock"
+
+    def auth_token(self) -> str | None:
+        try:
+            return self.token.read_text().strip()
+        except FileNotFoundError:
+            return None

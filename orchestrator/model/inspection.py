@@ -1,8 +1,9 @@
 """What can be seen on a node: its own record, its sockets and its Ray processes."""
 
+import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 Moves = Mapping[str, int]  # A `ray start` flag, and the port that stands in for its literal value.
@@ -16,6 +17,9 @@ class StartRecord:
     state: Literal["running", "done", "failed"]
     moves: Moves
     notes: tuple[str, ...] = ()
+
+    def json(self) -> str:
+        return json.dumps(asdict(self))
 
 
 @dataclass(frozen=True)

@@ -142,13 +142,6 @@ class ListMachines:
 
 
 @dataclass(frozen=True)
-class Launch:
-    """Gives a ProviderReply."""
-
-    request: LaunchRequest
-
-
-@dataclass(frozen=True)
 class Release:
     """Gives a ProviderReply."""
 
@@ -165,7 +158,7 @@ class TearDown:
 
 
 Ending = Literal["done", "unfinished", "reopened"]
-ProviderJob = ListMachines | Launch | Release
+ProviderJob = ListMachines | LaunchRequest | Release
 Job = OnNode | ProviderJob | TearDown
 
 

@@ -27,10 +27,6 @@ class SetupRecipe:
     setup: tuple[Step, ...]
 
     @property
-    def mounts_digest(self) -> str:
-        return _mounts_digest(self.mounts)
-
-    @property
     def host_keys(self) -> tuple[str, ...]:
         return ("mounts", *(step.key for step in self.initialization + self.container))
 
@@ -71,7 +67,7 @@ def steps(key: str, title: str, commands: tuple[str, ...]) -> tuple[Step, ...]:
     return tuple(Step(f"{key}-{n}", f"{title} command {n}/{len(commands)}", text) for n, text in numbered)
 
 
-def _mounts_digest(mounts: tuple[Mount, ...]) -> str:
+def mounts_digest(mounts: tuple[Mount, ...]) -> str:
     return digest([(mount.destination, mount.digest) for mount in mounts])
 
 
@@ -86,7 +82,7 @@ def setup_recipe(deployment: Deployment, machine: Machine) -> SetupRecipe:
         )
     mounts = deployment.mounts if deployment.set_up_mounts is None else deployment.set_up_mounts
     image = commands.container and commands.container.model_dump(exclude={"pull"})
-    work = _mounts_digest(mounts), commands.initialization, commands.setup, image, deployment.setup_epoch
+    work = mounts_digest(mounts), commands.initialization, commands.setup, image, deployment.setup_epoch
     init = steps("init", "initialization", commands.initialization)
     setup = steps("setup", "setup", commands.setup)
     return SetupRecipe(digest(*work), deployment.mounts, init, container, setup)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +21,11 @@ def stored_json(content: bytes | str | None) -> dict[str, Any]:
         return dict(json.loads(content or "{}"))
     except (ValueError, TypeError):
         return {}
+
+
+def variables_in(environ: bytes) -> dict[str, str]:
+    pairs = (os.fsdecode(entry).partition("=") for entry in environ.split(b"\0"))
+    return {name: value for name, _, value in pairs}
 
 
 def slug(name: str) -> str:

@@ -177,16 +177,9 @@ def wrong_in(node_type: str, cause: str) -> ProviderError:
 
 
 def used_types(spec: ClusterSpec) -> dict[str, Config]:
-    """A copy of the node_config of each type that can be launched."""
+    """A copy of the node_config of each type that can be launched. A key with nothing after it is unset."""
     used = (name for name, each in spec.node_types.items() if each.max_workers or name == spec.head_node_type)
-    return {name: _without_nulls(spec.node_types[name].node_config) for name in used}
-
-
-def _without_nulls(value: Any) -> Any:
-    """A key with nothing after it is unset."""
-    if isinstance(value, Mapping):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, tuple) else value
+    return {name: thaw(spec.node_types[name].node_config, keep_nulls=False) for name in used}
 
 
 def resolved_spec(

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from orchestrator.config import defaults
+from orchestrator.config.defaults import INSTALL_RAY, STUB_CONFIG, Defaults
 from orchestrator.config.diagnostics import Findings, KeyPath
 from orchestrator.config.schema import Auth
 from orchestrator.config.spec import ClusterSpec
@@ -25,14 +25,17 @@ _FORMS: tuple[tuple[tuple[str, ...], Any, str], ...] = (
 _SHAPES = {key: (shape, words) for keys, shape, words in _FORMS for key in keys}
 
 
-def cloud_defaults(head: _NamedType, worker: _NamedType, python_folder: str) -> defaults.Defaults:
-    return defaults.Defaults(
+def cloud_defaults(head: _NamedType, worker: _NamedType, python_folder: str) -> Defaults:
+    line, start = f'export PATH="{python_folder}:$PATH"', "ulimit -n 65536; ray start"
+    on_path = f"[ ! -d {python_folder} ] || grep -qxF '{line}' ~/.bashrc || echo '{line}' >> ~/.bashrc"
+    head_start = f"{start} --head --port=6379 --object-manager-port=8076 --autoscaling-config={STUB_CONFIG}"
+    return Defaults(
         auth=Auth(ssh_user="ubuntu"),
         head_node_type=head[0],
         node_types=dict([head, worker]),
-        setup=(defaults.put_on_path(python_folder), defaults.INSTALL_RAY),
-        head_start=defaults.CLOUD_HEAD_START,
-        worker_start=defaults.CLOUD_WORKER_START,
+        setup=(on_path, INSTALL_RAY),
+        head_start=("ray stop", head_start),
+        worker_start=("ray stop", f"{start} --address=$RAY_HEAD_IP:6379 --object-manager-port=8076"),
     )
 
 

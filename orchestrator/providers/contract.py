@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from orchestrator.config.defaults import ProviderRules
 from orchestrator.config.diagnostics import Findings, closest
-from orchestrator.config.rules import ProviderRules
 from orchestrator.config.schema import Provider
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.head_files import HeadFiles

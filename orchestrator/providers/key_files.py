@@ -13,10 +13,6 @@ from orchestrator.remote.private_keys import KeyFile, private_text, public_text
 from orchestrator.remote.shell import AccessDenied
 
 
-def ssh_folder() -> Path:
-    return Path.home() / ".ssh"
-
-
 def ensure_key(path: Path) -> None:
     """Of two launches that race, one writes the file and both use it."""
     if path.exists():

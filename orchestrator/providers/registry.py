@@ -1,5 +1,7 @@
 """Finds a provider's plug-in, by its name in a cluster file or by the reference in a spec."""
 
+import contextlib
+import os
 import pkgutil
 from functools import cache
 from importlib import metadata
@@ -8,10 +10,11 @@ from pathlib import Path
 from orchestrator.config.defaults import Defaults
 from orchestrator.config.diagnostics import Findings, closest
 from orchestrator.config.spec import CLOUD, ClusterSpec
+from orchestrator.model.failures import HostError
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Machine
+from orchestrator.model.text import variables_in
 from orchestrator.providers.contract import Client, Plugin
-from orchestrator.providers.credentials import adopt_login_environment
 from orchestrator.remote.session import Session
 
 
@@ -38,9 +41,13 @@ def plugin_of(spec: ClusterSpec) -> Plugin:
 
 
 def connect(spec: ClusterSpec, files: HeadFiles | None = None, head: Machine | None = None) -> Client:
-    plugin = plugin_of(spec)
-    if files and head and plugin.variable_prefixes:
-        adopt_login_environment(Session.here(spec, head.host), files, plugin.variable_prefixes)
+    """On the head, a cloud's settings may exist only in the login shell, and only since the last setup."""
+    plugin, found = plugin_of(spec), {}
+    if files and head and (prefixes := plugin.variable_prefixes):
+        with contextlib.suppress(HostError):  # The SDK then says which credentials it misses.
+            found = variables_in(Session.here(spec, head.host).login_output("env -0"))
+        found |= files.borrowed_environment()
+        os.environ.update({name: value for name, value in found.items() if name.startswith(prefixes)})
     return plugin.connect(spec, files, head)
 
 

@@ -43,16 +43,10 @@ class Caller:
     """With a `container`, the calls are made inside it."""
 
     def __init__(
-        self,
-        shell: Shell,
-        cluster: str,
-        host: Host,
-        on_wait: Callable[[], None] = lambda: None,
-        container: Container | None = None,
+        self, shell: Shell, cluster: str, host: Host, on_wait: Callable[[], None], container: Container | None
     ) -> None:
-        self.shell, self.container = shell, container
+        self.shell, self.container, self._on_wait = shell, container, on_wait
         self._init = shlex.join(["init", slug(cluster), slug(host.id), digest(cluster, host.id)])
-        self._on_wait = on_wait
 
     def receive(self, *words: str, into: IO[bytes], data: Data = None) -> list[Reply]:
         """For a function that sends data. Gives its other replies."""

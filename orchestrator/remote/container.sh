@@ -30,11 +30,12 @@ running_container() {
     fi
 }
 
+# find_running [ENGINE NAME]: also sets `id`, which is empty unless it runs.
+find_running() { find_container "$@"; id=$(running_container); }
+
 # Forgets a container that is gone. The mounts go with it, as they lie in /tmp.
 check_container() {
-    local id
-    find_container "" ""
-    id=$(running_container) || return
+    find_running || return
     if [[ $id ]]; then
         reply container "$id"
     else
@@ -44,9 +45,7 @@ check_container() {
 
 # adopt_container ENGINE NAME
 adopt_container() {
-    local id
-    find_container "$1" "$2"
-    id=$(running_container) && [[ $id ]] || return 0
+    find_running "$1" "$2" && [[ $id ]] || return 0
     make_dirs "$node_dir" &&
         write_line "$node_dir/container" "$(engine_access; printf 'engine=%q container=%q' "$engine" "$id")"
 }
@@ -65,17 +64,14 @@ enter_container() {
 
 # way_in ENGINE NAME: replies with the file to source if there is one, the engine and the container.
 way_in() {
-    local id file=$node_dir/container
+    local file=$node_dir/container
     [[ -f $file ]] || file=
-    find_container "$1" "$2"
-    id=$(running_container) || return
+    find_running "$1" "$2" || return
     if [[ $id ]]; then reply way "$file" "$engine" "$id"; else reply no-container; fi
 }
 
 remove_container() {
-    local id
-    find_container "" ""
-    id=$(running_container) || return
+    find_running || return
     if [[ $id ]]; then
         "$engine" stop --time 1 "$id" >/dev/null
         "$engine" rm --force "$id" >/dev/null 2>&1

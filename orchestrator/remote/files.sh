@@ -24,24 +24,16 @@ put() {
     fi
 }
 
-# get PATH [LINES]: replies with the content, and the size that the file had.
+# get PATH [LINES [OFFSET]]: replies with the content, and the size that the file had.
 get() {
-    local path size
+    local path size from
     full_path "$1"
-    [[ -f $path ]] || return 0
-    size=$(stat -Lc %s "$path") && reply file "$(head -c "$size" "$path" | tail -n "${2:-+1}" | encode)" "$size"
+    [[ -f $path ]] && size=$(stat -Lc %s "$path" 2>/dev/null) || return 0
+    from=$((${3:-0} > size ? 0 : ${3:-0})) # A log that was rotated is read from its start.
+    reply file "$(tail -c "+$((from + 1))" "$path" | head -c "$((size - from))" | tail -n "${2:-+1}" | encode)" "$size"
 }
 
 is_ours() { [[ ! -O $1 ]] || reply ours; }
-
-# get_from PATH OFFSET: the same for a log that is being followed. One that was rotated is read from its start.
-get_from() {
-    local path size offset=$2
-    full_path "$1"
-    size=$(stat -Lc %s "$path" 2>/dev/null) || return 0
-    ((offset <= size)) || offset=0
-    reply file "$(tail -c "+$((offset + 1))" "$path" | head -c "$((size - offset))" | encode)" "$size"
-}
 
 # unpack DESTINATION [FILE [IN_PLACE]]: standard input is a tar of a directory's contents, or of the one FILE.
 # A file that is mounted in a container is written IN_PLACE, since the container would not see a new one.

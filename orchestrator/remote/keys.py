@@ -70,21 +70,14 @@ def fingerprint(text: str) -> str:
     return "SHA256:" + base64.b64encode(hashed).decode().rstrip("=")
 
 
-class KnownHosts:
-    def __init__(self, path: Path) -> None:
-        self._keys = paramiko.HostKeys()
-        with contextlib.suppress(OSError):
-            for line in path.read_text(errors="replace").splitlines():
-                self._add(line.strip())
-
-    def _add(self, line: str) -> None:
-        # One odd line must not hide the others, as it does in paramiko's own loader.
-        with contextlib.suppress(paramiko.SSHException, paramiko.hostkeys.InvalidHostKey, ValueError):
-            entry = None if line[:1] in "#@" else paramiko.hostkeys.HostKeyEntry.from_line(line)
-            if entry and entry.key:
-                for name in entry.hostnames:
-                    self._keys.add(name, entry.key.get_name(), entry.key)
-
-    def keys_of(self, host: str, port: int) -> tuple[str, ...]:
-        name = host if port == 22 else f"[{host}]:{port}"
-        return tuple(map(key_text, (self._keys.lookup(name) or {}).values()))
+def known_hosts(path: str) -> paramiko.HostKeys:
+    """One odd line must not hide the others, as it does in paramiko's own loader."""
+    keys = paramiko.HostKeys()
+    with contextlib.suppress(OSError):
+        for line in map(str.strip, Path(path).expanduser().read_text(errors="replace").splitlines()):
+            with contextlib.suppress(paramiko.SSHException, paramiko.hostkeys.InvalidHostKey, ValueError):
+                entry = None if line[:1] in "#@" else paramiko.hostkeys.HostKeyEntry.from_line(line)
+                if entry and entry.key:
+                    for name in entry.hostnames:
+                        keys.add(name, entry.key.get_name(), entry.key)
+    return keys

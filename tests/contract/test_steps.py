@@ -10,8 +10,7 @@ import psutil
 import pytest
 
 from orchestrator.jobs.handler import Handler
-from orchestrator.jobs.inspect import parse_sockets, sockets_here
-from orchestrator.jobs.measure import measure
+from orchestrator.jobs.inspect import measure, parse_sockets, sockets_here
 from orchestrator.jobs.prepare import Preparation
 from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from orchestrator.coordinator.journal import Remembered
 from orchestrator.model import jobs
 from orchestrator.model.machines import ProviderError, Refusal
 from tests.simulator.clusters import CPU, FOREVER, kind, run_all, started, types
@@ -195,7 +196,7 @@ def test_a_new_coordinator_finishes_a_release_and_does_not_start_that_node_again
     world.cloud.failing_until = 0
     world.run_until(lambda: not world.cloud.running)
     world.run(5)
-    assert (instance.starts, world.journal.lessons("farewell")) == (1, {})
+    assert (instance.starts, Remembered(world.journal, "farewell")) == (1, {})
 
 
 @pytest.mark.parametrize(("seconds", "verdict"), [(20, "ready"), (50, "ready"), (90, "short")])

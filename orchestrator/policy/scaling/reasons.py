@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from orchestrator.model.demand import Request
 from orchestrator.model.plan import Pending, Wait
+from orchestrator.model.text import names
 from orchestrator.policy.scaling.packing import Need, could_be_anywhere, has_accelerator
 from orchestrator.policy.scaling.supply import Bin, Offer, Stock, may_fit
 
@@ -16,9 +17,9 @@ _MOST_NAMES = 5
 def waiting_on(used: Sequence[Bin], to_learn: bool = False) -> Wait:
     coming = Counter(f"{each.name} ({each.coming})" for each in dict.fromkeys(used) if each.coming)
     if not coming:
-        names = list(dict.fromkeys(each.name for each in used))
-        return Wait("ray", f"there is room on {_some(names)}; Ray is placing it")
-    nodes = _some([text if count == 1 else f"{count} x {text}" for text, count in coming.items()])
+        roomy = list(dict.fromkeys(each.name for each in used))
+        return Wait("ray", f"there is room on {names(roomy, _MOST_NAMES)}; Ray is placing it")
+    nodes = names([text if n == 1 else f"{n} x {text}" for text, n in coming.items()], _MOST_NAMES)
     if to_learn:
         fix = "give the node type its `resources`"
         return Wait("node", f"waiting for {nodes}, to learn what it has", fix)
@@ -54,8 +55,8 @@ def unplaced(need: Need, stock: Stock, bins: Sequence[Bin]) -> Wait:
         if o.fits(need) or (types[o.node_type].max_workers and may_fit(o.expectation, need))
     ]
     usable = without_needless_accelerators(fitting, need, stock)
-    names = list(dict.fromkeys(offer.node_type for offer in usable))
-    allowed = [name for name in names if types[name].max_workers] or names
+    kinds = list(dict.fromkeys(offer.node_type for offer in usable))
+    allowed = [name for name in kinds if types[name].max_workers] or kinds
     waits = list(dict.fromkeys(filter(None, map(stock.obstacle, allowed))))
     if waits:
         kept = " (GPU nodes are kept for GPU work)" if len(usable) < len(fitting) else ""
@@ -64,7 +65,7 @@ def unplaced(need: Need, stock: Stock, bins: Sequence[Bin]) -> Wait:
     if usable:
         return Wait("limit", "every host that it fits is in use", "add such a host to `provider.worker_ips`")
     if big_enough := [each.name for each in bins if each.size.capacity(need, 1)]:
-        return Wait("limit", f"it fits only on {_some(big_enough)}, which has no room now")
+        return Wait("limit", f"it fits only on {names(big_enough, _MOST_NAMES)}, which has no room now")
     return _no_type(need, stock)
 
 
@@ -83,8 +84,3 @@ def _no_type(need: Need, stock: Stock) -> Wait:
             return Wait("no-type", f"no node type has the label {term}", f"add a node type{example}")
     whole = Request(need.resources, (need.selector,))
     return Wait("no-type", f"no one node type has all of {whole}", "add a node type that does")
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more

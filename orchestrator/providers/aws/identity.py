@@ -8,7 +8,7 @@ from orchestrator.config.schema import Provider
 from orchestrator.providers.aws.api import Api, filters
 from orchestrator.providers.cloud import ignoring, until
 from orchestrator.providers.contract import fatal
-from orchestrator.providers.key_files import ensure_key, public_key, ssh_folder
+from orchestrator.providers.key_files import ensure_key, public_key
 
 ROLE = "ray-autoscaler-v1"
 _POLICIES = ("arn:aws:iam::aws:policy/AmazonEC2FullAccess", "arn:aws:iam::aws:policy/AmazonS3FullAccess")
@@ -18,7 +18,7 @@ _MOST_KEY_NAMES = 600
 
 
 def key_path(name: str) -> Path:
-    return ssh_folder() / f"{name.replace('/', '_')}.pem"
+    return Path.home() / ".ssh" / f"{name.replace('/', '_')}.pem"
 
 
 def ensure_key_pair(api: Api, provider: Provider) -> str:

@@ -9,7 +9,7 @@ from orchestrator.providers.cloud import USUAL_USER, Config, ignoring, until
 from orchestrator.providers.contract import fatal
 from orchestrator.providers.gcp.api import Api, last_part
 from orchestrator.providers.gcp.bodies import metadata_of, with_items
-from orchestrator.providers.key_files import ensure_key, public_key, ssh_folder
+from orchestrator.providers.key_files import ensure_key, public_key
 
 ACCOUNT = "ray-autoscaler-sa-v1"
 _ACCOUNT_TITLE = "Ray Autoscaler Service Account (v1)"
@@ -28,7 +28,7 @@ def key_path(spec: ClusterSpec) -> Path:
     region = provider.region or region_of(provider.zones[0])
     user = spec.auth.ssh_user or USUAL_USER
     stem = f"ray-autoscaler_gcp_{region}_{provider.project_id}_{user}".replace("/", "_")
-    paths = [ssh_folder() / f"{stem}_{n}" for n in range(10)]
+    paths = [Path.home() / ".ssh" / f"{stem}_{n}" for n in range(10)]
     return next((path for path in paths if path.exists()), paths[0])
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.config.defaults import INSTALL_RAY
 from orchestrator.config.diagnostics import ConfigError, Severity
-from orchestrator.config.reader import Overrides, read_bytes, read_file
+from orchestrator.config.reader import read_bytes, read_file
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.providers.registry import plugin_called
 from tests.reading import AWS, LOCAL, errors, limits, read, said
@@ -179,11 +179,11 @@ def test_a_type_that_names_hosts_gets_those_and_no_more_than_those():
 
 def test_min_workers_on_the_command_line_needs_one_worker_type():
     text = b"{cluster_name: c, provider: {type: aws, region: r}}"
-    spec = read_bytes(text, "c.yaml", plugin_called, Overrides(min_workers=3, max_workers=5)).spec
+    spec = read_bytes(text, "c.yaml", plugin_called, min_workers=3, max_workers=5).spec
     assert limits(spec) == (5, {"ray.head.default": (0, 0), "ray.worker.default": (3, 5)})
     two = text[:-1] + b", head_node_type: h, available_node_types: {h: {}, a: {}, b: {}}}"
     with pytest.raises(ConfigError, match="cannot choose between the node types a, b"):
-        read_bytes(two, "c.yaml", plugin_called, Overrides(min_workers=1))
+        read_bytes(two, "c.yaml", plugin_called, min_workers=1)
 
 
 @pytest.mark.parametrize(("written", "minutes"), [("", 60), ("0.5", 0.5), ("null", None), ("~", None)])

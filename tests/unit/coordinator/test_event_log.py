@@ -1,12 +1,11 @@
 import json
 
-from orchestrator.coordinator.event_log import EventLog
-from orchestrator.coordinator.journal import Journal
+from orchestrator.coordinator.journal import Journal, event_log
 
 
 def test_it_rotates_between_whole_lines_and_keeps_the_latest(tmp_path):
     journal = Journal(None)
-    journal.listeners.append(EventLog(tmp_path / "events.jsonl", largest=1000))
+    journal.listeners.append(event_log(tmp_path / "events.jsonl", largest=1000))
     for number in range(100):
         journal.record(number, "100% of\ntwo lines", "node", "ready")
     files = sorted(tmp_path.iterdir(), reverse=True)
