@@ -37,7 +37,8 @@ class Reporter:
                     _append(client.endpoint.log_directory, notices)
             except (GcsError, OSError) as error:
                 is_down = isinstance(error, GcsError) and error.is_refused  # Then those tools show nothing.
-                if not is_down and str(error) != self._last_error:
+                is_given_up = client is not self._client()  # By the watcher, which says why.
+                if not is_down and not is_given_up and str(error) != self._last_error:
                     log.warning("Ray's own tools may show old news: %s", error)
                 self._last_error = str(error)
 
