@@ -1,11 +1,21 @@
 """The way in. It is apart from the commands, so that a Ctrl-C while they are imported is an ordinary one."""
 
+import atexit
+import gc
+import os
 import sys
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # At Python's 700, collecting takes a tenth of the time that imports do.
+    atexit.register(gc.freeze)  # And the last collections, at exit, would take a fifth of a short command.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # We only ever fork to exec at once.
     try:
-        from orchestrator.cli.main import main
+        if sys.argv[1:2] == ["internal"]:  # Every command starts one on the head, so it skips click.
+            from orchestrator.cli.internal import main
+        else:
+            from orchestrator.cli.main import main
 
         main()
     except KeyboardInterrupt:

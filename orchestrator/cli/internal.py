@@ -1,22 +1,17 @@
-"""What the launcher runs on the head. Not for users, and free to change."""
+"""`rayfleet internal ROLE [FOLDER]`: what the launcher runs on the head. It is not for users."""
 
 import sys
 from pathlib import Path
 
-import click
-
 from orchestrator.model.head_files import HeadFiles
 
 
-@click.command(hidden=True)
-@click.argument("role", type=click.Choice(["supervise", "coordinate", "relay", "build"]))
-@click.argument("directory", type=click.Path(path_type=Path), default=".")
-def internal(role: str, directory: Path) -> None:
-    files = HeadFiles(directory)
+def main() -> None:
+    role, files = sys.argv[2], HeadFiles(Path(*sys.argv[3:]))
     if role == "build":
         from orchestrator.launcher.runtime.build import build_id
 
-        click.echo(f"\n@rf\tbuild\t{build_id()}\t{sys.executable}")
+        print(f"\n@rf\tbuild\t{build_id()}\t{sys.executable}")
     elif role == "relay":
         from orchestrator.coordinator.relay import relay
 
@@ -24,4 +19,4 @@ def internal(role: str, directory: Path) -> None:
     else:
         from orchestrator.coordinator import daemon
 
-        sys.exit(daemon.supervise(files) if role == "supervise" else daemon.coordinate(files))
+        sys.exit({"supervise": daemon.supervise, "coordinate": daemon.coordinate}[role](files))

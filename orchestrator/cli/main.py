@@ -1,17 +1,14 @@
 """The `rayfleet` command. Commands import what they need when they run, so that --help is quick."""
 
-import atexit
-import gc
 import io
 import itertools
-import os
 import signal
 import sys
 
 import click
 
 from orchestrator import __version__
-from orchestrator.cli import cluster, copying, head, inspecting, internal, options, running, starting_out
+from orchestrator.cli import cluster, copying, head, inspecting, options, running, starting_out
 
 _SECTIONS = {
     "Clusters": cluster.COMMANDS,
@@ -45,19 +42,15 @@ def rayfleet() -> None:
     """
 
 
-for _command in (*itertools.chain(*_SECTIONS.values()), internal.internal):
+for _command in itertools.chain(*_SECTIONS.values()):
     rayfleet.add_command(_command)
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # At Python's 700, collecting takes a tenth of the time that imports do.
-    atexit.register(gc.freeze)  # And the last collections, at exit, would take a fifth of a short command.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # We only ever fork to exec at once.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A name may have letters that the locale lacks.
-    signals = [] if sys.argv[1:2] == ["internal"] else _unwind_on_signals()
+    signals = _unwind_on_signals()
     try:
         sys.exit(rayfleet(prog_name="rayfleet", standalone_mode=False))
     except click.ClickException as error:

@@ -1,5 +1,7 @@
 """The files of this rayfleet, and of the libraries that its coordinator needs."""
 
+from __future__ import annotations
+
 import hashlib
 import importlib
 import platform
@@ -7,11 +9,13 @@ import sys
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from orchestrator.providers.contract import Plugin
+if TYPE_CHECKING:  # It brings pydantic, and each `up` waits for a build id from the head.
+    from orchestrator.providers.contract import Plugin
 
 _CORE = "click grpcio packaging paramiko prometheus-client protobuf psutil pydantic pyyaml rich tenacity"
 
@@ -43,12 +47,12 @@ def build_id(plugin: Plugin | None = None) -> str:
     return hashed.hexdigest()[:16]
 
 
-def direct_requirements(plugin: Plugin) -> tuple[str, ...]:
-    return (*_CORE.split(), *plugin.requirements)
+def direct_requirements(plugin: Plugin | None) -> tuple[str, ...]:
+    return (*_CORE.split(), *(plugin.requirements if plugin else ()))
 
 
 @cache
-def libraries(plugin: Plugin) -> dict[str, metadata.Distribution]:
+def libraries(plugin: Plugin | None = None) -> dict[str, metadata.Distribution]:
     found: dict[str, metadata.Distribution] = {}
     wanted = [Requirement(name) for name in direct_requirements(plugin)]
     while wanted:
@@ -91,7 +95,7 @@ def _numbers(version: str) -> tuple[int, ...]:
 def _newest_libc_needed() -> tuple[int, ...]:
     """By the wheels' manylinux tags. A library that was compiled here needs this machine's."""
     needed: tuple[int, ...] = (2, 17)
-    for library in libraries(Plugin()).values():
+    for library in libraries().values():
         lines = (library.read_text("WHEEL") or "").splitlines()
         tags = [line.rpartition("-")[2] for line in lines if "Tag:" in line]
         floors = [tuple(map(int, tag.split("_")[1:3])) for tag in tags if tag.startswith("manylinux_")]
