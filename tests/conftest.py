@@ -31,6 +31,10 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("long", "lab")])
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # pytest collects five times as it ends, which takes seconds.
+
+
 def _lab(request):
     if reason := why_unavailable():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)

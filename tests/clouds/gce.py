@@ -1,12 +1,15 @@
 """Compute Engine, IAM and the token service, over TLS under their real names."""
 
+import functools
 import itertools
 import json
 import re
 import ssl
 import subprocess
+import tempfile
 import time
 from datetime import datetime, timezone
+from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.clouds import discovery
@@ -32,6 +35,21 @@ def _error(status, reason, message):
     return _json(status, {"error": {"code": status, "message": message, "errors": [{"reason": reason}]}})
 
 
+@functools.cache
+def _key_files():
+    """The account's key must be RSA, and is short since every client checks it as it starts."""
+    names = ",".join([f"IP:{ADDRESS}", *(f"DNS:{name}" for name in _NAMES)])
+    commands = (
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=lab "
+        f"-keyout google.key -out google.crt -addext subjectAltName={names}",
+        "genrsa -out account.key 1024",
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        for command in commands:
+            subprocess.run(["openssl", *command.split()], cwd=folder, check=True, capture_output=True)
+        return {path.name: path.read_text() for path in Path(folder).iterdir()}
+
+
 class Gce(Emulator):
     kind = "gcp"
     zones = ("us-west1-a", "us-west1-b")
@@ -46,15 +64,13 @@ class Gce(Emulator):
         self.expired = self.deletes_hang = False
         self._operations, self._by_request, self._numbers = {}, {}, itertools.count(2)
         lab.name_address(ADDRESS, *_NAMES)
-        names = ",".join([f"IP:{ADDRESS}", *(f"DNS:{name}" for name in _NAMES)])
-        files = ["-keyout", lab.disk / "google.key", "-out", lab.disk / "google.crt"]
-        make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=lab", *files]
-        subprocess.run([*make, "-addext", f"subjectAltName={names}"], check=True, capture_output=True)
+        for name, text in _key_files().items():
+            (lab.disk / name).write_text(text)
         account = {
             "type": "service_account",
             "client_email": f"launcher@{PROJECT}.iam.gserviceaccount.com",
             "token_uri": f"https://{ADDRESS}/token",
-            "private_key": (lab.disk / "google.key").read_text(),
+            "private_key": _key_files()["account.key"],
         }
         (lab.disk / "google.json").write_text(json.dumps(account))
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

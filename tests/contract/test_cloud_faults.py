@@ -201,12 +201,15 @@ def test_a_delete_that_never_finishes_delays_no_launch(bare_cloud):
     assert (old in coordinator.nodes(), len(bare_cloud.instances())) == (False, 2)
 
 
-def test_1200_instances_are_all_listed(bare_cloud):
+@pytest.mark.parametrize(  # The emulated EC2 puts five launches on a page, whatever their size.
+    ("kind", "count"), [("gcp", 1200), ("aws", 60), pytest.param("aws", 1200, marks=pytest.mark.slow)]
+)
+def test_every_page_of_instances_is_listed(bare_cloud, count):
     provider = Coordinator(bare_cloud, provider={"cache_stopped_nodes": False}).provider
-    made = [m for n in range(6) for m in provider.launch(LaunchRequest(f"t{n}", WORKER, 200)).machines]
+    made = [m for n in range(6) for m in provider.launch(LaunchRequest(f"t{n}", WORKER, count // 6)).machines]
     bare_cloud.calls.clear()
     assert sorted(machine.id for machine in provider.machines()) == sorted(ids(made))
-    assert (len(ids(made)), bare_cloud.calls[bare_cloud.list_call] > 1) == (1200, True)
+    assert (len(ids(made)), bare_cloud.calls[bare_cloud.list_call] > 1) == (count, True)
 
 
 def test_300_nodes_under_latency_and_a_rate_limit_take_a_handful_of_calls(bare_cloud):

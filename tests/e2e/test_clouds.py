@@ -69,18 +69,19 @@ def test_a_minimal_file_goes_from_an_empty_account_through_a_job_to_nothing(clou
 
 @on_gcp
 @pytest.mark.light
-def test_50_nodes_over_tls_with_dropped_connections_all_get_their_mounts_and_setup(cloud):
+@pytest.mark.parametrize("count", [10, pytest.param(50, marks=pytest.mark.slow)])
+def test_nodes_over_tls_with_dropped_connections_all_get_their_mounts_and_setup(cloud, count):
     keys = {"file_mounts": {"~/data": "./data"}, "worker_setup_commands": ["cat data >> prepared"]}
     keys["rayfleet"] = {"processes": 2}
-    user = launcher(cloud, cluster_file(cloud, 50, worker={"deletionProtection": False}, **NO_RAY, **keys))
+    user = launcher(cloud, cluster_file(cloud, count, worker={"deletionProtection": False}, **NO_RAY, **keys))
     user.laptop.write("data", "mounted\n")
     cloud.drop_chance = 0.1
     user.begin_up()
     until(
-        lambda: sum(host.read("prepared") == "mounted\n" for host in list(cloud.hosts.values())) == 50,
+        lambda: sum(host.read("prepared") == "mounted\n" for host in list(cloud.hosts.values())) == count,
         seconds=240,
     )
-    assert (len(cloud.instances()), cloud.calls["TLS error"]) == (51, 0)
+    assert (len(cloud.instances()), cloud.calls["TLS error"]) == (count + 1, 0)
     assert not [line for line in user.log().splitlines() if "SSL" in line and "EOF" not in line]
     user.down()
     assert cloud.instances() == []

@@ -18,7 +18,7 @@ FETCH = "python -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]
 
 @pytest.fixture(scope="module")
 def cluster(shared_lab):
-    shared_lab.lighten()  # WITH_EXTRAS keeps Ray's own start. The last test runs each command unforked.
+    shared_lab.lighten()  # WITH_EXTRAS keeps Ray's own start.
     cluster = Cluster(
         shared_lab,
         1,
@@ -43,6 +43,7 @@ def cluster(shared_lab):
 def test_exec_starts_the_cluster_only_if_it_does_not_run(cluster):
     assert cluster.said.stdout == "started\n"
     assert "is ready" in cluster.said.stderr
+    assert cluster.peek()["coordinator"]["process_limit"] == min(os.cpu_count(), 2)
     assert cluster.rayfleet("exec", "--start", "echo again").text == "again\n"
     assert "needs a `docker` section" in cluster.rayfleet("exec", "--run-env=docker", "true", expect=2).stderr
 
@@ -294,6 +295,7 @@ def test_the_python_api_runs_a_clusters_whole_life_and_exec_can_end_one(lab):
     assert (cluster.head.raylet(), cluster.workers[0].raylet()) == (None, None)
 
 
+@pytest.mark.light
 def test_every_command_takes_another_cluster_name(lab):
     cluster = Cluster(lab, 0)
     cluster.laptop.write("job.py", "print('ran')")
@@ -302,8 +304,7 @@ def test_every_command_takes_another_cluster_name(lab):
         return cluster.rayfleet(verb, "-n", "other", *arguments).stdout
 
     assert "other is ready" in named("up")
-    status = json.loads(named("status", "--json"))
-    assert (status["cluster"], status["coordinator"]["process_limit"]) == ("other", min(os.cpu_count(), 2))
+    assert json.loads(named("status", "--json"))["cluster"] == "other"
     assert "lab is not running" in cluster.rayfleet("status", expect=1).stderr
     assert "give the cluster file" in cluster.laptop.run("rayfleet status").stderr
     for verb in ("validate", "plan"):

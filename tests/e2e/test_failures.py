@@ -20,6 +20,7 @@ TROUBLES = (
 FAILING = "test ! -e broken || { seq 100; printf '\\033[31m[bold]boom\\n'; exit 42; }"
 
 
+@pytest.mark.light
 def test_a_dead_address_is_named_and_joins_when_it_comes_back(lab):
     cluster = Cluster(lab, workers=3, min_workers=48, max_workers=48)
     dead = cluster.workers[1]

@@ -4,6 +4,7 @@ import pytest
 
 from tests.clouds.files import cluster_file
 from tests.e2e.test_clouds import LIGHT, launcher, of_kind
+from tests.e2e.test_idle import BUSY
 from tests.lab.power import install_stand_ins
 from tests.waiting import until
 
@@ -18,7 +19,8 @@ def test_no_worker_node_bills_for_long_without_ray_or_without_a_head(cloud):
     head, quiet, busy = (cloud.hosts[vm.id] for vm in of_kind(cloud, "head") + of_kind(cloud, "worker"))
     assert "cannot power itself off if the head vanishes" in user.rayfleet("status").stdout
     install_stand_ins(busy)
-    busy.start("exec timeout 300 sha256sum /dev/zero")
+    busy.write("busy.py", BUSY)
+    busy.start("exec python busy.py")
 
     head.signal("KILL", *head.processes("gcs_server"))
     until(lambda: user.peek()["orphaned_at"])
@@ -29,7 +31,7 @@ def test_no_worker_node_bills_for_long_without_ray_or_without_a_head(cloud):
 
     cloud.destroy(head.name)
     busy.as_root(
-        f"kill -KILL {' '.join(map(str, {**busy.processes('sha256sum'), **busy.processes('ray/')}))} || true"
+        f"kill -KILL {' '.join(map(str, {**busy.processes('busy.py'), **busy.processes('ray/')}))} || true"
     )
     until(lambda: busy.read("powered-off"), "the node to power itself off", 120)
     cloud.give_notice(busy.name, "TERMINATED")  # As the cloud then lists it.

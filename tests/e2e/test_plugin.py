@@ -12,6 +12,7 @@ from tests.lab.cluster import Cluster
 from tests.lab.hosts import ONLY_RAY, UID
 
 
+@pytest.mark.light
 @pytest.mark.long
 def test_it_comes_up_and_goes_down_with_no_change_to_rayfleet(lab, tmp_path):
     source = shutil.copytree(Path(__file__).with_name("toy"), tmp_path / "toy")

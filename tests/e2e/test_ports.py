@@ -10,8 +10,7 @@ def test_a_taken_port_is_named_and_moved_and_a_leftover_raylet_is_stopped(lab):
     start = f"{WORKER_START} --min-worker-port=11000 --max-worker-port 11005"
     cluster = Cluster(lab, workers=3, worker_start_ray_commands=[COUNT_START, start])
     squatted, leftover, crowded = cluster.workers
-    for host in (squatted, leftover):
-        host.use_rays_own_start()
+    squatted.use_rays_own_start()
     squatter = squatted.listen(8076)
     crowd = crowded.listen(*range(11000, 11006))
     leftover.sh(

@@ -12,8 +12,11 @@ DEMO = f"env DEMO_USES_PATH=1 {shlex.quote(str(PROJECT))}/scripts/demo"
 
 
 @pytest.mark.long
-def test_the_demo_scales_up_and_down_beside_another_ray_and_leaves_nothing(lab):
-    laptop = lab.host("laptop", environment={"LAB_STOCK_RAY": "1"})
+@pytest.mark.parametrize(
+    "variables", [{}, pytest.param({"LAB_STOCK_RAY": "1"}, marks=pytest.mark.slow)], ids=["eased", "stock"]
+)
+def test_the_demo_scales_up_and_down_beside_another_ray_and_leaves_nothing(lab, variables):
+    laptop = lab.host("laptop", environment=variables)
     laptop.write(".ray/auth_token", "a" * 64)
     laptop.sh("ray start --head --include-dashboard=false --num-cpus=0")
     laptop.environment["RAY_ADDRESS"] = f"{laptop.ip}:6379"

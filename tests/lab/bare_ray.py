@@ -13,6 +13,20 @@ OWN_START = "/var/tmp/rays-own-start"  # A host that has this file is exempt.
 _WAIT_SECONDS = 30
 _NO_AGENT = "/bin/sh -c 'exec cat'"  # A raylet insists on agents. This one ends with the raylet's pipe.
 _NODES, _STORE = "/ray.rpc.NodeInfoGcsService", "/ray.rpc.InternalKVGcsService"
+# With Ray's own timers, the idle nodes of four clusters would take a sixth of the cores.
+_CALM = {
+    "event_stats": False,
+    "enable_metrics_collection": False,
+    "memory_monitor_refresh_ms": 0,
+    "task_events_report_interval_ms": 0,
+    "raylet_report_resources_period_milliseconds": 300,
+    "raylet_check_gc_period_milliseconds": 2000,
+    "local_fs_monitor_interval_ms": 10_000,
+    "object_manager_timer_freq_ms": 500,
+    "kill_idle_workers_interval_ms": 1000,
+    "ray_events_report_interval_ms": 10_000,
+    "io_context_event_loop_lag_collection_interval_ms": -1,
+}
 _DEFAULTS = {
     "address": None,
     "port": "6379",
@@ -103,7 +117,7 @@ def _start_gcs(ray, flags, ip, node_id):
     session = f"session_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{os.getpid()}"
     folder = _make_session(flags.temp_dir, session)
     spilling = json.dumps({"type": "filesystem", "params": {"directory_path": folder}})
-    config = {"automatic_object_spilling_enabled": True, "object_spilling_config": spilling}
+    config = {"automatic_object_spilling_enabled": True, "object_spilling_config": spilling, **_CALM}
     options = {
         "log_dir": f"{folder}/logs",
         "config_list": base64.b64encode(json.dumps(config).encode()).decode(),

@@ -12,13 +12,7 @@ import tempfile
 from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
-# Not `orchestrator.cli`, which looks at its streams as it is imported.
-_context.set_forkserver_preload(
-    [
-        *("boto3", "click", "googleapiclient.discovery", "rich.live", "rich.table"),
-        *("orchestrator.launcher.up", "orchestrator.remote.ssh", "orchestrator.sdk", __name__),
-    ]
-)
+_context.set_forkserver_preload(["tests.lab.forked_imports", __name__])
 
 
 def run(first_pid, uid, variables, python, arguments, text_in):
@@ -54,8 +48,9 @@ def _enter(first_pid, uid, variables, python, arguments, streams):
     os.chdir(variables["HOME"])
     os.environ.clear()
     os.environ.update(variables)
+    sys.path += filter(None, variables.get("PYTHONPATH", "").split(":"))
     sys.executable, sys.argv = python, ["rayfleet", *arguments]
 
-    from orchestrator.cli.main import main
+    from orchestrator.__main__ import main
 
     main()

@@ -1,4 +1,4 @@
-"""Runs as each Python of a plain Ray starts, and holds four of Ray's helpers back until they have work.
+"""Runs as each Python of a plain Ray starts, and holds five of Ray's helpers back until they have work.
 
 Each would import Ray on every node, and few tests give them anything to do.
 """
@@ -40,7 +40,9 @@ def _wait_for_a_caller(host, port, **options):
 def _hold_back(program):
     import slow_agents
 
-    if program.endswith("/log_monitor.py"):
+    if program.endswith("/monitor.py") and not any("--autoscaling-config" in word for word in sys.argv):
+        _wait(lambda: False)  # With no cluster file it launches nothing.
+    elif program.endswith("/log_monitor.py"):
         _wait(lambda: any(name.startswith(_WORKERS_AND_DRIVERS) for name in os.listdir(_flag("logs-dir"))))
     elif "ray.util.client.server" in sys.argv:
         _wait_for_a_caller(_flag("host"), _flag("port"))
