@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from tests.lab.cluster import HEAD_START, Cluster, printed_json, read_until
-from tests.lab.hosts import WITH_EXTRAS
+from tests.lab.hosts import PLAIN, WITH_EXTRAS
 from tests.waiting import until
 
 AWKWARD = "a b'c\"$(touch pwned)`touch pwned`é"
@@ -32,6 +32,8 @@ def cluster(shared_lab):
         worker_setup_commands=["true"],
         rayfleet={"metrics_port": 44217},
     )
+    (worker,) = cluster.workers  # Only the head needs the dashboard.
+    worker.write(".bashrc", worker.read(".bashrc").replace(WITH_EXTRAS, f"{PLAIN}/bin"))
     cluster.laptop.write(f"{AWKWARD}/{AWKWARD}", "mounted")
     cluster.said = cluster.rayfleet(
         "exec", "--start", "--disable-usage-stats", "--no-config-cache", "-v", "echo started"

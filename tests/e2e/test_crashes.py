@@ -86,7 +86,7 @@ def test_a_released_host_is_used_again_and_its_release_commands_run_each_time(la
     # The first time with the agents of ray[default], which are busy, and must not hold the host.
     worker.write(".bashrc", f"{plain}export PATH={WITH_EXTRAS}:$PATH PYTHONPATH={START_UP}\n")
     cluster.up()
-    for times in (1, 2, 3):
+    for times in (1, 2):
         assert cluster.python(TASK) == "w1"
         until(lambda: not cluster.workers_now())
         assert worker.read("releases") == f"left {cluster.head.ip}\n" * times

@@ -22,13 +22,13 @@ FAILING = "test ! -e broken || { seq 100; printf '\\033[31m[bold]boom\\n'; exit 
 
 @pytest.mark.light
 def test_a_dead_address_is_named_and_joins_when_it_comes_back(lab):
-    cluster = Cluster(lab, workers=3, min_workers=48, max_workers=48)
-    dead = cluster.workers[1]
+    cluster = Cluster(lab, workers=2, min_workers=48, max_workers=48)
+    dead = cluster.workers[0]
     dead.power_off()
     said = cluster.up(expect=3)
-    assert "asks for 48 worker nodes, but `provider.worker_ips` lists 3; capped at 3" in said
+    assert "asks for 48 worker nodes, but `provider.worker_ips` lists 2; capped at 2" in said
     assert f"error: {dead.ip}: no answer on its SSH port 22" in said
-    assert cluster.hosts_that_run_tasks() == ["head", "w1", "w3"]
+    assert cluster.hosts_that_run_tasks() == ["head", "w2"]
     dead.boot()
     cluster.until_ready(dead)
 

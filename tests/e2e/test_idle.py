@@ -17,8 +17,8 @@ HOLDERS = {
 # Well above the 10% that holds a node, but far from a whole core, which the other tests need.
 BUSY = """
 import time
-for _ in range(1000):
-    due = time.process_time() + 0.06
+for _ in range(1500):
+    due = time.process_time() + 0.045
     ends = time.monotonic() + 0.2
     while time.process_time() < due: pass
     time.sleep(max(ends - time.monotonic(), 0))

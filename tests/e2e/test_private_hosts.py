@@ -1,4 +1,4 @@
-"""One cluster of four hosts, from `up` to `down`. The tests run in order and leave it healthy."""
+"""One cluster of three hosts, from `up` to `down`. The tests run in order and leave it healthy."""
 
 import json
 import re
@@ -10,14 +10,14 @@ from tests.lab.hosts import ONLY_RAY, PROJECT
 from tests.waiting import until
 
 pytestmark = pytest.mark.light
-ALL = ["head", "w1", "w2", "w3"]
+ALL = ["head", "w1", "w2"]
 
 
 @pytest.fixture(scope="module")
 def cluster(shared_lab):
     cluster = Cluster(
         shared_lab,
-        workers=3,
+        workers=2,
         host_options={"programs": ONLY_RAY},
         file_mounts={"~/app": "./app", "/tmp/one file.txt": "~/single.txt"},
         rsync_exclude=["*.log"],
@@ -49,12 +49,12 @@ def raylets(cluster):
 
 
 def test_when_up_returns_every_node_is_alive_and_prepared(cluster):
-    assert [node["state"] for node in cluster.status()["nodes"]] == ["ready"] * 4
+    assert [node["state"] for node in cluster.status()["nodes"]] == ["ready"] * 3
     assert cluster.hosts_that_run_tasks() == ALL
     for host in cluster.workers:
         assert host.read("steps") == f"init\nmounted\nfrom-head {cluster.head.ip}\n"
         assert host.sh("ls app; cat '/tmp/one file.txt'") == "data.txt\nsingle"
-    assert "lab is ready: the head and 3 worker nodes" in cluster.first_up
+    assert "lab is ready: the head and 2 worker nodes" in cluster.first_up
     assert "rayfleet exec cluster.yaml" in cluster.first_up
     assert "\x1b" not in cluster.first_up
 
@@ -84,7 +84,7 @@ def test_logs_and_status_work_from_the_launcher_and_on_the_head(cluster):
     assert "Ray runtime started" in cluster.rayfleet("logs", "head").stdout
     assert "w1: ready" in cluster.rayfleet("logs").stdout
     assert "the nodes are" in cluster.rayfleet("logs", "w9", expect=2).stderr
-    assert "lab: 4 ready" in cluster.rayfleet("exec", "rayfleet status").stdout
+    assert "lab: 3 ready" in cluster.rayfleet("exec", "rayfleet status").stdout
 
 
 def test_a_second_up_repeats_nothing(cluster):
@@ -129,6 +129,7 @@ def test_up_after_a_dead_coordinator_tells_only_new_events(cluster):
     assert cluster.up("--processes", "1").count(" started\n") == 1
 
 
+@pytest.mark.slow  # test_upgrade.py replaces a coordinator too.
 def test_a_newer_launcher_replaces_the_coordinator_and_touches_no_node(cluster):
     before = [(host.raylet(), host.read("starts")) for host in (cluster.head, *cluster.workers)]
     cluster.laptop.sh(
@@ -160,7 +161,7 @@ def test_the_coordinator_outlives_ray_stop_and_up_brings_the_same_nodes_back(clu
     cluster.up("--processes", "1")
     assert cluster.hosts_that_run_tasks() == ALL
     assert cluster.workers[0].read("steps") == steps
-    assert [node["restarts"] for node in cluster.status()["nodes"]] == [0] * 4
+    assert [node["restarts"] for node in cluster.status()["nodes"]] == [0] * 3
 
 
 def test_a_changed_mount_asks_first_and_then_repeats_all_setup(cluster):

@@ -143,9 +143,9 @@ def test_hosts_that_share_a_home_get_its_mounts_once_and_set_up_one_at_a_time(la
     assert [host.raylet() for host in (cluster.head, *cluster.workers)] == [None] * 3
 
 
-@pytest.mark.parametrize("rounds", [2, pytest.param(10, marks=pytest.mark.slow)])
-def test_rounds_of_up_and_down_each_bring_every_host(lab, rounds):
-    cluster = Cluster(lab, 1)
+@pytest.mark.slow  # The test of the Python API has two rounds.
+def test_rounds_of_up_and_down_each_bring_every_host(lab):
+    cluster, rounds = Cluster(lab, 1), 10
     for number in range(rounds):
         assert "the head and 1 worker node" in cluster.up()
         if number % 3 == 0:

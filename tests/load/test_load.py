@@ -19,9 +19,10 @@ NODES = 12
     ("kind", "creates"),
     [
         ("aws", {"RunInstances": 2}),
-        pytest.param("gcp", {"instances.insert": 1, "instances.bulkInsert": 1}, marks=pytest.mark.slow),
+        ("gcp", {"instances.insert": 1, "instances.bulkInsert": 1}),
     ],
 )
+@pytest.mark.slow  # tests/contract counts the calls for 300 nodes.
 @pytest.mark.light
 def test_a_dozen_nodes_take_one_launch_and_one_setup_each(lab, capsys, monkeypatch, kind, creates):
     monkeypatch.setattr("tests.load.stage.WITH_EXTRAS", f"{PLAIN}/bin")  # No dashboard is needed to count.
