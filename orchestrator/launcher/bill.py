@@ -29,6 +29,10 @@ class Bill:
         current.set(bill := cls(connect(spec)))
         return bill
 
+    @property
+    def running(self) -> str:
+        return names([machine.id for machine in self.listed or () if machine.phase == "up"])
+
     def machines(self) -> list[Machine]:
         self.listed = listed = self.client.machines()
         seen = {machine.use for machine in listed}
@@ -59,5 +63,4 @@ class Bill:
 
 
 def still_billing() -> str | None:
-    bill = current.get()
-    return bill.text(target.get()) if bill else None
+    return bill.text(target.get()) if (bill := current.get()) else None

@@ -13,7 +13,7 @@ from orchestrator.launcher.errors import LaunchError
 from orchestrator.model.audience import Audience, Clock
 from orchestrator.model.machines import Disk, Intent, LaunchRequest, Machine, oldest_head, outside_address
 from orchestrator.model.recipes import has_other_hardware
-from orchestrator.model.text import digest, names, slug
+from orchestrator.model.text import digest, slug
 from orchestrator.providers import tags
 
 _ADDRESS_SECONDS = 300.0
@@ -125,8 +125,7 @@ class HeadLaunch:
         loss = f"{head.id} is replaced, and its disk and all work lost"
         self._audience.warn(f"the head's node_config has changed: {loss}")
         self._audience.confirm("Replace the head?")
-        running = names([machine.id for machine in self._bill.listed or () if machine.phase == "up"])
-        self._audience.say(f"stopping it; a new head must take over {running} {IF_CUT_SHORT}")
+        self._audience.say(f"stopping it; a new head must take over {self._bill.running} {IF_CUT_SHORT}")
         if error := self._client.release([head], "keep")[head.id].error:
             raise error
         self._old_head, deadline = head, self._clock.now() + DEADLINE_SECONDS
@@ -137,8 +136,9 @@ class HeadLaunch:
 
     def _next_intent(self, heads: list[Machine]) -> Intent:
         if not self._intents.open:
-            head_type = self._client.spec.head_node_type
-            self._audience.say(f"launching the head, of type {head_type}; it costs money until `down`")
+            head_type, others = self._client.spec.head_node_type, self._bill.running
+            cost = f"it costs money until `down`{f', like {others}' if others else ''}"
+            self._audience.say(f"launching the head, of type {head_type}; {cost}")
             stopped = tuple(each.id for each in heads if each.phase == "stopped")
             self._begin(LaunchRequest(self._intents.new_token(), head_type, 1, hosts=stopped, is_head=True))
         return next(iter(self._intents.open.values()))
