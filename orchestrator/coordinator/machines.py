@@ -72,8 +72,8 @@ class Machines(Duty):
                 self._nodes.admit(machine, now)
 
     def admit_launched(self, machines: Sequence[Machine], now: float) -> None:
-        """A late listing may have brought back the earlier use of a machine that is now started again."""
-        for machine in machines:
+        """A late listing may have brought back a machine's earlier use, and so may a late reply."""
+        for machine in (each for each in machines if each.use not in self._released_at):
             if (old := self._view.nodes.get(machine.id)) and old.machine.use != machine.use:
                 self._released_at[old.machine.use] = now
                 self._nodes.put(outcomes.after_release(release(old, "it had stopped", now), None, now), now)
@@ -102,8 +102,9 @@ class Machines(Duty):
             self._lessons.forgive(only_refusals=True)  # What refused the listing refused the launches too.
         view.listed_at = now
         view.listed_head = next((m for m in reply.machines if m.id == view.head.id), view.listed_head)
-        lag = view.spec.traits.longest_lag
-        self._released_at = {key: at for key, at in self._released_at.items() if asked_at - at <= lag}
+        lag, awaited = view.spec.traits.longest_lag, self._intents.in_flight
+        uses = self._released_at.items()
+        self._released_at = {use: at for use, at in uses if asked_at - at <= lag or use[1] in awaited}
         for machine_id in [key for key, at in self._unanswered.items() if asked_at - at > lag]:
             self._unanswered.put(machine_id, None)
         workers = [machine for machine in reply.machines if not machine.is_head]

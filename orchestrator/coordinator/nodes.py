@@ -70,11 +70,11 @@ class Nodes(Duty):
         self._stored.put(node.machine.id, kept)
         self._put(node, now)
         for other in others:
-            if node.state is State.GONE:
-                self._put(other.moved(State.GONE, node.reason, now), now)
-            elif (other.lease, other.machine) != (node.lease, node.machine):
+            if (other.lease, other.machine) != (node.lease, node.machine):
                 host = replace(other.host, machine=node.machine)
                 self._put(follow(replace(other, host=host), node.lease, now), now)
+            if node.state is State.GONE:
+                self._put(self._view.nodes[other.id].moved(State.GONE, node.reason, now), now)
 
     def _put(self, node: Node, now: float) -> None:
         old = self._view.nodes.get(node.id)

@@ -19,6 +19,10 @@ from tests.simulator.test_properties import disturb
 from tests.simulator.world import Faults, World
 
 SEEDS = range(int(os.environ.get("RAYFLEET_TEST_SEEDS", "100")))
+RARE = [
+    4512,  # A head is replaced while a worker node is not listed yet, and `up` is killed.
+    15306,  # A stopped machine of two hosts starts again, and the reply to its first launch comes after that.
+]
 WORK = [([CPU], None), ([{"TPU": 1}], None), ([CPU] * 2, "STRICT_SPREAD")]
 
 
@@ -115,7 +119,7 @@ def end_by_down(world):
     assert (down.error, world.cloud.billing, world.cloud.stopped) == (None, [], []), world.story()
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *RARE}))
 def test_nothing_bills_without_an_owner(seed):
     life(seed)
 
