@@ -22,6 +22,7 @@ SEEDS = range(int(os.environ.get("RAYFLEET_TEST_SEEDS", "100")))
 RARE = [
     4512,  # A head is replaced while a worker node is not listed yet, and `up` is killed.
     15306,  # A stopped machine of two hosts starts again, and the reply to its first launch comes after that.
+    19674,  # The same with one host.
 ]
 WORK = [([CPU], None), ([{"TPU": 1}], None), ([CPU] * 2, "STRICT_SPREAD")]
 
