@@ -28,6 +28,8 @@ def _own_tags(resource):
 
 # moto searches every tag of the account for each instance that it lists, so a large listing would time out.
 TaggedEC2Resource.get_tags = _own_tags
+# With this set after its import, it loads only its basic images, and not a thousand more into each account.
+os.environ["MOTO_AMIS_PATH"] = ""
 # It would also take seconds to load all of AWS's policies into each new account.
 iam.aws_managed_policies_data = json.dumps(
     {

@@ -2,6 +2,7 @@ import contextlib
 import os
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from orchestrator.providers.gcp import api
 
@@ -28,12 +29,18 @@ def cloud(lab, kind):
         yield emulator
 
 
+def _short_key(public_exponent, generate=rsa.generate_private_key, **_):
+    """Each test makes and checks a key that no host ever sees. At full size that is much of its time."""
+    return generate(public_exponent, 1024)
+
+
 @pytest.fixture
 def bare_cloud(lab, kind, monkeypatch, tmp_path):
     """With no hosts, for providers that run in the test's own process."""
     for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "CLOUDSDK_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(rsa, "generate_private_key", _short_key)
     with lab.inside(), _emulated(lab, kind, with_hosts=False) as emulator:
         for name, value in emulator.in_process_environment().items():
             monkeypatch.setenv(name, value)

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.lab.cluster import Cluster, Launcher
-from tests.lab.hosts import ONLY_RAY, PROJECT
+from tests.lab.hosts import ONLY_RAY, PLAIN, PROJECT
 from tests.waiting import until
 
 pytestmark = pytest.mark.light
@@ -35,7 +35,8 @@ def cluster(shared_lab):
     cluster.laptop.write("app/data.txt", "mounted\n")
     cluster.laptop.write("app/noise.log", "excluded")
     cluster.laptop.write("single.txt", "single")
-    assert cluster.head.run("bash -lic 'command -v rayfleet'").returncode == 1
+    # test_plugin.py has a head that lacks rayfleet.
+    cluster.head.write(".bashrc", cluster.head.read(".bashrc").replace(ONLY_RAY, f"{PLAIN}/bin"))
     for host in (cluster.head, cluster.workers[0]):
         host.use_rays_own_start()
     cluster.first_up = cluster.up()
@@ -76,7 +77,7 @@ def test_status_json_has_the_promised_fields_and_no_secret(cluster):
 
 def test_exec_gives_clean_streams_and_the_true_exit_status(cluster):
     result = cluster.rayfleet("exec", "cat; command -v ray; echo oops >&2; exit 7", text_in="in\n", expect=7)
-    assert (result.stdout, result.stderr) == ("in\n/run/lab/only-ray/ray\n", "oops\n")
+    assert (result.stdout, result.stderr) == (f"in\n{PLAIN}/bin/ray\n", "oops\n")
 
 
 def test_logs_and_status_work_from_the_launcher_and_on_the_head(cluster):
@@ -91,7 +92,7 @@ def test_a_second_up_repeats_nothing(cluster):
     before = (
         raylets(cluster),
         [host.read("steps") for host in cluster.workers],
-        cluster.status()["coordinator"],
+        cluster.peek()["coordinator"],
     )
     cluster.laptop.sh("touch -d tomorrow app/data.txt; echo more >> app/noise.log")
     cluster.head.sh("echo output > app/job-output; echo newer > made-on-head")
@@ -102,7 +103,7 @@ def test_a_second_up_repeats_nothing(cluster):
     after = (
         raylets(cluster),
         [host.read("steps") for host in cluster.workers],
-        cluster.status()["coordinator"],
+        cluster.peek()["coordinator"],
     )
     assert after[:2] == before[:2]
     assert after[2]["pid"] == before[2]["pid"]
@@ -112,7 +113,7 @@ def test_a_second_up_repeats_nothing(cluster):
 def test_a_new_process_count_disturbs_no_node(cluster):
     before = raylets(cluster)
     assert cluster.up("--processes", "1").count(" started\n") == 1  # Earlier coordinators are old news.
-    assert len(cluster.status()["coordinator"]["processes"]) == 1
+    assert len(cluster.peek()["coordinator"]["processes"]) == 1
     assert raylets(cluster) == before
 
 
@@ -137,13 +138,13 @@ def test_a_newer_launcher_replaces_the_coordinator_and_touches_no_node(cluster):
         "echo '__version__ = \"99.0\"' >> newer/orchestrator/__init__.py; "
         "PYTHONPATH=newer rayfleet up cluster.yaml"
     )
-    assert cluster.status()["coordinator"]["version"] == "99.0"
+    assert cluster.peek()["coordinator"]["version"] == "99.0"
     assert [(host.raylet(), host.read("starts")) for host in (cluster.head, *cluster.workers)] == before
 
 
 def test_the_coordinator_comes_back_after_its_supervisor_is_killed(cluster):
     before, (supervisor,) = raylets(cluster), cluster.head.processes("internal supervise")
-    old = cluster.status()["coordinator"]["pid"]
+    old = cluster.peek()["coordinator"]["pid"]
     cluster.head.signal("KILL", supervisor)
     until(lambda: set(cluster.head.processes("internal coordinate")) - {old})
     until(lambda: cluster.peek()["rollout"] == "ready")
@@ -152,16 +153,16 @@ def test_the_coordinator_comes_back_after_its_supervisor_is_killed(cluster):
 
 
 def test_the_coordinator_outlives_ray_stop_and_up_brings_the_same_nodes_back(cluster):
-    pid, steps = cluster.status()["coordinator"]["pid"], cluster.workers[0].read("steps")
+    pid, steps = cluster.peek()["coordinator"]["pid"], cluster.workers[0].read("steps")
     cluster.rayfleet("exec", "ray stop --force")
     until(lambda: cluster.node(cluster.head)["state"] == "failed")
-    assert cluster.status()["coordinator"]["pid"] == pid
+    assert cluster.peek()["coordinator"]["pid"] == pid
     assert "`rayfleet up` starts it again" in cluster.rayfleet("status").stdout
     assert cluster.head.raylet() is None
     cluster.up("--processes", "1")
     assert cluster.hosts_that_run_tasks() == ALL
     assert cluster.workers[0].read("steps") == steps
-    assert [node["restarts"] for node in cluster.status()["nodes"]] == [0] * 3
+    assert [node["restarts"] for node in cluster.peek()["nodes"]] == [0] * 3
 
 
 def test_a_changed_mount_asks_first_and_then_repeats_all_setup(cluster):

@@ -152,6 +152,8 @@ BROKEN_GUARDS = {
     ),
     "processes must be quiet": (quiet, "hold", lambda *_: None, "busy .* was"),
 }
+# Where the search begins, for guards that few seeds need.
+FIRST_SEEDS = {"the head outlives a refused machine": 36, "processes must be quiet": 11}
 
 
 @pytest.mark.thorough
@@ -160,4 +162,4 @@ def test_the_properties_fail_when_a_guard_is_broken(guard, monkeypatch):
     owner, name, broken, violation = BROKEN_GUARDS[guard]
     monkeypatch.setattr(owner, name, broken)
     with pytest.raises(AssertionError, match=violation):
-        list(map(life, range(300)))
+        list(map(life, range(FIRST_SEEDS.get(guard, 0), 300)))

@@ -136,6 +136,12 @@ BROKEN_GUARDS = {
         "still waiting|leaked",
     ),
 }
+# Where the search begins, for guards that few seeds need.
+FIRST_SEEDS = {
+    "a launch is journalled first": 4,
+    "a failed setup stops the pipeline": 5,
+    "a node that failed for good is replaced": 16,
+}
 
 
 @pytest.mark.thorough
@@ -145,10 +151,5 @@ def test_the_properties_fail_when_a_guard_is_broken(guard, monkeypatch):
     monkeypatch.setattr(owner, name, broken)
     if broken is _ignore_launches_under_way:
         _ignore_limits(monkeypatch)
-
-    def every_seed():
-        for seed in range(30):
-            chaos(seed)
-
     with pytest.raises(AssertionError, match=violation):
-        every_seed()
+        list(map(chaos, range(FIRST_SEEDS.get(guard, 0), 50)))
