@@ -141,6 +141,18 @@ def test_a_machine_that_disappears_is_replaced(bare_cloud):
     assert coordinator.engine.view.bars == {}
 
 
+@pytest.mark.parametrize("kind", ["gcp"])
+def test_a_preempted_machine_that_is_listed_without_its_network_is_replaced(bare_cloud):
+    coordinator = Coordinator(bare_cloud, min_workers=1, spot=True)
+    coordinator.run(7)
+    (doomed,) = bare_cloud.running()
+    del bare_cloud.vms[doomed.id]["networkInterfaces"]
+    bare_cloud.give_notice(doomed.id, "TERMINATED")
+    coordinator.run(20)
+    (successor,) = bare_cloud.instances()
+    assert (successor.id != doomed.id, coordinator.engine.view.bars) == (True, {})
+
+
 def test_a_spot_machine_is_replaced_on_notice_and_never_kept(bare_cloud):
     coordinator = Coordinator(
         bare_cloud, min_workers=1, max_workers=1, spot=True, provider={"cache_stopped_nodes": True}

@@ -11,78 +11,14 @@ import pytest
 
 from orchestrator.jobs.handler import Handler
 from orchestrator.jobs.inspect import measure, parse_sockets, sockets_here
-from orchestrator.jobs.prepare import Preparation
-from orchestrator.jobs.start import start
-from orchestrator.jobs.steps import NodeLog
-from orchestrator.launcher.mounts import Mounts
-from orchestrator.model.deployment import Deployment
-from orchestrator.model.failures import NodeError
-from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.inspection import Record
-from orchestrator.model.jobs import Inspect, OnNode, Prepare, Start
-from orchestrator.model.machines import Machine
-from orchestrator.model.recipes import setup_recipe, start_recipe
+from orchestrator.model.jobs import Inspect, OnNode
 from orchestrator.remote.calls import CallFailed
-from orchestrator.remote.local import LocalShell
-from orchestrator.remote.session import Line, Session
-from procs.worker import Cancelled, JobContext
-from tests.reading import read
+from procs.worker import JobContext
+from tests.contract.nodes import AWKWARD, Node
 from tests.waiting import is_running, until
 
-AWKWARD = "a b'c\"$(touch pwned)`touch pwned`*é"
 WAIT = "echo $BASHPID >> began; until [ -e go ]; do sleep 0.05; done; echo >> ended"
-
-
-class Node:
-    def __init__(self, home):
-        self.home = home
-        # A node's processes are found by its id, so tests that run side by side need one each.
-        self.machine = Machine(f"{AWKWARD}{os.getpid()}", "local.cluster.node", "10.0.0.2")
-        self.describe()
-
-    def describe(self, **keys):
-        spec = read(cluster_name=AWKWARD, **keys).spec
-        self.mounts = Mounts.read(spec)
-        head = Machine("head", spec.head_node_type, "10.0.0.1", is_head=True)
-        self.deployment = Deployment(id="d", spec=spec, head=head, mounts=tuple(self.mounts.trees))
-        return self
-
-    def session(self, context=None):
-        line = Line(lambda _: LocalShell({"HOME": str(self.home), "PATH": os.defpath}))
-        return Session(self.deployment.spec, self.machine.host, line, (), context or JobContext(), patience=0)
-
-    def prepare(self, attempt="a", context=None, **options):
-        job = Prepare(setup_recipe(self.deployment, self.machine), attempt, has_turn=True, **options)
-        return Preparation(
-            self.session(context), self.deployment, job, self.mounts.archive, NodeLog(None)
-        ).run()
-
-    def start(self, token="t"):
-        recipes = (
-            setup_recipe(self.deployment, self.machine),
-            start_recipe(self.deployment, self.machine.host),
-        )
-        return start(
-            self.session(), Start(*recipes, token, {}, (), None), HeadFiles(self.home), NodeLog(None)
-        )
-
-    def failure(self, action, *arguments):
-        with pytest.raises(NodeError) as raised:
-            action(*arguments)
-        return raised.value.failure
-
-    def lines(self, name):
-        return (self.home / name).read_text().splitlines() if (self.home / name).exists() else []
-
-    def abandon_prepare(self):
-        """Leaves a step running with nobody following it, as a killed worker process does."""
-        context, before = JobContext(), len(self.lines("began"))
-        with ThreadPoolExecutor() as threads:
-            job = threads.submit(self.prepare, context=context)
-            until(lambda: len(self.lines("began")) > before)
-            context.cancel()
-            assert isinstance(job.exception(), Cancelled)
-        return int(self.lines("began")[-1])
 
 
 @pytest.fixture

@@ -89,7 +89,8 @@ def test_nodes_over_tls_with_dropped_connections_all_get_their_mounts_and_setup(
 
 @once_on("gcp")
 @pytest.mark.light
-def test_a_quota_a_killed_worker_process_a_full_zone_and_a_dead_head_leave_no_machine_behind(cloud):
+@pytest.mark.long
+def test_a_quota_a_killed_worker_process_a_changed_head_a_full_zone_and_a_dead_head_leak_no_machine(cloud):
     user = launcher(cloud, cluster_file(cloud, 1, provider={"cache_stopped_nodes": False}, **LIGHT))
     cloud.quota = 1
     assert f"error: {WORKER} is not launched for now: over quota" in user.up(expect=3)
@@ -106,6 +107,15 @@ def test_a_quota_a_killed_worker_process_a_full_zone_and_a_dead_head_leave_no_ma
     assert "was killed by signal 9" in user.log()
     assert len(cloud.instances()) == 2
 
+    workers = of_kind(cloud, "worker")
+    user.config["available_node_types"][HEAD]["node_config"] = larger = cloud.node_config(size=1)
+    user.edit()
+    assert "the head's node_config has changed" in user.rayfleet("up", expect=2).stderr
+    assert [vm.id for vm in of_kind(cloud, "head")] == [head.id]
+    user.up()
+    (head,) = of_kind(cloud, "head")
+    assert (head.machine_type, of_kind(cloud, "worker")) == (cloud.machine_types[1], workers)
+
     assert "released 0 worker nodes" in user.down("--keep-min-workers")
     assert "released 1 worker node" in user.down("--workers-only")
     assert [vm.tags["ray-node-type"] for vm in cloud.instances()] == ["head"]
@@ -113,8 +123,10 @@ def test_a_quota_a_killed_worker_process_a_full_zone_and_a_dead_head_leave_no_ma
 
     cloud.capacity, cloud.late_listings = {cloud.zones[0]: 1}, 0
     user.write(cluster_file(cloud, 2, provider={"cache_stopped_nodes": False}, **NO_RAY))
+    user.config["available_node_types"][HEAD]["node_config"] = larger
+    user.edit()
     user.begin_up()
-    until(lambda: len(cloud.hosts) == 4)
+    until(lambda: len(cloud.hosts) == 5)
     assert {vm.zone for vm in cloud.running()} == set(cloud.zones)
     cloud.hosts[head.id].power_off()
     cloud.late_listings = 3
@@ -225,7 +237,8 @@ def test_two_ups_at_once_end_with_one_head_which_is_reached_by_its_private_addre
 
 @on_gcp
 @pytest.mark.light
-def test_a_machine_that_is_deleted_at_any_stage_is_replaced_and_so_is_a_changed_head_if_confirmed(cloud):
+@pytest.mark.slow  # The simulator has every stage, and contract/test_cloud_faults.py the listing.
+def test_a_machine_that_is_deleted_at_any_stage_is_replaced(cloud):
     stage = "touch {0}; until [ -e go-{0} ]; do sleep 0.1; done"
     keys = {
         "worker_setup_commands": [stage.format("setup")],
@@ -254,11 +267,3 @@ def test_a_machine_that_is_deleted_at_any_stage_is_replaced_and_so_is_a_changed_
         last.write(f"go-{each}", "")
     up.stdout.read()
     user.until_ready(last)
-    before = {kind: of_kind(cloud, kind) for kind in ("head", "worker")}
-    user.config["available_node_types"][HEAD]["node_config"] = cloud.node_config(size=1)
-    user.edit()
-    assert "the head's node_config has changed" in user.rayfleet("up", expect=2).stderr
-    assert of_kind(cloud, "head") == before["head"]
-    user.up()
-    (head,) = of_kind(cloud, "head")
-    assert (head.machine_type, of_kind(cloud, "worker")) == (cloud.machine_types[1], before["worker"])

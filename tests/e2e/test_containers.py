@@ -1,4 +1,4 @@
-"""The `docker` section, with a real engine. The tests of the shared cluster run in order."""
+"""The `docker` section, in whole clusters. The tests of the shared cluster run in order."""
 
 import tarfile
 
@@ -7,9 +7,9 @@ import pytest
 from tests.lab.cluster import HEAD_START, Cluster, printed_json
 from tests.lab.containers import RUN_OPTIONS, docker_section, engine, inside, install_engine, publish_image
 from tests.lab.hosts import ENVIRONMENT
-from tests.waiting import until
 
 AWKWARD = "~/a b'$(touch pwned)é"
+WORKING_HEAD = HEAD_START.replace("--num-cpus=0", "--num-cpus=1")
 
 
 def with_containers(lab, workers, program="docker", host_options=None, **keys):
@@ -45,7 +45,7 @@ def cluster(shared_lab):
 
 
 def test_ray_mounts_and_setup_are_in_the_container_and_initialization_on_the_host(cluster):
-    assert cluster.hosts_that_run_tasks() == ["head", "w1"]
+    assert cluster.hosts_that_run_tasks() == ["w1"]
     for host in cluster.hosts:
         assert inside(host, "cat ~/setups ~/a*/main.py ~/made/file").splitlines() == [
             "1",
@@ -85,43 +85,27 @@ def test_commands_run_where_they_are_meant_to(cluster):
     shell.expect("ray@ray-a")
 
 
-def test_a_single_file_is_never_stale_and_its_change_keeps_the_container(cluster):
-    before, raylets = containers(cluster), [node["ray_node_id"] for node in cluster.status()["nodes"]]
+def test_a_second_up_keeps_every_container_and_its_ray(cluster):
+    before = containers(cluster), [node["ray_node_id"] for node in cluster.peek()["nodes"]]
     assert "nothing restarts" in cluster.up()
-    cluster.laptop.write("one.conf", "2\n", 0o644)
-    cluster.up("--no-restart")
-    assert [inside(host, "cat /etc/one.conf ~/setups").split() for host in cluster.hosts] == [
-        ["2", "1", "2"]
-    ] * 2
-    assert containers(cluster) == before
-    assert [node["ray_node_id"] for node in cluster.status()["nodes"]] == raylets
+    assert (containers(cluster), [node["ray_node_id"] for node in cluster.peek()["nodes"]]) == before
 
 
-def test_a_container_that_vanishes_with_its_staging_folder_is_made_again_unasked(cluster):
-    for host in reversed(cluster.hosts):
-        earlier = cluster.node(host)["ray_node_id"]
-        host.sh("rm -r /tmp/ray_tmp_mount")
-        engine(host, "kill ray_container")
-        cluster.until_ready(host, other_than=earlier)
-        assert inside(host, "cat ~/setups ~/a*/main.py").split() == ["2", "code"]
-        assert host.sh("find /tmp/ray_tmp_mount ! -user tester") == ""
-        assert host.read("inits") == "init\n" * 2
+def test_a_container_that_vanishes_is_made_again_unasked(cluster):
+    (worker,) = cluster.workers
+    earlier = cluster.node(worker)["ray_node_id"]
+    engine(worker, "kill ray_container")
+    cluster.until_ready(worker, other_than=earlier)
+    assert inside(worker, "cat ~/setups ~/a*/main.py").split() == ["1", "code"]
 
 
-def test_a_changed_image_or_option_replaces_the_container_everywhere(cluster):
-    own = {"worker_run_options": ["-e ROLE=$(echo worker)"], "pull_before_run": False}
-    cluster.edit(docker=docker_section("ray-b", **own))
-    assert "its container is replaced" in cluster.rayfleet("plan").stdout
-    cluster.up()
+def test_a_changed_image_replaces_the_container_everywhere(cluster):
+    cluster.edit(docker=docker_section("ray-b", worker_run_options=["-e ROLE=$(echo worker)"]))
+    assert "its container is replaced" in cluster.up()
     assert [inside(host, "cat /etc/image; echo :$ROLE; cat ~/setups") for host in cluster.hosts] == [
-        "ray-b:\n2",
-        "ray-b:worker\n2",
+        "ray-b:\n1",
+        "ray-b:worker\n1",
     ]
-    head, worker = containers(cluster)
-    cluster.edit(docker=docker_section("ray-b", **own | {"worker_run_options": ["-e ROLE=other"]}))
-    cluster.up()
-    assert [now == was for now, was in zip(containers(cluster), (head, worker), strict=True)] == [True, False]
-    assert cluster.workers[0].read("pulls").split().count("ray-b") == 1
 
 
 def test_down_with_no_local_state_removes_every_container(cluster):
@@ -132,27 +116,26 @@ def test_down_with_no_local_state_removes_every_container(cluster):
 
 
 @pytest.mark.light
-def test_podman_on_a_head_whose_only_python_is_in_the_container_and_whose_key_is_in_an_agent(lab):
+def test_podman_on_a_head_whose_only_python_is_in_the_container(lab):
     options = [*RUN_OPTIONS, "-e RAY_AUTH_TOKEN=" + "c" * 64]
     section = docker_section(use_podman=True, run_options=options)
     cluster = with_containers(
-        lab, 1, "podman", {"programs": "/nowhere"}, docker=section, auth={"ssh_user": "tester"}
+        lab, 0, "podman", {"programs": "/nowhere"}, docker=section, head_start_ray_commands=[WORKING_HEAD]
     )
     cluster.head.hide_system_python()
-    cluster.use_agent()
     assert "on a copy of the container's Python" in cluster.up()
-    assert cluster.hosts_that_run_tasks() == ["head", "w1"]
-    coordinator, earlier = cluster.status()["coordinator"]["pid"], cluster.node(cluster.head)["ray_node_id"]
+    assert cluster.hosts_that_run_tasks() == ["head"]
+    coordinator, earlier = cluster.peek()["coordinator"]["pid"], cluster.node(cluster.head)["ray_node_id"]
     engine(cluster.head, "kill ray_container")
     cluster.until_ready(cluster.head, other_than=earlier)
-    assert cluster.status()["coordinator"]["pid"] == coordinator
+    assert cluster.peek()["coordinator"]["pid"] == coordinator
     cluster.down()
-    assert [engine(host, "ps --all --quiet") for host in cluster.hosts] == ["", ""]
+    assert engine(cluster.head, "ps --all --quiet") == ""
 
 
 @pytest.mark.light
 def test_a_container_that_rays_launcher_made_is_entered_taken_over_and_removed(lab):
-    start = f"{HEAD_START} --autoscaling-config=~/ray_bootstrap_config.yaml"
+    start = f"{WORKING_HEAD} --autoscaling-config=~/ray_bootstrap_config.yaml"
     # Ray asks for runtimes as only Docker lists them, and mounts a token that the image's user may not read.
     section = docker_section(disable_automatic_runtime_detection=True, run_options=[*RUN_OPTIONS, "--user=0"])
     commands = {"setup_commands": [], "head_setup_commands": [], "head_start_ray_commands": [start]}
@@ -165,17 +148,3 @@ def test_a_container_that_rays_launcher_made_is_entered_taken_over_and_removed(l
     assert cluster.hosts_that_run_tasks() == ["head"]
     cluster.down()
     assert engine(cluster.head, "ps --all --quiet") == ""
-
-
-@pytest.mark.light
-def test_a_missing_image_and_gpus_that_the_container_lacks_are_named(lab):
-    types = {"head": {"resources": {"CPU": 0, "GPU": 1}}}
-    cluster = with_containers(
-        lab, 0, docker=docker_section("nope"), available_node_types=types, head_node_type="head"
-    )
-    assert "manifest for nope not found" in cluster.up(expect=1)
-    cluster.edit(docker=docker_section())
-    (lab.disk / "nvidia-smi").write_text("#!/bin/sh\n[ ! -e /etc/image ] && echo 'GPU 0: Tesla T4'\n")
-    cluster.head.as_root("mount -t tmpfs lab /usr/local/bin; install /run/lab/nvidia-smi /usr/local/bin")
-    assert "the host has 1 GPU, but the container sees none" in cluster.up(expect=1)
-    assert until(lambda: inside(cluster.head, "pgrep -c raylet; true")) == "0"

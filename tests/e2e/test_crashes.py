@@ -1,4 +1,4 @@
-"""Our own processes and the head die; machines and work do not."""
+"""Our own processes die, and a host is released and used again; no step runs twice."""
 
 import pytest
 
@@ -23,7 +23,7 @@ def test_a_step_runs_once_though_the_coordinator_its_worker_processes_and_the_li
     driver = cluster.begin_python(TASK)
     until(lambda: cluster.peek()["demand"])
 
-    old = cluster.status()["coordinator"]
+    old = cluster.peek()["coordinator"]
     cluster.head.signal("KILL", old["pid"])
     until(lambda: cluster.peek()["coordinator"]["pid"] != old["pid"])
     until(lambda: cluster.node(first).get("state") == "setting-up")
@@ -37,7 +37,7 @@ def test_a_step_runs_once_though_the_coordinator_its_worker_processes_and_the_li
     reattached(sessions)
 
     sessions = set(first.processes("sshd"))
-    cluster.head.signal("KILL", *(each["pid"] for each in cluster.status()["coordinator"]["processes"]))
+    cluster.head.signal("KILL", *(each["pid"] for each in cluster.peek()["coordinator"]["processes"]))
     reattached(sessions)
 
     sessions = set(first.processes("sshd"))
@@ -51,23 +51,6 @@ def test_a_step_runs_once_though_the_coordinator_its_worker_processes_and_the_li
     assert '"w1"' in driver.stdout.read()
     assert (first.read("runs"), spare.read("runs")) == ("began\nended\nnext\n", "")
     assert cluster.launched() == {"local.cluster.node": 1}
-
-
-@pytest.mark.light
-def test_after_the_head_reboots_the_same_worker_nodes_rejoin_by_themselves(lab):
-    cluster = Cluster(lab, workers=1, setup_commands=["echo setup >> setups"])
-    (worker,) = cluster.workers
-    cluster.head.sh("echo '# my own line' | crontab -")
-    assert "runs no cron" in cluster.up()
-    old = cluster.node(worker)["ray_node_id"]
-    cluster.head.reboot_with_cron()
-    until(lambda: cluster.rayfleet("status", expect=None).returncode == 0)
-    cluster.until_ready(worker, other_than=old)
-    assert cluster.hosts_that_run_tasks() == ["head", "w1"]
-    assert cluster.head.read("setups") == worker.read("setups") == "setup\n"
-    assert "runs no cron" not in cluster.up()
-    cluster.down()
-    assert cluster.head.sh("crontab -l") == "# my own line"
 
 
 @pytest.mark.light
@@ -95,28 +78,3 @@ def test_a_released_host_is_used_again_and_its_release_commands_run_each_time(la
     until(lambda: not worker.processes())  # An SSH connection ends a moment later, or when it has been idle.
     assert worker.read("setups") == "setup\n"
     assert "release command 2/2 exited with status 1" in cluster.log()
-
-
-@pytest.mark.light
-def test_a_surplus_host_finishes_its_work_and_a_gpu_job_before_it_goes(lab):
-    cluster = Cluster(lab, workers=1, idle_timeout_minutes=0.05)
-    (worker,) = cluster.workers
-    cluster.up()
-    on_gpu = worker.sh("setsid sleep 300 >/dev/null 2>&1 & echo $!")
-    worker.write(
-        "gpu/nvidia-smi", f"#!/bin/sh\ncase $1 in *apps*) echo {on_gpu} ;; *) echo 97 ;; esac\n", 0o755
-    )
-    worker.sh("sed -i '1i PATH=~/gpu:$PATH' .bashrc")
-    wait = "import os, time\nopen('began', 'w').write('x')\nwhile not os.path.exists('go'): time.sleep(0.1)"
-    driver = cluster.begin_python(
-        f"import ray; ray.init(); ray.get(ray.remote(max_retries=0)(lambda: exec({wait!r})).remote())"
-    )
-    until(lambda: worker.read("began"))
-    cluster.edit(provider=cluster.config["provider"] | {"worker_ips": []})
-    cluster.up()
-    until(lambda: "goes when it is empty: tasks or actors use {CPU: 1}" in cluster.rayfleet("why").stdout)
-    worker.write("go", "")
-    assert driver.wait() == 0, driver.stdout.read()
-    until(lambda: f"PID {on_gpu} (sleep 300) is using a GPU" in cluster.rayfleet("why").stdout)
-    worker.signal("KILL", on_gpu)
-    until(lambda: not cluster.workers_now())

@@ -28,7 +28,7 @@ def test_a_dead_address_is_named_and_joins_when_it_comes_back(lab):
     said = cluster.up(expect=3)
     assert "asks for 48 worker nodes, but `provider.worker_ips` lists 2; capped at 2" in said
     assert f"error: {dead.ip}: no answer on its SSH port 22" in said
-    assert cluster.hosts_that_run_tasks() == ["head", "w2"]
+    assert cluster.hosts_that_run_tasks() == ["w2"]
     dead.boot()
     cluster.until_ready(dead)
 

@@ -31,7 +31,7 @@ def test_a_taken_port_is_named_and_moved_and_a_leftover_raylet_is_stopped(lab):
     assert old_raylet not in leftover.processes()
     assert "--object_manager_port=8076" in leftover.processes()[leftover.raylet()]
     assert [host.read("starts") for host in cluster.workers] == ["start\n"] * 3
-    assert cluster.hosts_that_run_tasks() == ["head", "w1", "w2", "w3"]
+    assert cluster.hosts_that_run_tasks() == ["w1", "w2", "w3"]
 
 
 @pytest.mark.light

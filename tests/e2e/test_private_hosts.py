@@ -165,16 +165,6 @@ def test_the_coordinator_outlives_ray_stop_and_up_brings_the_same_nodes_back(clu
     assert [node["restarts"] for node in cluster.peek()["nodes"]] == [0] * 3
 
 
-def test_a_changed_mount_asks_first_and_then_repeats_all_setup(cluster):
-    before = raylets(cluster)
-    cluster.laptop.write("app/data.txt", "changed\n")
-    assert "nothing was changed" in cluster.rayfleet("up", expect=2).stderr
-    assert raylets(cluster) == before
-    cluster.up()
-    assert all(new not in (old, None) for old, new in zip(before, raylets(cluster), strict=True))
-    assert all(host.read("steps").splitlines()[3:5] == ["init", "changed"] for host in cluster.workers)
-
-
 def test_down_from_a_launcher_with_no_state_leaves_nothing(cluster):
     stranger = Launcher(cluster.lab, "other-laptop")
     stranger.write(cluster.config)

@@ -1,8 +1,9 @@
-"""Raylets that die, freeze or are merely busy, on one shared cluster."""
+"""Raylets that die, freeze or are merely busy, and machines that reboot. The tests run in order."""
 
 import pytest
 
 from tests.lab.cluster import Cluster
+from tests.lab.hosts import USER
 from tests.waiting import until
 
 pytestmark = pytest.mark.light
@@ -16,16 +17,14 @@ def cluster(shared_lab):
         workers=2,
         file_mounts={"~/app": "./app"},
         setup_commands=["echo setup >> setups"],
+        auth={"ssh_user": USER},
         rayfleet={"ready_commands": ["test ! -e unplugged"]},
     )
     cluster.laptop.write("app/data.txt", "mounted")
-    cluster.up()
+    cluster.head.sh("echo '# my own line' | crontab -")
+    cluster.use_agent()  # So the head has no key of the user's to repair with.
+    cluster.first_up = cluster.up()
     return cluster
-
-
-@pytest.fixture(autouse=True)
-def _forgive_restarts(cluster):
-    cluster.up()
 
 
 def signal_raylet(cluster, host, name):
@@ -34,9 +33,9 @@ def signal_raylet(cluster, host, name):
     return cluster.until_ready(host, other_than=old)
 
 
-@pytest.mark.parametrize("name", ["KILL", "STOP"])
-def test_a_killed_or_frozen_raylet_is_restarted_without_setup(cluster, name):
-    victim, bystander = cluster.workers
+@pytest.mark.parametrize(("name", "number"), [("KILL", 0), ("STOP", 1)])
+def test_a_killed_or_frozen_raylet_is_restarted_without_setup(cluster, name, number):
+    victim, bystander = cluster.workers[number], cluster.workers[1 - number]
     untouched, setups = bystander.raylet(), victim.read("setups")
     assert signal_raylet(cluster, victim, name)["restarts"] == 1
     assert len(victim.processes("/raylet/raylet ")) == 1
@@ -87,3 +86,18 @@ def test_a_rebooted_host_rejoins_without_setup(cluster):
     host.boot()
     cluster.until_ready(host, other_than=old)
     assert host.read("setups") == setups
+
+
+def test_after_the_head_reboots_the_same_worker_nodes_rejoin_by_themselves(cluster):
+    hosts, old = (cluster.head, *cluster.workers), [cluster.node(host) for host in cluster.workers]
+    setups = [host.read("setups") for host in hosts]
+    assert "runs no cron" in cluster.first_up
+    cluster.head.reboot_with_cron()
+    until(lambda: cluster.rayfleet("status", expect=None).returncode == 0)
+    for host, node in zip(cluster.workers, old, strict=True):
+        cluster.until_ready(host, other_than=node["ray_node_id"])
+    assert cluster.hosts_that_run_tasks() == ["w1", "w2"]
+    assert [host.read("setups") for host in hosts] == setups
+    assert "runs no cron" not in cluster.up()
+    cluster.down()
+    assert cluster.head.sh("crontab -l") == "# my own line"

@@ -1,7 +1,5 @@
 """`start` and `stop`, on the head itself."""
 
-import json
-
 import pytest
 import yaml
 
@@ -21,19 +19,17 @@ def cluster(lab):
     return cluster
 
 
-def hosts_in_ray(head):
-    def status():
-        return json.loads(head.rayfleet("status", "--json").stdout or "{}")
-
-    until(lambda: status().get("rollout") == "ready")
-    return printed_json(head.run("python -", ON_EVERY_NODE))
+def hosts_in_ray(cluster):
+    until(lambda: cluster.peek()["rollout"] == "ready")
+    assert "lab: 2 ready" in cluster.head.rayfleet("status").stdout
+    return printed_json(cluster.head.run("python -", ON_EVERY_NODE))
 
 
-def test_start_makes_this_machine_the_head_and_stop_releases_nothing(cluster):
+def test_start_makes_this_machine_the_head_and_stop_can_leave_ray_running_and_releases_nothing(cluster):
     head, (worker,) = cluster.head, cluster.workers
     head.use_rays_own_start()
     head.sh(f"{START} --processes 3 {FLAGS}")
-    assert hosts_in_ray(head) == ["head", "w1"]
+    assert hosts_in_ray(cluster) == ["w1"]
     assert worker.read("copy") == cluster.lab.private_key
     assert cluster.status()["coordinator"]["process_limit"] == 3
     assert not head.processes("cluster.yaml")
@@ -43,17 +39,13 @@ def test_start_makes_this_machine_the_head_and_stop_releases_nothing(cluster):
         True,
         True,
     )
+    raylet = head.raylet()
+    head.sh("rayfleet stop --keep-ray")
+    assert raylet
+    assert (head.raylet(), head.processes("rayfleet internal")) == (raylet, {})
     assert "No machine was released" in head.sh("rayfleet stop")
     until(lambda: not head.processes())
     assert worker.raylet()
-
-
-def test_stop_can_leave_ray_running(cluster):
-    cluster.head.sh(f"{START} {FLAGS}")
-    raylet = cluster.head.raylet()
-    cluster.head.sh("rayfleet stop --keep-ray")
-    assert raylet
-    assert (cluster.head.raylet(), cluster.head.processes("rayfleet internal")) == (raylet, {})
 
 
 def test_with_block_it_stays_until_a_signal_and_leaves_nothing(cluster):
@@ -73,7 +65,7 @@ def test_with_address_it_joins_a_head_that_has_no_auth_and_leaves_that_ray_alone
         host.sh("echo 'export RAY_AUTH_MODE=disabled' >> .bashrc")
     raylet = head.raylet()
     head.sh(f"{START} --address {head.ip}:6379")
-    assert hosts_in_ray(head) == ["head", "w1"]
+    assert hosts_in_ray(cluster) == ["w1"]
     head.sh("rayfleet stop")
     assert (head.raylet(), head.processes("rayfleet internal")) == (raylet, {})
 
@@ -82,4 +74,4 @@ def test_in_a_cluster_files_own_commands_it_starts_only_ray(cluster):
     cluster.edit(head_start_ray_commands=["rayfleet stop", f"{START} {FLAGS}"])
     cluster.up()
     assert len(cluster.head.processes("internal coordinate")) == 1
-    assert cluster.hosts_that_run_tasks() == ["head", "w1"]
+    assert cluster.hosts_that_run_tasks() == ["w1"]

@@ -18,6 +18,16 @@ class Holder:
         return 1
 print([ray.get(Holder.options(name="h", lifetime="detached").remote().ping.remote())])
 """
+WORK = """
+import os, time, ray
+ray.init()
+@ray.remote(max_retries=0)
+def work():
+    open("began", "w").write("x")
+    while not os.path.exists("go"):
+        time.sleep(0.1)
+ray.get(work.remote())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +37,7 @@ def cluster(shared_lab):
         1,
         file_mounts={"~/code": "code"},
         rsync_exclude=["ignored"],
+        initialization_commands=["cat code/version > initialized"],
         setup_commands=["cat code/version >> setups"],
     )
     cluster.laptop.write("code/version", "1\n")
@@ -98,7 +109,17 @@ def test_a_start_command_that_no_restart_held_back_is_still_planned(cluster):
     cluster.edit(worker_start_ray_commands=["true", *cluster.config["worker_start_ray_commands"]])
     cluster.up("--no-restart")
     assert (state(cluster), plan(cluster)) == (before, [("restart", cluster.workers[0].ip)])
+
+
+def test_a_changed_mount_asks_first_and_then_repeats_all_setup(cluster):
+    before = state(cluster)
+    cluster.laptop.write("code/version", "4\n")
+    assert "nothing was changed" in cluster.rayfleet("up", expect=2).stderr
+    assert state(cluster) == before
     cluster.up()
+    for host, (raylet, _, setups) in zip(cluster.hosts, before, strict=True):
+        assert host.raylet() not in (raylet, None)
+        assert (host.read("initialized"), host.read("setups")) == ("4\n", f"{setups}4\n")
 
 
 def test_continuous_sync_follows_the_head_and_job_output_restarts_nothing(cluster):
@@ -115,16 +136,42 @@ def test_continuous_sync_follows_the_head_and_job_output_restarts_nothing(cluste
     assert (state(cluster), worker.read("code/ignored/a")) == (before, "")
 
 
-def test_an_edited_host_list_is_applied_and_the_log_of_a_host_outlives_it(cluster):
+def test_a_host_taken_off_the_list_finishes_its_work_while_another_joins_and_its_log_outlives_it(cluster):
     old, new = cluster.workers[0], cluster.lab.host("w2")
-    head = cluster.head.raylet()
-    cluster.edit(provider=cluster.config["provider"] | {"worker_ips": [new.ip]})
+    head, driver = cluster.head.raylet(), cluster.begin_python(WORK)
+    until(lambda: old.read("began"))
+    cluster.edit(provider=cluster.config["provider"] | {"worker_ips": [new.ip]}, idle_timeout_minutes=0.05)
     assert plan(cluster) == [("remove", old.ip), ("create", 1)]
     cluster.up()
-    assert (new.read("setups"), cluster.head.raylet()) == ("3\n", head)
+    assert (new.read("setups"), cluster.head.raylet()) == ("4\n", head)
+    until(lambda: "goes when it is empty: tasks or actors use {CPU: 1}" in cluster.rayfleet("why").stdout)
+    old.write("go", "")
+    assert driver.wait() == 0, driver.stdout.read()
     until(lambda: not cluster.node(old))
     assert old.raylet() is None
     assert "cat code/version" in cluster.rayfleet("logs", old.ip).stdout
+
+
+def test_damage_restarts_nothing_unasked_and_neither_it_nor_a_frozen_coordinator_stops_down(cluster):
+    head, worker = cluster.head, cluster.lab.hosts["w2"]
+    record, raylet = f".rayfleet/clusters/lab/nodes/{worker.ip}", worker.raylet()
+
+    worker.sh(f"truncate -s -20 {record}/start")
+    assert (
+        f"restart {worker.ip}: its record of Ray's start is lost or damaged"
+        in cluster.rayfleet("up", expect=2).text
+    )
+    worker.sh(f"echo garbage > {record}/record")
+    assert f"set-up {worker.ip}: its record is lost or damaged" in cluster.rayfleet("up", expect=2).text
+    head.sh("truncate -s 500 .rayfleet/clusters/lab/head/deployment.json")
+    assert "deployment.json is damaged" in cluster.rayfleet("up", expect=2).text
+    assert worker.raylet() == raylet
+
+    cluster.laptop.sh("truncate -s 0 .rayfleet/host_keys/lab/*")
+    head.signal("STOP", *head.processes("internal supervise"), *head.processes("internal coordinate"))
+    assert "lab is down: nothing of it runs on 2 machines" in cluster.down()
+    assert (head.raylet(), worker.raylet(), head.processes("rayfleet internal")) == (None, None, {})
+    assert head.sh("ls .rayfleet/clusters") == ""
 
 
 def test_hosts_that_share_a_home_get_its_mounts_once_and_set_up_one_at_a_time(lab):

@@ -20,9 +20,9 @@ ON_EVERY_NODE = """
 import json, socket, ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as Pin
 ray.init()
-name = ray.remote(num_cpus=0)(lambda: socket.gethostname())
-alive = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
-print(json.dumps(sorted(ray.get([name.options(scheduling_strategy=Pin(n, False)).remote() for n in alive]))))
+name = ray.remote(lambda: socket.gethostname())
+able = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+print(json.dumps(sorted(ray.get([name.options(scheduling_strategy=Pin(n, False)).remote() for n in able]))))
 """
 
 
@@ -124,6 +124,7 @@ class Launcher:
         return self.laptop.start("exec rayfleet exec cluster.yaml 'python -u -' < driver.py")
 
     def hosts_that_run_tasks(self):
+        """A head with no CPU runs only the driver."""
         return self.python(ON_EVERY_NODE)
 
 

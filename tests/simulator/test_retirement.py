@@ -115,13 +115,15 @@ def test_a_raylet_that_keeps_dying_is_restarted_a_few_times_and_then_its_node_is
     assert (first.starts, len(world.cloud.instances)) == (6, 2)
 
 
-def test_preemption_is_never_counted_as_a_failure():
+@pytest.mark.parametrize("stage", ["booting", "setting-up", "starting", "ready"])
+def test_preemption_at_any_stage_is_never_counted_as_a_failure(stage):
     world = started(**types(small=kind(min_workers=1, CPU=1)))
+    seconds = 900 if stage == "booting" else 120  # One that was never listed may only be late.
     for _ in range(6):
         (victim,) = world.cloud.running
         world.cloud.end(victim)
-        world.run_until(lambda: world.cloud.running and world.states() == {"setting-up": 1}, seconds=120)
-    assert world.status()["barred"] == {}
+        world.run_until(lambda: world.cloud.running and world.states() == {stage: 1}, seconds)
+        assert (world.status()["barred"], "failed" in world.story()) == ({}, False)
 
 
 def test_a_larger_machine_type_restarts_no_busy_node_and_the_old_one_teaches_nothing_of_it():

@@ -1,0 +1,69 @@
+"""The pipeline's jobs with a real container engine, and no Ray."""
+
+import pytest
+
+from orchestrator.policy.preview import recipe_change
+from tests.contract.nodes import lab_node
+from tests.lab.containers import docker_section, engine, inside, install_engine, publish_image
+from tests.lab.hosts import ENVIRONMENT
+
+
+@pytest.fixture
+def node(lab):
+    with lab_node(lab) as node:
+        publish_image(lab, "ray-a", ENVIRONMENT)
+        install_engine(node.host)
+        yield node
+
+
+def container(node):
+    return engine(node.host, "ps --quiet")
+
+
+def test_a_single_file_is_never_stale_and_comes_back_with_a_container_that_has_vanished(node, tmp_path):
+    keys = {
+        "docker": docker_section(),
+        "file_mounts": {"/etc/one.conf": str(file := tmp_path / "one.conf")},
+        "initialization_commands": ["echo init >> ~/inits"],
+        "setup_commands": ["cat /etc/one.conf >> ~/setups"],
+    }
+    file.write_text("1\n")
+    node.describe(**keys).prepare()
+    before = container(node)
+    file.write_text("2\n")
+    node.describe(keeps_ray=True, **keys).prepare()
+    assert inside(node.host, "cat /etc/one.conf ~/setups").split() == ["2", "1", "2"]
+    assert container(node) == before
+
+    node.host.sh("rm -r /tmp/ray_tmp_mount")
+    engine(node.host, "kill ray_container")
+    node.prepare()
+    assert inside(node.host, "cat /etc/one.conf ~/setups").split() == ["2", "2"]
+    assert node.host.sh("find /tmp/ray_tmp_mount ! -user tester") == ""
+    assert node.lines("inits") == ["init"] * 2
+
+
+def test_a_changed_option_replaces_the_container_of_worker_nodes_alone_and_pulls_nothing(node):
+    deployments = []
+    for role in ("one", "other"):
+        node.describe(docker=docker_section(worker_run_options=[f"-e ROLE={role}"], pull_before_run=False))
+        node.prepare()
+        assert inside(node.host, "echo $ROLE") == role
+        deployments.append(node.deployment)
+    earlier, later = deployments
+    assert "its container is replaced" in recipe_change(earlier, node.machine.host, later).reason
+    assert (recipe_change(earlier, earlier.head.host, later), node.lines("pulls")) == (None, ["ray-a"])
+
+
+def test_a_missing_image_and_gpus_that_the_container_lacks_are_named(node, lab):
+    node.describe(docker=docker_section("nope"))
+    assert "manifest for nope not found" in node.failure(node.prepare).text
+    (lab.disk / "nvidia-smi").write_text("#!/bin/sh\n[ ! -e /etc/image ] && echo 'GPU 0: Tesla T4'\n")
+    node.host.as_root("mount -t tmpfs lab /usr/local/bin; install /run/lab/nvidia-smi /usr/local/bin")
+    node.describe(
+        docker=docker_section(),
+        available_node_types={node.machine.node_type: {"resources": {"GPU": 1}}},
+        worker_start_ray_commands=["touch ~/started"],
+    ).prepare()
+    assert "the host has 1 GPU, but the container sees none" in node.failure(node.start).text
+    assert inside(node.host, "ls ~") == ""
