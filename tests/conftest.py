@@ -27,8 +27,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
         if {"lab", "shared_lab"} & set(item.fixturenames):
             item.add_marker(pytest.mark.lab)
-    # Short tests come last, so that no process works on alone at the end.
-    items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("long", "lab")])
+    items.sort(key=_turn)
+
+
+def _turn(item):
+    """Short tests that never wait come last, so that no core is idle at the end."""
+    return *(not item.get_closest_marker(name) for name in ("long", "lab")), "simulator" in item.path.parts
 
 
 def pytest_sessionfinish():
