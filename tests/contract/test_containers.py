@@ -12,7 +12,7 @@ from tests.lab.hosts import ENVIRONMENT
 def node(lab):
     with lab_node(lab) as node:
         publish_image(lab, "ray-a", ENVIRONMENT)
-        install_engine(node.host)
+        install_engine(node.host, ("docker", "podman"))
         yield node
 
 
@@ -26,27 +26,29 @@ def test_a_single_file_is_never_stale_and_comes_back_with_a_container_that_has_v
         "file_mounts": {"/etc/one.conf": str(file := tmp_path / "one.conf")},
         "initialization_commands": ["echo init >> ~/inits"],
         "setup_commands": ["cat /etc/one.conf >> ~/setups"],
+        "worker_start_ray_commands": ["true"],
     }
     file.write_text("1\n")
     node.describe(**keys).prepare()
-    before = container(node)
+    before, started = container(node), node.start()
     file.write_text("2\n")
-    node.describe(keeps_ray=True, **keys).prepare()
+    assert node.describe(keeps_ray=True, **keys).prepare().start == started
     assert inside(node.host, "cat /etc/one.conf ~/setups").split() == ["2", "1", "2"]
     assert container(node) == before
 
     node.host.sh("rm -r /tmp/ray_tmp_mount")
     engine(node.host, "kill ray_container")
-    node.prepare()
+    assert node.prepare().start is None
     assert inside(node.host, "cat /etc/one.conf ~/setups").split() == ["2", "2"]
     assert node.host.sh("find /tmp/ray_tmp_mount ! -user tester") == ""
     assert node.lines("inits") == ["init"] * 2
 
 
-def test_a_changed_option_replaces_the_container_of_worker_nodes_alone_and_pulls_nothing(node):
-    deployments = []
+def test_with_podman_a_changed_option_replaces_only_a_worker_nodes_container_and_pulls_nothing(node):
+    deployments, keys = [], {"use_podman": True, "pull_before_run": False}
+    node.host.sh("rm bin/docker")
     for role in ("one", "other"):
-        node.describe(docker=docker_section(worker_run_options=[f"-e ROLE={role}"], pull_before_run=False))
+        node.describe(docker=docker_section(worker_run_options=[f"-e ROLE={role}"], **keys))
         node.prepare()
         assert inside(node.host, "echo $ROLE") == role
         deployments.append(node.deployment)

@@ -5,7 +5,6 @@ It uses each of python3.10 and python3.13 that is on the PATH, and installs the 
 
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 
@@ -28,7 +27,8 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module", params=["python3.10", "python3.13"])
 def folder(request, tmp_path_factory):
-    if not (program := shutil.which(request.param)):
+    ask = f"{request.param} -c 'import sys; print(sys.executable)'"  # It may be a shim, or an inactive one.
+    if not (program := subprocess.run(ask, shell=True, capture_output=True, text=True).stdout.strip()):
         pytest.skip(f"there is no {request.param}")
     folder = tmp_path_factory.mktemp("install")
     folder.chmod(0o755)
