@@ -4,6 +4,7 @@ from orchestrator.jobs.inspect import measure
 from orchestrator.model.view import View
 from orchestrator.policy.leaving import quiet
 from tests.contract.nodes import lab_node
+from tests.waiting import until
 
 
 def test_a_process_on_a_busy_gpu_holds_a_node_until_it_ends(lab):
@@ -22,4 +23,5 @@ def test_a_process_on_a_busy_gpu_holds_a_node_until_it_ends(lab):
         busy = sample(sample(None))
         assert busy.holder == f"PID {pid} (sleep 300) is using a GPU"
         host.signal("KILL", pid)
+        until(lambda: not host.processes("sleep 300"))
         assert sample(busy).is_quiet
