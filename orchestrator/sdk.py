@@ -134,11 +134,14 @@ def rsync(
 ) -> None:
     """To or from the head, or the node that has `ip_address` as either of its addresses."""
     with _head(cluster_config) as head:
-        if ip_address is None:
-            copying.rsync(head, head.session, source, target, down)
-            return
-        with contextlib.closing(head.reach_node(node_called(ip_address, head.status()))) as session:
-            copying.rsync(head, session, source, target, down)
+        session = (
+            head.session if ip_address is None else head.reach_node(node_called(ip_address, head.status()))
+        )
+        with contextlib.closing(session):
+            if down:
+                copying.rsync_down(head, session, source, target, _AUDIENCE)
+            else:
+                copying.rsync_up(head, [session], source, target, _AUDIENCE)
 
 
 def get_head_node_ip(cluster_config: Source) -> str:

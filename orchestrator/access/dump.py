@@ -11,6 +11,7 @@ from pathlib import Path
 
 from orchestrator.config.ray_start import only_ray_start
 from orchestrator.config.spec import ClusterSpec, Container
+from orchestrator.content.selection import Selection
 from orchestrator.jobs.inspect import shown_command
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, node_called, open_session
@@ -19,8 +20,7 @@ from orchestrator.model.machines import Machine
 from orchestrator.model.text import slug
 from orchestrator.providers.registry import connect, plugin_of
 from orchestrator.remote.session import Session, on_each
-from orchestrator.remote.transfer import download, listing
-from orchestrator.remote.trees import Selection
+from orchestrator.remote.transfer.download import Download, find
 
 _SHORTEST_SECRET = 8
 
@@ -123,7 +123,7 @@ def _collect(session: Session, place: Path, wanted: Wanted) -> None:
     logs = _ray_logs(session)
     if logs and (wanted.logs or wanted.debug_state):
         rules = ["+ debug_state*" if wanted.debug_state else "- debug_state*"]
-        download(session, logs, f"{place}/logs/", Selection(rules if wanted.logs else [*rules, "*"]))
+        Download(Selection(rules if wanted.logs else [*rules, "*"])).run(session, logs, f"{place}/logs/")
     if wanted.pip:
         packages = session.login_output("python -m pip freeze 2>&1").decode(errors="replace").splitlines()
         (place / "pip_packages.txt").write_text("".join(f"{shown_command(line)}\n" for line in packages))
@@ -139,7 +139,7 @@ def _ray_logs(session: Session) -> str | None:
     start = only_ray_start(session.spec.head_commands.start)
     chosen = "~" if session.spec.traits.shares_our_machine else start and start.literal("--temp-dir")
     path = f"{chosen or '/tmp/ray'}/session_latest/logs/"
-    return path if listing(session, path) else None
+    return path if find(session, path)[0].kind == "directory" else None
 
 
 def _collect_ours(head: Head, place: Path) -> set[bytes]:
@@ -147,7 +147,7 @@ def _collect_ours(head: Head, place: Path) -> set[bytes]:
     if head.deployment() is None:
         return set()
     only_logs = Selection(["+ /logs/***", "+ /coordinator.log*", "+ /events.jsonl*", "*"])
-    download(head.session, f"{head.files.root}/", f"{place}/", only_logs)
+    Download(only_logs).run(head.session, f"{head.files.root}/", f"{place}/")
     status = head.ask("status")
     (place / "status.json").write_text(status.model_dump_json(indent=2) if status else "null")
     texts = plugin_of(head.spec).secrets(head.spec)

@@ -8,18 +8,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from orchestrator.access.rsync import send_path
+from orchestrator.access.sync import sync
+from orchestrator.content.scan import Source
 from orchestrator.jobs.steps import exports
 from orchestrator.launcher.deploy import stop_after
 from orchestrator.launcher.errors import UsageError, message_of
 from orchestrator.launcher.head import Head
+from orchestrator.model.audience import Audience
 from orchestrator.model.containers import runs_on_host
 from orchestrator.model.control import NodeRow
+from orchestrator.model.deployment import WORKDIR_PATH
 from orchestrator.model.machines import node_marker
 from orchestrator.remote.calls import NoContainer
 from orchestrator.remote.session import Session, on_each
 from orchestrator.remote.shell import ConnectionLost, Stream
-from orchestrator.remote.transfer import upload
-from orchestrator.remote.trees import Tree
+from orchestrator.remote.transfer.folder import Target
 from orchestrator.remote.tunnel import forwarding
 
 UNREACHABLE = 255  # As for ssh.
@@ -50,10 +54,12 @@ def attaching(program: str | None, new: bool) -> Run:
     return Run(_needs(program) + _ATTACH[program, new] if program else 'exec "${SHELL:-bash}"')
 
 
-def submit(head: Head, script: str, arguments: Sequence[str]) -> str:
-    """Sends the script to the home directory, and gives the command that runs it."""
+def submit(head: Head, script: str, arguments: Sequence[str], audience: Audience) -> str:
+    """A script that is not in the workdir goes to the home directory. Gives the command that runs it."""
+    if head.spec.settings.workdir and (inside := sync(head, audience, script)):
+        return f"cd {WORKDIR_PATH} && {shlex.join(['python', f'./{inside}', *arguments])}"
     name = os.path.basename(script)
-    upload(head.session.inside, Tree(script), f"~/{name}")
+    send_path(head.session.inside, Source(script), Target(f"~/{name}"), audience)
     return f"python ~/{shlex.join([name, *arguments])}"
 
 

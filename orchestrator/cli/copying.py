@@ -1,6 +1,5 @@
 """Commands that copy files."""
 
-import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -23,32 +22,54 @@ def rsync_up(
     file: str, source: str | None, target: str | None, cluster_name: str | None, all_nodes: bool
 ) -> None:
     """Copy files to the head: SOURCE to TARGET as rsync would, or all file mounts."""
-    from orchestrator.access.rsync import rsync
-    from orchestrator.access.running import running_nodes
-    from orchestrator.cli.console import say
+    from orchestrator.access import rsync
+    from orchestrator.cli.progress import copying
     from orchestrator.launcher.loading import find_head
 
     head = find_head(file, cluster_name)
-    say(f"{head.machine.id}: {_copied(rsync(head, head.session, source, target, down=False))}")
-    for node in (each for each in (running_nodes(head) if all_nodes else ()) if not each.head):
-        with contextlib.closing(head.reach_node(node)) as session:
-            say(f"{node.id}: {_copied(rsync(head, session, source, target, down=False))}")
+    status = head.status() if all_nodes else None if source else head.ask("status")
+    nodes = (
+        [n for n in status.nodes if not n.head and n.state not in ("requested", "releasing")]
+        if status
+        else []
+    )
+    with copying() as progress:
+        sessions = [head.session, *map(head.reach_node, nodes if all_nodes else ())]
+        rsync.rsync_up(head, sessions, source, target, progress)
+        if nodes and not all_nodes and head.spec.file_mounts and not head.spec.file_mounts_sync_continuously:
+            progress.warn(
+                "running worker nodes keep their files until Ray next starts there; -A sends to them too"
+            )
 
 
 @click.command("rsync-down")
 @_paths
 def rsync_down(file: str, source: str | None, target: str | None, cluster_name: str | None) -> None:
     """Copy files from the head: SOURCE to TARGET as rsync would, or all file mounts."""
-    from orchestrator.access.rsync import rsync
-    from orchestrator.cli.console import say
+    from orchestrator.access import rsync
+    from orchestrator.cli.progress import copying
     from orchestrator.launcher.loading import find_head
 
     head = find_head(file, cluster_name)
-    say(_copied(rsync(head, head.session, source, target, down=True)))
+    with copying() as progress:
+        rsync.rsync_down(head, head.session, source, target, progress)
 
 
-def _copied(count: int) -> str:
-    return f"{count} copied" if count else "nothing differs"
+@click.command()
+@options.cluster
+@click.option("--watch", is_flag=True, help="Keep sending each change, until interrupted.")
+@options.logging
+def sync(file: str, cluster_name: str | None, watch: bool) -> None:
+    """Mirror `rayfleet.workdir` to ~/workdir on every node. Nothing restarts."""
+    from orchestrator.access import sync as workdir
+    from orchestrator.cli.progress import copying
+    from orchestrator.launcher.loading import find_head
+
+    head = find_head(file, cluster_name)
+    with copying() as progress:
+        workdir.sync(head, progress)
+        if watch:
+            workdir.watch(head, progress)
 
 
 @click.command("cluster-dump")
@@ -75,4 +96,4 @@ def cluster_dump(host: str | None, output: Path | None, scratch: str | None, **f
     say(f"Wrote {output}. It holds whatever your programs logged, so read it before you share it.")
 
 
-COMMANDS = (rsync_up, rsync_down, cluster_dump)
+COMMANDS = (sync, rsync_up, rsync_down, cluster_dump)

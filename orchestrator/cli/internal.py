@@ -12,6 +12,10 @@ def main() -> None:
         from orchestrator.launcher.runtime.build import build_id
 
         print(f"\n@rf\tbuild\t{build_id()}\t{sys.executable}")
+    elif role == "receive":
+        from orchestrator.content.receive import receive
+
+        sys.exit(receive(files))
     elif role == "relay":
         from orchestrator.coordinator.relay import relay
 

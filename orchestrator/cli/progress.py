@@ -14,18 +14,20 @@ from orchestrator.cli.tables import node_table, tally
 from orchestrator.launcher.errors import UsageError
 from orchestrator.model.audience import Audience
 from orchestrator.model.control import Status
-from orchestrator.model.text import names
+from orchestrator.model.text import names, plain_text
 
+_PROGRESS_LINE_SECONDS = 15.0  # In a pipe.
 _URGENCY = {"failed": 0, "ready": 2}
 
 
 class Progress(Audience):
-    def __init__(self, yes: bool, if_interrupted: str, live: bool = True) -> None:
-        self._yes, self._if_interrupted = yes, if_interrupted
-        self._began = time.monotonic()
+    def __init__(self, yes: bool, if_interrupted: str, live: bool = True, is_timed: bool = True) -> None:
+        self._yes, self._if_interrupted, self._is_timed = yes, if_interrupted, is_timed
+        self._began = self._printed_at = time.monotonic()
         chosen = logging_options()
         is_pretty = out.is_terminal and chosen.get("log_style") != "record" and not chosen.get("verbose")
         self._live = Live(console=out, auto_refresh=False) if live and is_pretty else None
+        self._line = Live(console=out, auto_refresh=False, transient=True) if is_pretty else None
         self._is_verbose = bool(chosen.get("verbose"))
         self._outputs: dict[str, str] = {}
 
@@ -33,18 +35,34 @@ class Progress(Audience):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._end_line()
         if self._live and self._live.is_started:
             self._live.stop()
-        if kind is KeyboardInterrupt:
+        if kind is KeyboardInterrupt and self._if_interrupted:
             warn(f"interrupted; {self._if_interrupted}")
 
     def say(self, text: str) -> None:
-        say(f"[{time.monotonic() - self._began:5.1f}s] {text}")
+        self._end_line()
+        self._printed_at = time.monotonic()
+        say(f"[{self._printed_at - self._began:5.1f}s] {text}" if self._is_timed else text)
 
     def warn(self, text: str) -> None:
+        self._end_line()
         warn(text)
 
+    def progress(self, text: str) -> None:
+        if self._line:
+            self._line.start()
+            self._line.update(Text(plain_text(text), "dim"), refresh=True)
+        elif time.monotonic() - self._printed_at > _PROGRESS_LINE_SECONDS:
+            self.say(text)
+
+    def _end_line(self) -> None:
+        if self._line and self._line.is_started:
+            self._line.stop()
+
     def confirm(self, question: str) -> None:
+        self._end_line()
         try:
             if not (self._yes or click.confirm(question, err=True)):
                 raise UsageError("nothing was changed")
@@ -52,6 +70,7 @@ class Progress(Audience):
             raise UsageError("nothing was changed; --yes answers the question in a script") from None
 
     def show(self, status: Status) -> None:
+        self._end_line()
         nodes_by_news = defaultdict(list)
         for event in status.events:
             if not (self._live and event.state):
@@ -74,3 +93,7 @@ class Progress(Audience):
         hidden = f" ({len(nodes) - len(shown)} not shown)" if len(shown) < len(nodes) else ""
         total = Text(tally(nodes) + hidden, "dim")
         live.update(Group(node_table(shown, status.time, live=True), total), refresh=True)
+
+
+def copying() -> Progress:
+    return Progress(True, "", live=False, is_timed=False)

@@ -1,5 +1,6 @@
 """Commands that run something of the user's on the cluster."""
 
+import contextlib
 import shlex
 import sys
 from functools import partial
@@ -53,6 +54,7 @@ def execute(command: str, run_env: str, all_nodes: bool, **flags: Any) -> None:
 def submit(script: str, arguments: tuple[str, ...], args: str | None, **flags: Any) -> None:
     """Send a Python script to the head and run it there."""
     from orchestrator.access.running import submit as send
+    from orchestrator.cli.progress import copying
     from orchestrator.cli.remote_command import RemoteCommand
 
     if arguments and args:
@@ -63,7 +65,12 @@ def submit(script: str, arguments: tuple[str, ...], args: str | None, **flags: A
         raise click.UsageError(f"--args: {error}") from None
     remote = RemoteCommand(**flags)
     head = remote.head(updates=True)
-    sys.exit(remote.run(head, send(head, script, words)))
+    with (
+        contextlib.redirect_stdout(sys.stderr),
+        copying() as progress,
+    ):  # Standard output is the script's alone.
+        command = send(head, script, words, progress)
+    sys.exit(remote.run(head, command))
 
 
 @click.command()

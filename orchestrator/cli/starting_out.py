@@ -1,6 +1,7 @@
 """Commands for a first use: a starter file, the editor's schema and the shell's completion."""
 
 import json
+import re
 import warnings
 
 import click
@@ -24,9 +25,12 @@ class _Providers(click.Choice):  # type: ignore[type-arg]  # It is generic only 
 @click.argument("file", default="cluster.yaml", type=click.Path(allow_dash=True))
 def init(provider: str, file: str) -> None:
     """Write a short, commented cluster file. FILE is cluster.yaml unless given."""
+    from orchestrator.config.launch_checks import workdir_trouble
     from orchestrator.providers.registry import plugin_called
 
     text = plugin_called(provider).starter()
+    if workdir_trouble("."):
+        text = re.sub(r"(?m)^(rayfleet:\n)(  workdir: \.)", r"# \1# \2/project", text)
     if file == "-":
         click.echo(text, nl=False)
         return

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from pathlib import Path
 
 from orchestrator.config.diagnostics import Findings
 from orchestrator.config.spec import ClusterSpec
@@ -42,10 +43,21 @@ def _check_local_files(spec: ClusterSpec, findings: Findings) -> None:
         if spec.traits.shares_our_machine and _leaves_home(remote):
             cause = "sandbox nodes share this machine's disk, so this would overwrite your own files"
             findings.block(path, cause, "mount it below `~/`, which is each node's own directory")
+    if spec.settings.workdir and (trouble := workdir_trouble(spec.settings.workdir)):
+        findings.block(
+            ("rayfleet", "workdir"), trouble, "name your project's folder, from the current directory"
+        )
     key = spec.auth.ssh_private_key
     if key and not spec.traits.shares_our_machine and not os.path.isfile(os.path.expanduser(key)):
         cause = f"{key} does not exist on this machine"
         findings.block(("auth", "ssh_private_key"), cause, "correct the path")
+
+
+def workdir_trouble(workdir: str) -> str | None:
+    path, home = Path(os.path.expanduser(workdir)).resolve(), Path.home().resolve()
+    if not os.path.isdir(path):
+        return f"{workdir} is not a folder on this machine"
+    return f"{workdir} holds your whole home directory, keys included" if home.is_relative_to(path) else None
 
 
 def _leaves_home(remote: str) -> bool:

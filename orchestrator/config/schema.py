@@ -48,6 +48,7 @@ class Settings(Section):
     processes: Annotated[Processes, PlainValidator(read_processes, json_schema_input_type=Processes)] = "auto"
     on_port_collision: Literal["move", "fail"] = "move"
     dashboard_host: Annotated[str, Field(pattern=r"^[\w.:-]+$")] | None = None
+    workdir: Name | None = None
     overlap_setup: bool = True
     ready_commands: Commands = ()
     release_commands: Commands = ()

@@ -12,7 +12,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from orchestrator.coordinator.relay import short_path
-from orchestrator.model.control import Changes, Request, Status
+from orchestrator.model.control import Changes, Request, Status, Synced
 
 _LONGEST_REQUEST = 2**25
 _REQUEST: TypeAdapter[Request] = TypeAdapter(Request)
@@ -22,7 +22,7 @@ _REQUEST: TypeAdapter[Request] = TypeAdapter(Request)
 class Call:
     request: Request
     actors: dict[str, list[str]] = field(default_factory=dict)  # By raylet.
-    reply: "Future[Status | Changes]" = field(default_factory=Future)
+    reply: "Future[Status | Changes | Synced]" = field(default_factory=Future)
 
 
 def listen(path: Path, post: Callable[[Call], None]) -> None:

@@ -14,6 +14,7 @@ from orchestrator.coordinator.nodes import Nodes
 from orchestrator.coordinator.orphans import Orphans
 from orchestrator.coordinator.records import Records
 from orchestrator.coordinator.sync import FileSync
+from orchestrator.coordinator.workdir import WorkdirSync
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.nodes import Node, State
 from orchestrator.model.plan import Plan
@@ -52,6 +53,7 @@ class Engine:
         self._machines = Machines(shared, self._lessons, intents, self._nodes)
         self._launches = Launches(shared, self._lessons, intents, self._machines)
         self._orphans = Orphans(shared, self._nodes)
+        self.workdir = WorkdirSync(shared)
         self.plan = Plan()
         self._silent_since: float | None = None
         self._applied: str | None = None
@@ -147,6 +149,7 @@ class Engine:
         self._launches.send_due_calls(now)
         self._machines.send_due_releases(now)
         self._sync.send_due_jobs(now)
+        self.workdir.send_due_jobs(now)
 
     def _put_all(self, nodes: Iterable[Node], now: float) -> None:
         for node in nodes:

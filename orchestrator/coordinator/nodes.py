@@ -116,7 +116,9 @@ class Nodes(Duty):
         self._job_ids[node.id] = self._dispatcher.send(order, timeout, *listeners)
 
     def note_progress(self, node_id: str, progress: object, now: float) -> None:
-        if isinstance(progress, jobs.JobProgress):
+        if isinstance(progress, jobs.Note):
+            self._journal.record(now, progress.text, node_id)
+        elif isinstance(progress, jobs.JobProgress):
             self.change(node_id, lambda node: outcomes.after_progress(node, progress, now), now)
 
     def _on_result(self, node_id: str, result: object, now: float) -> None:

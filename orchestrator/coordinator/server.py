@@ -22,7 +22,7 @@ from orchestrator.gcs.endpoint import Hints, join_address
 from orchestrator.gcs.prober import Prober
 from orchestrator.gcs.reporter import Reporter
 from orchestrator.gcs.watcher import GcsWatcher
-from orchestrator.model.control import Ask, AskPlan, AskStop, Changes, CoordinatorRow, Status
+from orchestrator.model.control import Ask, AskPlan, AskStop, AskSync, Changes, CoordinatorRow, Status
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import Drain, Job, OnNode
@@ -36,6 +36,7 @@ from procs.pool import Pool
 
 _HANDLER = "orchestrator.jobs.handler:Handler"
 _REPORT_SECONDS = 0.25
+_SYNC_REPLY_SECONDS = 0.5
 _MOST_EVENTS = 2000
 
 
@@ -56,6 +57,7 @@ class Server:
         self.announce = self._reporter.notices.put
         self._reported_at = 0.0
         self._plans: list[tuple[control.Call, Deployment, Records]] = []
+        self._syncs: list[tuple[control.Call, float]] = []
         journal.listeners.append(event_log(files.event_log))
         self._metrics = self._serve_metrics(journal)
         self._last_before_start = journal.last_event()
@@ -142,6 +144,7 @@ class Server:
         for call, deployment, records in (each for each in self._plans if not each[2].awaited):
             call.reply.set_result(Changes(changes=preview(view, deployment, records.found)))
         self._plans = [each for each in self._plans if each[2].awaited]
+        self._answer_syncs()
         self._prober.aim_at(probe_targets(view))
         is_moving = any(node.state is not State.READY or node.job for node in view.nodes.values())
         self._watcher.is_awaited = is_moving or bool(view.intents)
@@ -149,11 +152,22 @@ class Server:
             self._reporter.report = report(view, self._engine.plan, self.now())
             self._reported_at = self.now()
 
+    def _answer_syncs(self) -> None:
+        state, now = self._engine.workdir.state() if self._syncs else None, self.now()
+        for call, due_at in self._syncs:
+            if state and (now >= due_at or not state.waiting):
+                call.reply.set_result(state)
+        self._syncs = [each for each in self._syncs if not each[0].reply.done()]
+
     def _answer(self, call: control.Call) -> None:
         engine, after = self._engine, call.request.after if isinstance(call.request, Ask) else None
         match call.request:
             case AskPlan(deployment=deployment):
                 self._plans.append((call, deployment, engine.read_records()))
+                return
+            case AskSync(step=step):
+                engine.workdir.ask(step, self.now())
+                self._syncs.append((call, self.now() + _SYNC_REPLY_SECONDS * (step != "look")))
                 return
             case AskStop(command=command):
                 engine.closing.stop_after(command)

@@ -9,12 +9,10 @@ from orchestrator.coordinator.duty import Duty, Shared
 from orchestrator.model.failures import Failure
 from orchestrator.model.jobs import NodeJob, Survey, Sync
 from orchestrator.model.nodes import Node, State
-from orchestrator.model.recipes import setup_recipe
 from orchestrator.policy.node.health import head_is_up
 
 _SURVEY_SECONDS = 3.0
 _RETRY_SECONDS = 30.0
-_JOB_SECONDS = 3600.0
 
 
 class FileSync(Duty):
@@ -39,11 +37,11 @@ class FileSync(Duty):
             if node.is_head:
                 self._send(node, Survey())
             elif self._has.get(node.id) != self._stamp and node.machine.node_type in view.spec.node_types:
-                self._send(node, Sync(setup_recipe(view.deployment, node.machine).digest))
+                self._send(node, Sync())
 
     def _send(self, node: Node, job: NodeJob) -> None:
         on_result = partial(self._on_result, node, self._stamp)
-        self._job_ids[node.id] = self._dispatcher.send(self._view.order(node, job), _JOB_SECONDS, on_result)
+        self._job_ids[node.id] = self._dispatcher.send(self._view.order(node, job), None, on_result)
 
     def _on_result(self, node: Node, stamp: object, result: object, now: float) -> None:
         del self._job_ids[node.id]

@@ -11,7 +11,10 @@ from orchestrator.jobs.borrow import borrow
 from orchestrator.jobs.diagnose import explain
 from orchestrator.jobs.head_copy import HeadCopy
 from orchestrator.jobs.inspect import inspect, measure
-from orchestrator.jobs.prepare import Preparation, read_record, shares_with_head
+from orchestrator.jobs.mounts import NodeFiles, snapshots_on_head
+from orchestrator.jobs.prepare import Preparation
+from orchestrator.jobs.record import Opened, read_record
+from orchestrator.jobs.sources import Sources
 from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog
 from orchestrator.jobs.teardown import OwnHosts, Teardown
@@ -63,7 +66,9 @@ class Handler:
         return Teardown(client, client.machines, hosts, hosts, clock, known=list(job.known)).run_on_head()
 
     def _on_node(self, deployment: Deployment, order: jobs.OnNode, context: JobContext) -> object:
-        patience = PATIENCE if isinstance(order.job, jobs.Vacate | jobs.ReadRecord) else None
+        patience = (
+            PATIENCE if isinstance(order.job, jobs.Vacate | jobs.ReadRecord | jobs.SyncWorkdir) else None
+        )
         with self._line(deployment, order.host) as line:
             session = Session(deployment.spec, order.host, line, order.host_keys, context, patience)
             try:
@@ -78,12 +83,13 @@ class Handler:
     def _run(self, deployment: Deployment, session: Session, job: jobs.NodeJob) -> object:
         files, head_copy = self._files, HeadCopy(deployment, self._files)
         log = NodeLog(files.node_log(session.host.id))
+        sources = Sources(files.sources, partial(self._reach_briefly, deployment, session.context))
+        snapshots = partial(snapshots_on_head, files, deployment)
+        node_files = NodeFiles(session, deployment, snapshots, log, sources, isinstance(job, jobs.Prepare))
         match job:
             case jobs.Prepare():
                 session.context.report(give_word(session))
-                preparation = Preparation(
-                    session, deployment, job, lambda m: files.archive(m.digest).open("rb"), log, head_copy
-                )
+                preparation = Preparation(session, deployment, job, node_files, log, head_copy)
                 return self._borrowing(session, preparation.run())
             case jobs.Inspect():
                 return inspect(session)
@@ -92,12 +98,13 @@ class Handler:
                 session.inside.call("stop_ray", "node", *(["unmarked"] if unmarked_too else []))
                 return inspect(session)
             case jobs.Start():
-                return self._borrowing(session, start(session, job, files, log))
+                return self._borrowing(session, start(session, job, files, log, node_files))
             case jobs.Diagnose(symptom, head_versions):
                 return explain(session, Failure(Cause.START, symptom), head_versions)
             case jobs.Measure():
                 return measure(session)
             case jobs.Vacate():
+                sources.forget(session.host)
                 try:
                     return vacate(session, deployment.head.ip, log)
                 finally:
@@ -105,7 +112,15 @@ class Handler:
             case jobs.Drain():
                 raise TypeError("a drain is a call to the GCS, which the coordinator makes")
             case _:
-                return _run_beside(deployment, session, job, head_copy, log)
+                return _run_beside(node_files, job, head_copy)
+
+    def _reach_briefly(
+        self, deployment: Deployment, of: JobContext, host: Host, keys: tuple[str, ...]
+    ) -> Session:
+        """Another node than the job's own, whose progress is not the job's."""
+        return Session(
+            deployment.spec, host, self._new_line(deployment, host), keys, of, 0, is_announced=True
+        )
 
     def _borrowing(self, session: Session, result: object) -> object:
         if session.host.is_head:
@@ -157,9 +172,8 @@ class Handler:
                 line.hang_up()
 
 
-def _run_beside(
-    deployment: Deployment, session: Session, job: jobs.SideJob, head_copy: HeadCopy, log: NodeLog
-) -> object:
+def _run_beside(files: NodeFiles, job: jobs.SideJob, head_copy: HeadCopy) -> object:
+    session = files.session
     match job:
         case jobs.ReadRecord(recipe):
             return read_record(session, recipe)
@@ -169,9 +183,13 @@ def _run_beside(
             return give_word(session)
         case jobs.Survey():
             return head_copy.stamp()
-        case jobs.Sync(recipe_digest):
-            home = session.call("claim_home", deployment.id, session.host.id)
-            head_copy.send(session, recipe_digest, None, log, partial(shares_with_head, home, deployment))
+        case jobs.Sync() | jobs.SyncWorkdir():
+            host = Opened(session.call("claim_home", files.deployment.id, session.host.id))
+            if isinstance(job, jobs.Sync):
+                head_copy.send(files, host)
+            else:
+                files.send_workdir(host, inside=False)
+                files.send_workdir(host, inside=True)
             return None
 
 

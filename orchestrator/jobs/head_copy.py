@@ -1,23 +1,27 @@
 """What worker nodes get from the head as it is now: `cluster_synced_files`, and continuous mounts."""
 
 import contextlib
-import fcntl
+import json
 import os
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.jobs.mounts import writing
-from orchestrator.jobs.steps import NodeLog
+from orchestrator.content.pruning import prune
+from orchestrator.content.scan import Source, take_snapshot
+from orchestrator.content.selection import Selection
+from orchestrator.content.snapshot import Snapshot, SourceChanged
+from orchestrator.content.store import Store, Unreadable, locked, write_whole
+from orchestrator.jobs.mounts import NodeFiles, target_at
+from orchestrator.jobs.record import Opened
 from orchestrator.model.containers import path_inside, path_on_host
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.head_files import HeadFiles
-from orchestrator.model.text import digest
+from orchestrator.model.text import digest, stored_json
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.session import Session
-from orchestrator.remote.transfer import download, listing, upload
-from orchestrator.remote.trees import Selection, Tree
+from orchestrator.remote.transfer.delivery import Delivery
+from orchestrator.remote.transfer.download import Download, find
 
 
 def selection_of(spec: ClusterSpec) -> Selection:
@@ -42,37 +46,40 @@ class HeadCopy:
         self._deployment, self._files = deployment, files
 
     def stamp(self) -> str:
-        with self._trees() as trees:
-            return _stamp(trees)
+        with self._snapshots(is_copied=False) as snapshots:
+            return digest({path: snapshot.id for path, snapshot in snapshots.items()})
 
-    def send(
-        self,
-        session: Session,
-        recipe_digest: str,
-        earlier: str | None,
-        log: NodeLog,
-        is_shared: Callable[[str], bool],
-    ) -> None:
+    def send(self, files: NodeFiles, host: Opened) -> None:
         """New content is sent again, but it repeats no setup and restarts nothing."""
-        with self._trees() as trees:
-            stamp = _stamp(trees)
-            if stamp == earlier:
-                return
-            for path, tree in trees.items():
-                with writing(path):
-                    if not is_shared(path):
-                        where, target, in_place = place_of(session, self._deployment, path)
-                        if upload(where, tree, target, in_place):
-                            log.heading(f"sent the head's {path}")
-        session.inside.call("mark_done", recipe_digest, "synced", stamp)
+        try:
+            self._send(files, host, is_copied=False)
+        except SourceChanged:  # A copy holds still.
+            self._send(files, host, is_copied=True)
+
+    def _send(self, files: NodeFiles, host: Opened, is_copied: bool) -> None:
+        deployment = self._deployment
+        with self._snapshots(is_copied) as snapshots:
+            for path, snapshot in snapshots.items():
+                if deployment.spec.head_commands.container or host.sharer_of(path) != deployment.head.id:
+                    where, place, in_place = place_of(files.session, deployment, path)
+                    files.deliver(
+                        where, path, Delivery(snapshot, target_at(where, "head", place, in_place)), host
+                    )
 
     @contextlib.contextmanager
-    def _trees(self) -> Iterator[dict[str, Tree]]:
+    def _snapshots(self, is_copied: bool) -> Iterator[dict[str, Snapshot]]:
         spec = self._deployment.spec
         try:
-            sources = {path: self._readable(path) for path in spec.paths_synced_from_head}
-            yield {path: Tree(source, selection_of(spec)) for path, source in sources.items() if source}
-        except (OSError, CallFailed) as error:
+            found = {path: self._readable(path) for path in spec.paths_synced_from_head}
+            sources = {
+                path: Source(each, selection_of(spec), is_copied=is_copied)
+                for path, each in found.items()
+                if each
+            }
+            with Store.at(self._files.own_content) as store:
+                prune(store, [source.ref for source in sources.values()])
+                yield {path: take_snapshot(store, source) for path, source in sources.items()}
+        except (OSError, CallFailed, Unreadable) as error:
             raise NodeError(Failure(Cause.SETUP, f"the head's files cannot be sent: {error}")) from error
 
     def _readable(self, path: str) -> str | None:
@@ -85,18 +92,15 @@ class HeadCopy:
             return source if os.path.exists(source) else None
         head = Session.here(spec, self._deployment.head.host).inside
         path = path_inside(path, name)
-        found = listing(head, path)
-        if found is None:
+        ((kind, full_path),) = find(head, path)
+        if kind == "missing":
             return None
         copy = self._files.root / "synced" / digest(path)
-        with self._files.lock("synced").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            download(head, path + "/" * found.is_directory, f"{copy}/", selection_of(spec), delete=True)
-        return str(copy if found.is_directory else copy / os.path.basename(path))
-
-
-def _stamp(trees: dict[str, Tree]) -> str:
-    looks = {path: tree.looks() for path, tree in trees.items()}
-    newest = max((look.modified for each in looks.values() for look in each.values()), default=0)
-    is_unsettled = abs(time.time() - newest) < 2  # It could change again with no change in its time.
-    return digest(looks, is_unsettled)
+        with locked(self._files.lock("synced")):
+            records = copy.with_suffix(".json")
+            fetched = stored_json(records.read_bytes() if records.exists() else None)
+            Download(selection_of(spec), fetched=fetched).run(
+                head, full_path + "/" * (kind == "directory"), f"{copy}/"
+            )
+            write_whole(records, json.dumps(fetched).encode())
+        return str(copy if kind == "directory" else copy / os.path.basename(path))

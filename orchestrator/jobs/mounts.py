@@ -1,48 +1,225 @@
-"""Puts `file_mounts` on a node, from the archives that the launcher packed."""
+"""Checks a node's `file_mounts` and workdir by content, and sends what differs."""
 
 import contextlib
-import io
-import tempfile
-from collections.abc import Callable, Iterator
-from typing import IO
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
+from orchestrator.content.deployed import WORKDIR, mounted
+from orchestrator.content.meter import Meter
+from orchestrator.content.snapshot import Snapshot
+from orchestrator.content.store import Store, Unreadable
+from orchestrator.jobs.record import Opened
+from orchestrator.jobs.sources import Relay, Sources
+from orchestrator.jobs.steps import NodeLog
 from orchestrator.model.containers import path_on_host
-from orchestrator.model.deployment import Mount
+from orchestrator.model.deployment import WORKDIR_PATH, Deployment, Mount
 from orchestrator.model.failures import Cause, Failure, NodeError
+from orchestrator.model.head_files import HeadFiles
+from orchestrator.model.jobs import Note, Output, Phase
+from orchestrator.model.recipes import SetupRecipe, mounts_digest
+from orchestrator.model.text import counted, digest, names
 from orchestrator.remote.calls import CallFailed, NoContainer
 from orchestrator.remote.session import Session
-from orchestrator.remote.transfer import copy_differing
+from orchestrator.remote.transfer import peers
+from orchestrator.remote.transfer.delivery import Delivered, Delivery, Supplier, no_supplier
+from orchestrator.remote.transfer.folder import Folder, Target
+from orchestrator.remote.transfer.plan import Rule
+from orchestrator.remote.transfer.staging import Stage
 
-OpenArchive = Callable[[Mount], IO[bytes]]
-
-SMALL_ARCHIVE = 1 << 20  # Sending it whole is quicker than finding out what has changed.
-
-
-def send_mount(
-    session: Session, mount: Mount, note: tuple[str, str], open_archive: OpenArchive, is_update: bool
-) -> None:
-    has_container = session.spec.head_commands.container is not None
-    target, file_name = mount.destination, mount.file_name
-    if has_container:
-        target = path_on_host(session.spec.name, target, file_name)
-    with writing(mount.destination), open_archive(mount) as archive, contextlib.ExitStack() as stack:
-        if is_update and not file_name and archive.seek(0, io.SEEK_END) > SMALL_ARCHIVE:
-            archive.seek(0)
-            copy_differing(session, archive, target, part := stack.enter_context(tempfile.TemporaryFile()))
-            archive = part
-        session.call("unpack_mount", *note, target, file_name or "", "yes" * has_container, data=archive)
+SETTLED = "settled"  # In the record: what setup has changed in the mounts is known.
+STALE_CONTAINER = "container-stale"
 
 
-def is_below(path: str, home: str) -> bool:
-    return not path.startswith("/") or f"{path}/".startswith(f"{home.rstrip('/')}/")
+@dataclass(frozen=True)
+class Snapshots:
+    mounts: Mapping[str, Snapshot] = field(default_factory=dict)  # By destination.
+    workdir: Snapshot | None = None
+
+
+OpenSnapshots = Callable[[], contextlib.AbstractContextManager[Snapshots]]
 
 
 @contextlib.contextmanager
-def writing(destination: str) -> Iterator[None]:
+def snapshots_on_head(files: HeadFiles, deployment: Deployment) -> Iterator[Snapshots]:
+    """As they are now: `sync` and `rsync-up` renew them with no new deployment."""
+    if not (deployment.mounts or files.content.exists()):
+        yield Snapshots()
+        return
+    try:
+        with Store.at(files.content) as store:
+            mounts = {
+                m.destination: mounted(store, files, m.destination, m.digest, m.file_name)
+                for m in deployment.mounts
+            }
+            yield Snapshots(mounts, Snapshot.load(store, root) if (root := store.ref(WORKDIR)) else None)
+    except Unreadable as error:
+        summary = "the head's copy of your files is damaged; `rayfleet up` sends it again"
+        raise NodeError(Failure(Cause.SETUP, summary, output=str(error))) from error
+
+
+def mount_target(session: Session, mount: Mount) -> Target:
+    has_container, path = session.spec.head_commands.container is not None, mount.destination
+    if has_container:
+        path = path_on_host(session.spec.name, path, mount.file_name)
+    return target_at(session, "mount", path, has_container and mount.file_name is not None)
+
+
+def target_at(session: Session, role: str, path: str, in_place: bool = False) -> Target:
+    """Hosts that share a home also share what is on record of a path in it."""
+    owner = session.host.id if path.startswith("/") else ""
+    return Target(path, digest(session.spec.name, role, path, owner), in_place)
+
+
+@dataclass(frozen=True)
+class NodeFiles:
+    session: Session
+    deployment: Deployment
+    open_snapshots: OpenSnapshots
+    log: NodeLog
+    sources: Sources | None = None
+    is_own_job: bool = True  # Otherwise the node stays in the state that it is in.
+
+    def send_mounts(self, recipe: SetupRecipe, host: Opened) -> bool:
+        """False if what setup did to them is lost. The record then no longer shows setup as done."""
+        session, noted, wanted = self.session, host.finished.get("mounts"), mounts_digest(recipe.mounts)
+        is_first = noted in (None, "vouched")
+        follows_head = session.spec.file_mounts_sync_continuously and noted == wanted
+        rule = (
+            Rule.COPY
+            if is_first
+            else Rule.ADOPT
+            if follows_head or SETTLED not in host.finished
+            else Rule.CHECK
+        )
+        results = self._send_each(host, rule)
+        is_lost = rule is Rule.CHECK and any(each.lost_setup for each in results)
+        if host.first("container") and not is_first and (is_lost or any(each.is_new for each in results)):
+            session.call("mark_done", recipe.digest, STALE_CONTAINER, "")
+            self._note("its container has lost mounted files, and is replaced before Ray next starts there")
+        elif is_lost:
+            self._note("files that setup had changed in a mount are gone, so setup runs again")
+            session.call("forget_steps", "mounts", "init-*", "setup-*")
+        elif noted != wanted or host.first("home"):
+            if is_first and SETTLED in host.finished:
+                session.call("forget_steps", SETTLED)
+            session.call("mark_mounts", self.deployment.id, recipe.digest, wanted)
+        return not is_lost
+
+    def settle(self, recipe: SetupRecipe, host: Opened) -> None:
+        """Notes what setup has changed in the mounts, so that no later check undoes it."""
+        if recipe.mounts:
+            self._send_each(host, Rule.ADOPT, is_told=False)
+            self.session.call("mark_done", recipe.digest, SETTLED, "")
+
+    def send_workdir(self, host: Opened, inside: bool, only_if_behind: bool = False) -> None:
+        """With `inside` to the container, if there is one, which takes it from its host."""
+        session = self.session.inside if inside else self.session
+        with self.open_snapshots() as snapshots:
+            if snapshots.workdir and (session.container or not inside):
+                target = target_at(session, "workdir inside" if inside else "workdir", WORKDIR_PATH)
+                delivery = Delivery(snapshots.workdir, target, Rule.MIRROR, only_if_behind=only_if_behind)
+                supplier = self._from_host if inside else None
+                self._tell_restored(
+                    WORKDIR_PATH, self.deliver(session, WORKDIR_PATH, delivery, host, supplier)
+                )
+
+    def check(self, recipe: SetupRecipe) -> None:
+        """Just before Ray starts, which may be long after the node was prepared."""
+        with self.open_snapshots() as snapshots:
+            if snapshots == Snapshots():
+                return
+        session, words = self.session, (self.deployment.id, self.session.host.id, recipe.digest)
+        host = Opened(session.call("read_host_record", *words))
+        if "mounts" not in host.finished:
+            return  # The start is refused for that.
+        is_whole = self.send_mounts(recipe, host)
+        if not is_whole or (recipe.container and self.has_stale_container(recipe)):
+            raise NodeError(
+                Failure(Cause.START, "it has lost mounted files since its setup, which runs again")
+            )
+        for inside in (False, True):
+            self.send_workdir(host, inside)
+
+    def has_stale_container(self, recipe: SetupRecipe) -> bool:
+        return (
+            bool(recipe.mounts)
+            and STALE_CONTAINER in Opened(self.session.call("read_record", recipe.digest)).finished
+        )
+
+    def deliver(
+        self,
+        session: Session,
+        destination: str,
+        delivery: Delivery,
+        host: Opened,
+        supplier: Supplier | None = None,
+    ) -> Delivered:
+        meter = Meter(destination, lambda text: session.context.report(Output(text)))
+        sharer = None if session.container else host.sharer_of(delivery.target.path)
+        may_relay = not (session.container or sharer or session.shell().is_local)
+        if supplier is None and self.sources and may_relay:
+            supplier = Relay(self.sources, destination, session, self.log, meter)
+
+        def announced(folder: Folder, stage: Stage) -> contextlib.AbstractContextManager[object]:
+            if self.is_own_job:
+                session.context.report(Phase("syncing", f"sending {destination}"))
+            self.log.heading(f"sending {destination}")
+            return (supplier or no_supplier)(folder, stage)
+
+        with _writing(destination), contextlib.ExitStack() as turn:
+            if sharer and self.sources:
+                turn.enter_context(self.sources.turn_at_home(sharer, session))
+            result = replace(delivery, meter=meter, supplier=announced).to(session)
+        if result.is_the_source:
+            self.log.heading(f"{destination} is the very folder that it comes from, and is left as it is")
+        return result
+
+    def _send_each(self, host: Opened, rule: Rule, is_told: bool = True) -> list[Delivered]:
+        if not self.deployment.mounts:
+            return []
+        may_be_second = rule is Rule.COPY and host.first("home")
+        is_second = may_be_second and self.session.call("sent_by_another", self.deployment.id)
+        results = []
+        with self.open_snapshots() as snapshots:
+            for mount in self.deployment.mounts:
+                target, place = mount_target(self.session, mount), mount.destination
+                own_rule = Rule.ADOPT if is_second and host.sharer_of(target.path) else rule
+                delivery = Delivery(snapshots.mounts[place], target, own_rule)
+                results.append(result := self.deliver(self.session, place, delivery, host))
+                if rule is not Rule.COPY and is_told:
+                    self._tell_restored(place, result)
+                if result.lingering and is_told:
+                    what = f"{counted(len(result.lingering), 'file')} that you no longer have"
+                    self._note(f"{place} keeps {what}, and new nodes will lack: {names(result.lingering, 5)}")
+        return results
+
+    def _tell_restored(self, destination: str, result: Delivered) -> None:
+        if result.restored:
+            self._note(f"restored in {destination}, as missing or changed there: {names(result.restored, 5)}")
+
+    def _note(self, text: str) -> None:
+        self.log.heading(text)
+        self.session.context.report(Note(text))
+
+    @contextlib.contextmanager
+    def _from_host(self, folder: Folder, stage: Stage) -> Iterator[None]:
+        container, wanted = self.session.inside.container, stage.wanted_whole()
+        if container and sum(entry.size + 512 for entry in wanted.values()) > 1 << 20:
+            peers.copy_from_host(folder, self.session.caller(), container, WORKDIR_PATH, wanted)
+            stage.accept(wanted)
+        yield
+
+
+@contextlib.contextmanager
+def _writing(destination: str) -> Iterator[None]:
     try:
         yield
     except NoContainer:
         raise
     except CallFailed as error:
-        failure = Failure(Cause.SETUP, f"{destination} cannot be written", output=str(error))
-        raise NodeError(failure) from error
+        is_full = any(words in str(error) for words in ("No space left", "quota exceeded"))
+        summary = f"{destination} cannot be written" + ": the disk is full" * is_full
+        raise NodeError(Failure(Cause.SETUP, summary, output=str(error))) from error
+    except NodeError as error:
+        failure = replace(error.failure, summary=f"{destination} was not sent: {error.failure.summary}")
+        raise NodeError(failure, error.node) from error

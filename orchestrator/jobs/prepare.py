@@ -2,21 +2,20 @@
 
 import contextlib
 from dataclasses import dataclass, replace
-from functools import partial
 
 from orchestrator.config.defaults import RAY_VERSION_VARIABLE
-from orchestrator.config.frozen import freeze
 from orchestrator.jobs.head_copy import HeadCopy
-from orchestrator.jobs.mounts import OpenArchive, is_below, send_mount
+from orchestrator.jobs.mounts import SETTLED, NodeFiles
+from orchestrator.jobs.record import Opened
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
 from orchestrator.model.containers import runs_on_host
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause
 from orchestrator.model.inspection import Record, StartRecord
 from orchestrator.model.jobs import Phase, Prepare, SharedHome
-from orchestrator.model.recipes import SetupRecipe, Step, mounts_digest
-from orchestrator.model.text import digest, one_line, stored_json
-from orchestrator.remote.calls import NoContainer, Reply
+from orchestrator.model.recipes import Step, mounts_digest
+from orchestrator.model.text import one_line
+from orchestrator.remote.calls import NoContainer
 from orchestrator.remote.library import needed_by, shell_text
 from orchestrator.remote.session import Session
 
@@ -24,42 +23,11 @@ _REBUILDS = 2
 
 
 @dataclass(frozen=True)
-class _Opened:
-    """What a record says, on a host or in its container."""
-
-    replies: list[Reply]
-
-    def first(self, kind: str) -> Reply | None:
-        return next((reply for reply in self.replies if reply[0] == kind), None)
-
-    @property
-    def finished(self) -> dict[str, str]:
-        return {reply[1]: reply[2] for reply in self.replies if reply[0] == "finished"}
-
-    @property
-    def start(self) -> StartRecord | None:
-        fields = stored_json(reply[1] if (reply := self.first("start")) else None)
-        return StartRecord(**freeze(fields)) if fields else None
-
-
-def read_record(session: Session, recipe: SetupRecipe) -> Record:
-    record = _Opened(session.inside.call("read_record", recipe.digest))
-    return Record(record.finished.keys() >= set(recipe.keys), record.start)
-
-
-def shares_with_head(replies: list[Reply], deployment: Deployment, path: str) -> bool:
-    """Whether `path` on this node is the head's own file."""
-    home = _Opened(replies).first("home")
-    has_container = deployment.spec.head_commands.container is not None
-    return bool(home and home[1] == deployment.head.id and not has_container and is_below(path, home[3]))
-
-
-@dataclass(frozen=True)
 class Preparation:
     session: Session
     deployment: Deployment
     job: Prepare
-    open_archive: OpenArchive
+    files: NodeFiles
     log: NodeLog
     head_copy: HeadCopy | None = None
 
@@ -76,32 +44,62 @@ class Preparation:
         keeps_ray = "yes" * self.deployment.keeps_ray
         claim = self.deployment.id, session.host.id
         terms = recipe.digest, "yes" * is_cautious, keeps_ray
-        host = _Opened(session.call("open_host_record", *claim, *terms))
+        host = Opened(session.call("open_host_record", *claim, *terms))
         # A damaged record is no reason to disturb a running Ray until an `up` has said so.
         if host.first("absent") or (job.only_if_recorded and host.first("start") and not host.start):
             return self._vouch(job.vouched_start) if job.vouched_start else Record(prepared=False)
         home = host.first("home")
-        is_done = not recipe.container and self._has_mounts(host) and host.finished.keys() >= set(recipe.keys)
+        is_done = not recipe.container and host.finished.keys() >= set(recipe.keys)
         if home and not job.has_turn and not is_done:
             return SharedHome(home[1], bool(home[2]))
-        self._send_mounts(host)
-        if not recipe.container:
-            if host.first("container"):
-                session.call("remove_container")
-            self._sync(host, host)
-        self._run(session, recipe.initialization, host)
-        if not recipe.container:
-            self._run(session, recipe.setup, host)
-            return Record(True, host.start)
-        container = self._make_container(host)
-        inner = _Opened(session.inside.call("open_record", recipe.digest, "", keeps_ray))
-        if "host" not in inner.finished:
-            session.inside.call("mark_done", recipe.digest, "host", "")
-        self._sync(host, inner)
-        self._set_up_container(container, inner)
+        # A new coordinator leaves the files of a running Ray alone, until its next start.
+        is_left = job.only_if_recorded and host.finished.get("mounts") == mounts_digest(recipe.mounts)
+        if not is_left and not self._send_mounts(host):
+            return self._once()
+        self.files.send_workdir(host, inside=False, only_if_behind=is_left)
+        inner = self._set_up_in_container(host, is_left) if recipe.container else self._set_up_on_host(host)
+        is_settled = SETTLED in host.finished and host.finished.get("mounts") not in (None, "vouched")
+        if not is_settled and not (is_left and inner.start):
+            self.files.settle(recipe, host)
         return Record(True, inner.start)
 
-    def _vouch(self, start_digest: str) -> Record:
+    def _send_mounts(self, host: Opened) -> bool:
+        """False if the record has changed, and must be read again."""
+        recipe = self.job.recipe
+        is_whole = self.files.send_mounts(recipe, host)
+        if not host.first("container"):
+            return is_whole
+        if recipe.container and (self.job.is_ready or not self.files.has_stale_container(recipe)):
+            return True
+        self.session.call("remove_container")
+        return False
+
+    def _set_up_on_host(self, host: Opened) -> Opened:
+        self._sync(host)
+        self._run(self.session, self.job.recipe.initialization + self.job.recipe.setup, host)
+        return host
+
+    def _set_up_in_container(self, host: Opened, is_left: bool) -> Opened:
+        session, recipe = self.session, self.job.recipe
+        self._run(session, recipe.initialization, host)
+        container = self._make_container(host)
+        inner = Opened(
+            session.inside.call("open_record", recipe.digest, "", "yes" * self.deployment.keeps_ray)
+        )
+        if "host" not in inner.finished:
+            session.inside.call("mark_done", recipe.digest, "host", "")
+        self.files.send_workdir(host, inside=True, only_if_behind=is_left)
+        self._sync(host)
+        for step in recipe.setup:
+            if not runs_on_host(session.spec.head_commands.container, step.command):
+                self._run(session.inside, (step,), inner)
+            elif step.key not in inner.finished:
+                self._run(session, (replace(step, key=f"{step.key}-{container[:12]}"),), inner)
+                session.inside.call("mark_done", recipe.digest, step.key, "")
+        return inner
+
+    def _vouch(self, start_digest: str) -> Record | SharedHome:
+        """Its files are then brought up to date, as they may be older than the user's."""
         session, recipe = self.session, self.job.recipe
         self.log.heading("taken over from Ray's launcher: its setup and its running Ray are kept")
         start = StartRecord(start_digest, self.job.attempt, "done", {})
@@ -110,34 +108,13 @@ class Preparation:
             session.call("adopt_container", container.engine, container.name)
             session.inside.call(*words, *recipe.keys)
         session.call(*words, *(recipe.host_keys if container else recipe.keys))
-        return Record(True, start)
+        return self._once()
 
-    def _has_mounts(self, host: _Opened) -> bool:
-        noted = host.finished.get("mounts")
-        is_restart_only = self.deployment.set_up_mounts is not None
-        return noted == mounts_digest(self.job.recipe.mounts) or (noted == "vouched" and not is_restart_only)
-
-    def _send_mounts(self, host: _Opened) -> None:
-        session, recipe, home = self.session, self.job.recipe, host.first("home")
-        if self._has_mounts(host):
-            return
-        for mount in recipe.mounts:
-            note = self.deployment.id, digest(mount.destination)
-            is_shared = home and not recipe.container and is_below(mount.destination, home[3])
-            if is_shared and session.call("sent_by_another", *note):
-                continue
-            session.context.report(Phase("syncing", f"sending {mount.destination}"))
-            self.log.heading(f"file mount {mount.destination}")
-            send_mount(session, mount, note, self.open_archive, bool(host.first("updating") or host.finished))
-        session.call("mark_done", recipe.digest, "mounts", mounts_digest(recipe.mounts))
-
-    def _sync(self, host: _Opened, record: _Opened) -> None:
+    def _sync(self, host: Opened) -> None:
         if self.head_copy and self.session.spec.paths_synced_from_head and not self.session.host.is_head:
-            is_shared = partial(shares_with_head, host.replies, self.deployment)
-            earlier = record.finished.get("synced")
-            self.head_copy.send(self.session, self.job.recipe.digest, earlier, self.log, is_shared)
+            self.head_copy.send(self.files, host)
 
-    def _make_container(self, host: _Opened) -> str:
+    def _make_container(self, host: Opened) -> str:
         """Gives its id."""
         steps, running = self.job.recipe.container, host.first("container")
         if running and all(step.key in host.finished for step in steps):
@@ -149,16 +126,7 @@ class Preparation:
             return container
         raise NoContainer("its container ended as soon as it was started")
 
-    def _set_up_container(self, container: str, inner: _Opened) -> None:
-        session, recipe = self.session, self.job.recipe
-        for step in recipe.setup:
-            if not runs_on_host(session.spec.head_commands.container, step.command):
-                self._run(session.inside, (step,), inner)
-            elif step.key not in inner.finished:
-                self._run(session, (replace(step, key=f"{step.key}-{container[:12]}"),), inner)
-                session.inside.call("mark_done", recipe.digest, step.key, "")
-
-    def _run(self, where: Session, steps: tuple[Step, ...], record: _Opened, functions: str = "") -> None:
+    def _run(self, where: Session, steps: tuple[Step, ...], record: Opened, functions: str = "") -> None:
         job, finished = self.job, record.finished
         variables = {} if where.host.is_head else {"RAY_HEAD_IP": self.deployment.head.ip}
         if job.ray_version is not None:

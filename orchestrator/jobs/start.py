@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from orchestrator.config.defaults import STUB_CONFIG
 from orchestrator.jobs.diagnose import check_versions, explain, known_versions
+from orchestrator.jobs.mounts import NodeFiles
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
 from orchestrator.model.containers import runs_on_host
 from orchestrator.model.failures import Cause, Failure, NodeError
@@ -20,7 +21,8 @@ _SETUP_KEYS = ("initialization_commands", "setup_commands", "head_setup_commands
 _START_KEYS = ("head_start_ray_commands", "worker_start_ray_commands")
 
 
-def start(host: Session, job: Start, files: HeadFiles, log: NodeLog) -> StartRecord:
+def start(host: Session, job: Start, files: HeadFiles, log: NodeLog, node_files: NodeFiles) -> StartRecord:
+    node_files.check(job.setup)
     session = host.inside
     record = StartRecord(job.recipe.digest, job.token, "running", job.moves, job.notes)
     replies = session.call("begin_start", job.setup.digest, job.token, record.json(), *job.setup.keys)

@@ -10,23 +10,25 @@ from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.gcs.endpoint import token_in
+from orchestrator.jobs.mounts import NodeFiles
 from orchestrator.jobs.prepare import Preparation
 from orchestrator.jobs.steps import NodeLog
 from orchestrator.launcher.cluster_key import give_head_a_key
 from orchestrator.launcher.head import Head, Refused
 from orchestrator.launcher.mounts import Mounts
-from orchestrator.launcher.runtime.install import NoPython, install_runtime
+from orchestrator.launcher.runtime.install import NoPython, Program, install_runtime
 from orchestrator.launcher.trust import Trust
+from orchestrator.launcher.upload import Upload
 from orchestrator.launcher.watching import COORDINATOR_PATIENCE
 from orchestrator.model.audience import Audience
 from orchestrator.model.control import AskStop, Status
-from orchestrator.model.deployment import Deployment
+from orchestrator.model.deployment import Deployment, Mount
 from orchestrator.model.jobs import HasEnded, Prepare
 from orchestrator.model.machines import Machine
 from orchestrator.model.recipes import setup_recipe
 
 
-def new_deployment(spec: ClusterSpec, head: Machine, mounts: Mounts, **fields: Any) -> Deployment:
+def new_deployment(spec: ClusterSpec, head: Machine, mounts: tuple[Mount, ...], **fields: Any) -> Deployment:
     trust = Trust(spec)
     keys = {host.id: trust.known(host.alias or host.name, host.port) for host in spec.worker_hosts}
     ray = next((each.version for each in metadata.distributions(name="ray")), "")
@@ -34,7 +36,7 @@ def new_deployment(spec: ClusterSpec, head: Machine, mounts: Mounts, **fields: A
         id=secrets.token_hex(8),
         spec=spec,
         head=head,
-        mounts=tuple(mounts.trees),
+        mounts=mounts,
         known_host_keys={name: each for name, each in keys.items() if each},
         launcher_ray_version="" if "dev" in ray else ray,
         **fields,
@@ -65,7 +67,6 @@ def deploy(
     files = head.files
     # First, so that worker nodes with the same home directory know that it is the head's.
     head.session.call("claim_home", deployment.id, head.machine.id)
-    mounts.send(head, earlier, audience.say)
     give_head_a_key(head, audience)
     if token:
         head.write(files.token, token.encode())
@@ -73,6 +74,8 @@ def deploy(
         head.script('rm -f "$1"', files.token)
     before = head.ask("status") if earlier else None
     program = _runtime(head, deployment, mounts, audience.say)
+    if any(mounts.refs.values()) or (earlier and head.session.call("is_ours", str(files.content))):
+        Upload(head, program.command, audience).run(mounts.refs)
     _put_program(head, program, earlier is None or _fixed_at_start(earlier) != _fixed_at_start(deployment))
     head.write(files.deployment, deployment.model_dump_json().encode())
     head.start_coordinator()
@@ -80,9 +83,18 @@ def deploy(
     status = head.ask("apply", last_seen, COORDINATOR_PATIENCE)
     if status is None:
         raise head.silence()
+    if earlier and earlier.mounts:
+        head.script('rm -rf "$1"', files.archives)
     if (metrics := status.coordinator.metrics) and metrics["error"]:
         audience.warn(metrics["error"])
     return status
+
+
+def files_on(head: Head, deployment: Deployment, mounts: Mounts) -> NodeFiles:
+    """Straight from this machine, for a head that no coordinator prepares."""
+    return NodeFiles(
+        head.session, deployment, lambda: contextlib.nullcontext(mounts.snapshots), NodeLog(None)
+    )
 
 
 def stop_after(head: Head, on_host: bool) -> str:
@@ -100,10 +112,10 @@ def stop_after(head: Head, on_host: bool) -> str:
     return flag
 
 
-def _put_program(head: Head, program: bytes, must_restart: bool = False) -> None:
-    if must_restart or head.read(head.files.program) != program:
+def _put_program(head: Head, program: Program, must_restart: bool = False) -> None:
+    if must_restart or head.read(head.files.program) != program.text:
         head.stop_coordinator()  # Steps are detached and Ray is not its child, so this disturbs no node.
-        head.write(head.files.program, program, "700")
+        head.write(head.files.program, program.text, "700")
 
 
 def _fixed_at_start(deployment: Deployment) -> tuple[object, ...]:
@@ -111,7 +123,7 @@ def _fixed_at_start(deployment: Deployment) -> tuple[object, ...]:
     return deployment.head.id, settings.processes, settings.metrics_host, settings.metrics_port
 
 
-def _runtime(head: Head, deployment: Deployment, mounts: Mounts, say: Callable[[str], None]) -> bytes:
+def _runtime(head: Head, deployment: Deployment, mounts: Mounts, say: Callable[[str], None]) -> Program:
     try:
         return install_runtime(head, say)
     except NoPython:
@@ -120,5 +132,5 @@ def _runtime(head: Head, deployment: Deployment, mounts: Mounts, say: Callable[[
             raise
     say("running the head's setup first, as it may bring the Python that rayfleet needs")
     job = Prepare(recipe, deployment.id, deployment.launcher_ray_version, has_turn=True)
-    Preparation(head.session, deployment, job, mounts.archive, NodeLog(None)).run()
+    Preparation(head.session, deployment, job, files_on(head, deployment, mounts), NodeLog(None)).run()
     return install_runtime(head, say)

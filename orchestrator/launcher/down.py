@@ -11,6 +11,7 @@ from orchestrator.launcher.bill import Bill
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, Refused, open_session
 from orchestrator.launcher.head_launch import launch_journal
+from orchestrator.launcher.mounts import drop_local_store
 from orchestrator.launcher.takeover import stop_rays_autoscaler
 from orchestrator.launcher.trust import Trust
 from orchestrator.model.audience import Audience, Clock
@@ -30,6 +31,7 @@ def down(spec: ClusterSpec, audience: Audience, terminate: bool = False) -> None
     if spec.traits.fixed_hosts:
         bill.client.resolve()
     take_down(bill, _Logins(bill.client, audience), launch_journal(spec), audience, Clock(), terminate)
+    drop_local_store(spec)
 
 
 def take_down(

@@ -1,91 +1,130 @@
-"""`file_mounts` on their way to the head, which keeps an archive of each and sends it on to every node."""
+"""The launching machine's snapshot of `file_mounts` and the workdir. What it has hashed is what nodes get."""
 
-import json
-import os
+import contextlib
+import shutil
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import IO
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from orchestrator.config.spec import ClusterSpec
+from orchestrator.content.deployed import WORKDIR, mount_ref
+from orchestrator.content.meter import Meter
+from orchestrator.content.pruning import prune
+from orchestrator.content.scan import Source, mount_digest, take_snapshot
+from orchestrator.content.selection import Selection
+from orchestrator.content.snapshot import Snapshot
+from orchestrator.content.store import Store, Unreadable
 from orchestrator.jobs.head_copy import selection_of
-from orchestrator.jobs.mounts import SMALL_ARCHIVE
-from orchestrator.launcher.errors import UsageError
-from orchestrator.launcher.head import Head
-from orchestrator.model.deployment import Deployment, Mount
-from orchestrator.model.text import counted, stored_json
-from orchestrator.remote.calls import CallFailed
-from orchestrator.remote.trees import Tree
-
-_PRUNE = """
-folder=$1; shift
-for path in "$folder"/*; do
-    name=${path##*/}
-    if [[ " $* " == *" ${name%%.*} "* ]]; then reply has "$name"; else rm -f "$path"; fi
-done
-"""
-_PATCH = """
-work=$(mktemp -d "$2.XXXXXX") || return
-tar -xzpf "$1" -C "$work" && tar -xzpf "$2.changes" -C "$work" &&
-    (set -o pipefail; tar -cf - --no-recursion -C "$work" --null -T "$2.names" | gzip -1 >"$work.gz") &&
-    mv -f "$work.gz" "$2"
-status=$?; chmod -R u+rwx "$work"; rm -rf "$work" "$work.gz" "$2.changes" "$2.names"; return $status
-"""
+from orchestrator.jobs.mounts import Snapshots
+from orchestrator.launcher.errors import LaunchError, UsageError
+from orchestrator.model.audience import Audience
+from orchestrator.model.deployment import WORKDIR_PATH, Mount
+from orchestrator.model.text import amount, counted, slug
 
 
 @dataclass(frozen=True)
 class Mounts:
-    trees: dict[Mount, Tree]
+    listed: tuple[Mount, ...]
+    snapshots: Snapshots
 
     @classmethod
-    def read(cls, spec: ClusterSpec) -> "Mounts":
-        trees = {}
-        for destination, source in spec.file_mounts.items():
-            try:
-                tree = Tree(source, selection_of(spec))
-                mount = Mount(destination=destination, digest=tree.content_digest(), file_name=tree.file_name)
-            except OSError as error:
-                raise UsageError(f"file_mounts: {error.filename} cannot be read: {error.strerror}") from error
-            trees[mount] = tree
-        return cls(trees)
+    @contextlib.contextmanager
+    def read(cls, spec: ClusterSpec, audience: Audience, afresh: bool = False) -> Iterator["Mounts"]:
+        """`afresh` reads every file, even one that has not changed since the last time."""
+        if not (spec.file_mounts or spec.settings.workdir):
+            yield cls((), Snapshots())
+            return
+        with local_store(spec) as store:
+            if afresh:
+                store.db.executescript("delete from scans")
+            mounts, workdir = take_mounts(store, spec, audience), None
+            if spec.settings.workdir:
+                workdir = snapshot_of(store, workdir_source(spec), audience, "rayfleet.workdir: ")
+                audience.say(summary(WORKDIR_PATH, spec.settings.workdir, workdir))
+            yield cls(as_listed(mounts), Snapshots(mounts, workdir))
 
-    def archive(self, mount: Mount, names: list[str] | None = None) -> IO[bytes]:
-        file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
-        self.trees[mount].pack(file, names)
-        return file
+    @property
+    def refs(self) -> dict[str, Snapshot | None]:
+        mounts = self.snapshots.mounts
+        return {WORKDIR: self.snapshots.workdir} | {
+            mount_ref(each.destination, each.digest): mounts[each.destination] for each in self.listed
+        }
 
-    def send(self, head: Head, earlier: Deployment | None, say: Callable[[str], None]) -> None:
-        files = head.files
-        before = {mount.destination: mount for mount in (earlier.mounts if earlier else ())}
-        in_use = [mount.digest for mount in (*self.trees, *before.values())]
-        replies = head.script(_PRUNE, files.archive("").parent, *in_use) if in_use else []
-        present = {reply[1] for reply in replies}
-        for mount, tree in self.trees.items():
-            if files.archive(mount.digest).name in present:
-                continue
-            old = before.get(mount.destination)
-            is_large = bool(old and files.manifest(old.digest).name in present)
-            if not (old and is_large and self._patch(head, old, mount, say)):
-                say(f"sending {mount.destination} to the head")
-                with self.archive(mount) as archive:
-                    is_large = archive.tell() > SMALL_ARCHIVE
-                    head.write(files.archive(mount.digest), archive)
-            if is_large and not mount.file_name:
-                head.write(files.manifest(mount.digest), json.dumps(tree.manifest).encode())
 
-    def _patch(self, head: Head, old: Mount, new: Mount, say: Callable[[str], None]) -> bool:
-        """The head makes the new archive from the old one and what has changed."""
-        had = stored_json(head.read(head.files.manifest(old.digest)))
-        manifest = self.trees[new].manifest
-        changed = [name for name, hashed in manifest.items() if had.get(name) != hashed]
-        say(f"sending {counted(len(changed), 'change')} in {new.destination} to the head")
-        path = head.files.archive(new.digest)
-        with self.archive(new, changed) as archive:
-            head.write(path.with_name(f"{path.name}.changes"), archive)
-        names = b"".join(os.fsencode(f"./{name}\0") for name in manifest)
-        head.write(path.with_name(f"{path.name}.names"), names)
-        try:
-            head.script(_PATCH, head.files.archive(old.digest), path, silence=3600)
-        except CallFailed:  # A directory has become a file, say.
-            return False
-        return True
+def only_listed(spec: ClusterSpec) -> tuple[Mount, ...]:
+    """It copies nothing, and leaves nothing behind."""
+    with passing_store() as store:
+        sources = {place: replace(source, is_copied=False) for place, source in _mount_sources(spec).items()}
+        return as_listed(
+            {place: snapshot_of(store, each, Audience(), "file_mounts: ") for place, each in sources.items()}
+        )
+
+
+def take_mounts(store: Store, spec: ClusterSpec, audience: Audience) -> dict[str, Snapshot]:
+    mounts = {}
+    for place, source in _mount_sources(spec).items():
+        mounts[place] = snapshot_of(store, source, audience, "file_mounts: ")
+        audience.say(summary(place, source.path, mounts[place]))
+    return mounts
+
+
+def snapshot_of(store: Store, source: Source, audience: Audience, key: str = "") -> Snapshot:
+    try:
+        return take_snapshot(store, source, Meter(f"reading {source.path}", audience.progress))
+    except OSError as error:
+        if error.filename is None or str(error.filename).startswith(str(store.root)):
+            raise UsageError(
+                f"no copy of {source.path} can be kept in {store.root}: {error.strerror}"
+            ) from error
+        raise UsageError(f"{key}{error.filename} cannot be read: {error.strerror}") from error
+
+
+def summary(destination: str, source: str, snapshot: Snapshot) -> str:
+    return f"{destination}: {counted(snapshot.top.files, 'file')}, {amount(snapshot.top.size)}, from {source}"
+
+
+@contextlib.contextmanager
+def local_store(spec: ClusterSpec) -> Iterator[Store]:
+    try:
+        with Store.at(_store_root(spec)) as store:
+            prune(store, [source.ref for source in (*_mount_sources(spec).values(), workdir_source(spec))])
+            yield store
+    except Unreadable as error:
+        raise LaunchError(f"{error}, which has been cleared away; run this again") from error
+
+
+@contextlib.contextmanager
+def passing_store() -> Iterator[Store]:
+    with tempfile.TemporaryDirectory() as folder, Store.at(Path(folder)) as store:
+        yield store
+
+
+def drop_local_store(spec: ClusterSpec) -> None:
+    if (root := _store_root(spec)).exists():
+        with contextlib.suppress(OSError), Store.at(root) as store, store.alone() as is_alone:
+            if is_alone:
+                shutil.rmtree(root)
+
+
+def _store_root(spec: ClusterSpec) -> Path:
+    return Path.home() / ".rayfleet" / "content" / slug(spec.name)
+
+
+def as_listed(mounts: dict[str, Snapshot]) -> tuple[Mount, ...]:
+    return tuple(
+        Mount(destination=place, digest=mount_digest(each), file_name=each.only)
+        for place, each in mounts.items()
+    )
+
+
+def _mount_sources(spec: ClusterSpec) -> dict[str, Source]:
+    return {
+        place: Source(path, selection_of(spec), is_mount=True) for place, path in spec.file_mounts.items()
+    }
+
+
+def workdir_source(spec: ClusterSpec) -> Source:
+    return Source(
+        spec.settings.workdir or "", Selection(spec.rsync_exclude, spec.rsync_filter, follows_git=True)
+    )

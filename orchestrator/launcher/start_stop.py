@@ -16,8 +16,9 @@ from orchestrator.config.spec import ClusterSpec
 from orchestrator.gcs.endpoint import Hints, join_address, token_in
 from orchestrator.gcs.watcher import GcsWatcher
 from orchestrator.jobs.inspect import inspect
+from orchestrator.jobs.record import Opened
 from orchestrator.launcher.bill import Bill
-from orchestrator.launcher.deploy import deploy, local_token, new_deployment
+from orchestrator.launcher.deploy import deploy, files_on, local_token, new_deployment
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head
 from orchestrator.launcher.mounts import Mounts
@@ -53,7 +54,13 @@ def start(
         raise UsageError("with a `docker` section the head's Ray belongs in a container: use `rayfleet up`")
     if address and ray_flags:
         raise UsageError(f"with --address Ray is not started, so {ray_flags[0]} would have no effect")
-    mounts = Mounts.read(spec)
+    with Mounts.read(spec, audience) as mounts:
+        return _start(spec, mounts, ray_flags, address, audience)
+
+
+def _start(
+    spec: ClusterSpec, mounts: Mounts, ray_flags: Sequence[str], address: str | None, audience: Audience
+) -> tuple[Head, Status]:
     bill = Bill.of(spec)
     machine = oldest_head(bill.machines())
     if machine is None:
@@ -70,8 +77,9 @@ def start(
         host, token = None, None if spec.auth_mode == "disabled" else local_token()
         port, takes_over = _start_ray(head, ray_flags, audience), False
     deployment = new_deployment(
-        spec, machine, mounts, takes_over=takes_over, manages_head=False, gcs_host=host, gcs_port=port
+        spec, machine, mounts.listed, takes_over=takes_over, manages_head=False, gcs_host=host, gcs_port=port
     )
+    files_on(head, deployment, mounts).send_workdir(Opened([]), inside=False)
     return head, deploy(head, deployment, earlier, mounts, token, audience)
 
 

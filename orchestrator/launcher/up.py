@@ -21,7 +21,7 @@ from orchestrator.launcher.update import Update, changes_on, describe
 from orchestrator.launcher.watching import follow
 from orchestrator.model.audience import Audience, Clock
 from orchestrator.model.control import Change, Status
-from orchestrator.model.deployment import Deployment
+from orchestrator.model.deployment import WORKDIR_PATH, Deployment
 from orchestrator.model.inspection import Inspection
 from orchestrator.model.jobs import Output, Phase
 from orchestrator.model.machines import ProviderError
@@ -34,7 +34,12 @@ from procs.worker import JobContext
 
 
 def up(spec: ClusterSpec, audience: Audience, update: Update) -> Status:
-    mounts, bill = Mounts.read(spec), Bill.of(spec)
+    with Mounts.read(spec, audience, afresh=update.force) as mounts:
+        return _up(spec, mounts, audience, update)
+
+
+def _up(spec: ClusterSpec, mounts: Mounts, audience: Audience, update: Update) -> Status:
+    bill = Bill.of(spec)
     if spec.traits.bills:
         audience.say(f"checking the {spec.provider.type} account")
     bill.client.resolve()
@@ -60,7 +65,9 @@ def _launch(
     def on_progress(progress: object) -> None:
         if isinstance(progress, Phase):
             audience.say(progress.reason)
-        elif isinstance(progress, Output) and head.session.line.shell is None:
+        elif isinstance(progress, Output) and head.session.line.shell is not None:
+            audience.progress(progress.line)
+        elif isinstance(progress, Output):
             if progress.line not in told:
                 audience.say(f"waiting for the head: {progress.line}{_address_hint(spec, progress.line)}")
             told.add(progress.line)
@@ -78,11 +85,15 @@ def _launch(
         usage_stats = update.usage_stats and os.environ.get("RAY_USAGE_STATS_ENABLED") != "0"
         gcs_port = bindings(spec.head_commands.start).gcs_port
         fields = {"usage_stats": usage_stats, "takes_over": takes_over, "gcs_port": gcs_port}
-        deployment = update.applied_to(new_deployment(spec, machine, mounts, **fields), earlier)
+        deployment = update.applied_to(new_deployment(spec, machine, mounts.listed, **fields), earlier)
         if deployment.spec != spec:
             audience.warn("--restart-only leaves the changes to setup for a later `up`")
         changes = changes_on(head, earlier, deployment) if earlier else []
         if earlier:
+            for place in _dropped(earlier, deployment):
+                audience.warn(
+                    f"{place} is no longer in the file: running nodes keep it, and new ones will lack it"
+                )
             _announce(changes, audience)
         status = deploy(head, deployment, earlier, mounts, _token(head, changes, takes_over), audience)
         check_head(True)
@@ -121,6 +132,14 @@ def _take_over(head: Head, seen: Inspection, audience: Audience) -> bool:
     audience.warn("a Ray that rayfleet did not start runs on the head, and may be stopped")
     audience.confirm("Go on?")
     return False
+
+
+def _dropped(earlier: Deployment, new: Deployment) -> list[str]:
+    had, has = (
+        [*each.spec.file_mounts, *[WORKDIR_PATH] * bool(each.spec.settings.workdir)]
+        for each in (earlier, new)
+    )
+    return [place for place in had if place not in has]
 
 
 def _announce(changes: list[Change], audience: Audience) -> None:

@@ -12,7 +12,7 @@ from orchestrator.launcher.deploy import new_deployment
 from orchestrator.launcher.errors import UsageError
 from orchestrator.launcher.head import Head
 from orchestrator.launcher.head_launch import is_replaced
-from orchestrator.launcher.mounts import Mounts
+from orchestrator.launcher.mounts import only_listed
 from orchestrator.model.control import AskPlan, Change, Changes
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.machines import Machine
@@ -62,7 +62,7 @@ def _with_setup_of(earlier: ClusterSpec, spec: ClusterSpec) -> ClusterSpec:
 
 def plan(spec: ClusterSpec, update: Update) -> list[Change]:
     """It changes nothing, and so does none of a cloud account's first-run set-up."""
-    mounts, head = Mounts.read(spec), Head.find(spec)
+    mounts, head = only_listed(spec), Head.find(spec)
     earlier = head.deployment() if head else None
     if head is None or earlier is None:
         reason = "rayfleet has not run this cluster yet"

@@ -36,5 +36,7 @@ def follow(head: Head, status: Status, deployment: Deployment, audience: Audienc
 
 def _what_it_asks_for(deployment: Deployment) -> object:
     """All but what differs between two machines that launch the same file."""
-    spec = deployment.spec.model_dump(exclude={"auth", "file_mounts", "resolved"})
+    spec = deployment.spec.model_dump(
+        exclude={"auth": True, "file_mounts": True, "resolved": True, "settings": {"workdir"}}
+    )
     return spec, deployment.mounts, deployment.setup_epoch, deployment.start_epoch

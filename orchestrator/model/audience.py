@@ -23,6 +23,9 @@ class Audience:
     def warn(self, text: str) -> None:
         logging.getLogger("rayfleet").warning("%s", text)
 
+    def progress(self, text: str) -> None:
+        """How far something slow has got. It holds until anything else is said."""
+
     def show(self, status: Status) -> None:
         for event in status.events:
             self.say(": ".join(filter(None, (event.node, event.state, event.text))))

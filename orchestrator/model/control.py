@@ -12,6 +12,7 @@ from orchestrator.model.jobs import HasEnded
 from orchestrator.model.machines import Machine
 
 Verb = Literal["status", "why", "apply", "shed", "close"]
+SyncStep = Literal["look", "begin", "wait"]
 Rollout = Literal["working", "ready", "short", "failed"]  # When short, the head is up but the minimum is not.
 
 
@@ -30,7 +31,18 @@ class AskStop(Frozen):
     command: HasEnded
 
 
-Request = Annotated[Ask | AskPlan | AskStop, Field(discriminator="op")]
+class AskSync(Frozen):
+    op: Literal["sync"]
+    step: SyncStep  # All but a look are answered when no node is behind, or after a moment.
+
+
+class Synced(Frozen):
+    done: int
+    waiting: dict[str, str]  # By node: how far it has got.
+    failed: dict[str, str]
+
+
+Request = Annotated[Ask | AskPlan | AskStop | AskSync, Field(discriminator="op")]
 
 
 @dataclass(frozen=True)

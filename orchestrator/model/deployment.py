@@ -10,6 +10,7 @@ from orchestrator.config.spec import CLOUD, HOST_LIST, THIS_MACHINE, ClusterSpec
 from orchestrator.model.machines import Machine
 
 FORMAT = 1
+WORKDIR_PATH = "~/workdir"
 # The first release stored neither a plug-in nor its traits. It had these four, so the table is closed.
 _FIRST_PROVIDERS = {
     name: {"plugin": f"orchestrator.providers.{name}.plugin:{name.title()}", "traits": traits}
@@ -23,7 +24,7 @@ class NewerFormat(Exception):
 
 class Mount(Frozen):
     destination: str
-    digest: str  # Of names, modes and content. It also names the archive on the head.
+    digest: str  # Of names, modes and content. With the destination, it names the snapshot on the head.
     file_name: str | None  # None for a directory.
 
 

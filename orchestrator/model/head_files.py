@@ -18,6 +18,10 @@ class HeadFiles:
         self.stopped = root / "stopped"  # While this exists, no supervisor or coordinator starts.
         self.coordinator_log = root / "coordinator.log"
         self.event_log = root / "events.jsonl"
+        self.content = root / "content"  # The store of the mounts and the workdir,
+        self.own_content = root / "own-content"  # and that of what worker nodes get from the head's own disk.
+        self.archives = root / "mounts"  # As the first release kept mounts.
+        self.sources = root / "sources"  # Which nodes can pass which snapshot on.
         # Variables, and copies of the files that they name, from the head's container.
         self.borrowed = root / "borrowed" / "environment.json"
 
@@ -27,11 +31,8 @@ class HeadFiles:
         except FileNotFoundError:
             return {}
 
-    def manifest(self, digest: str) -> Path:
-        return self.root / "mounts" / f"{digest}.json"
-
     def archive(self, digest: str) -> Path:
-        return self.root / "mounts" / f"{digest}.tar.gz"
+        return self.archives / f"{digest}.tar.gz"
 
     def node_log(self, node_id: str) -> Path:
         return self.root / "logs" / f"{slug(node_id)}.log"

@@ -21,6 +21,7 @@ class Prepare:
     # On a node that Ray's launcher set up: record all as done, with this start.
     vouched_start: str | None = None
     has_turn: bool = False  # Without it, a node that shares its home and has work to do gives a SharedHome.
+    is_ready: bool = False  # Its Ray runs, and may hold work.
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,10 @@ class Survey:
 class Sync:
     """Send what has changed in those paths. Gives None."""
 
-    recipe_digest: str
+
+@dataclass(frozen=True)
+class SyncWorkdir:
+    """Gives None."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,7 @@ class Vacate:
     """Run the release commands, and stop all that we started on the host. Gives None."""
 
 
-SideJob = ReadRecord | HasEnded | GiveWord | Survey | Sync  # These run beside a node's own job.
+SideJob = ReadRecord | HasEnded | GiveWord | Survey | Sync | SyncWorkdir  # These run beside a node's own job.
 NodeJob = Prepare | Inspect | StopRay | Start | Diagnose | Measure | Drain | Vacate | SideJob
 
 
@@ -185,6 +189,13 @@ class Output:
     """Progress: the latest line of a step, or why it is taking long."""
 
     line: str
+
+
+@dataclass(frozen=True)
+class Note:
+    """Progress: something for the log, which `up` shows too."""
+
+    text: str
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,12 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
+def amount(size: float) -> str:
+    power = next((n for n in range(4) if size < 999.5 * 1000**n), 4)
+    scaled = size / 1000**power
+    return f"{scaled:.{int(power > 0 and scaled < 9.95)}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{max(seconds, 0):.0f} s"

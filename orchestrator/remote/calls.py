@@ -45,21 +45,8 @@ class Caller:
     def __init__(
         self, shell: Shell, cluster: str, host: Host, on_wait: Callable[[], None], container: Container | None
     ) -> None:
-        self.shell, self.container, self._on_wait = shell, container, on_wait
+        self.shell, self.container, self.on_wait = shell, container, on_wait
         self._init = shlex.join(["init", slug(cluster), slug(host.id), digest(cluster, host.id)])
-
-    def receive(self, *words: str, into: IO[bytes], data: Data = None) -> list[Reply]:
-        """For a function that sends data. Gives its other replies."""
-        into.seek(0)
-        into.truncate()
-        others = []
-        for reply in self.follow(*words, data=data):
-            if reply[0] == "data":
-                into.write(decode(reply[1]))
-            else:
-                others.append(reply)
-        into.seek(0)
-        return others
 
     def follow(
         self, *words: str, data: Data = None, silence: float = SILENCE_SECONDS
@@ -69,9 +56,9 @@ class Caller:
             if can_share:
                 stream = stack.enter_context(contextlib.closing(self._in_shared_session(call)))
             else:
-                stream = stack.enter_context(contextlib.closing(self._open(f"{call}; reply end $?")))
+                stream = stack.enter_context(contextlib.closing(self.open(f"{call}; reply end $?")))
                 self._send(stream, data)
-            status, printed = yield from _replies(_lines(stream, silence, self._on_wait))
+            status, printed = yield from _replies(_lines(stream, silence, self.on_wait))
             if can_share and status == "0" and not self.shell.is_local:
                 stack.pop_all()
                 self.shell.idle_streams.append(stream)
@@ -80,7 +67,7 @@ class Caller:
 
     def converse(self, *words: str) -> "Conversation":
         """Hand the stream over to a program that talks in lines."""
-        return Conversation(self._open(f"exec {shlex.join(words)}"))
+        return Conversation(self.open(f"exec {shlex.join(words)}"))
 
     def _in_shared_session(self, call: str) -> Stream:
         try:
@@ -89,7 +76,8 @@ class Caller:
             stream = self.shell.open(_MANY_CALLS)
         return _given(stream, self._with_library(f"({call}) </dev/null; reply end $?"))
 
-    def _open(self, call: str) -> Stream:
+    def open(self, call: str) -> Stream:
+        """A stream of its own, whose input is the call's."""
         script = self._with_library(call)
         if self.container:
             enter = shlex.join(["enter_container", self.container.engine, self.container.name, _READ_SCRIPT])
@@ -104,7 +92,7 @@ class Caller:
         if data:
             data.seek(0)
         while data and (chunk := data.read(1 << 18)):
-            self._on_wait()
+            self.on_wait()
             try:
                 stream.sendall(chunk)
             except TimeoutError as error:
@@ -149,7 +137,7 @@ def _lines(stream: Stream, silence: float, on_wait: Callable[[], None]) -> Itera
             chunk = stream.recv(1 << 18)
         except TimeoutError:
             if time.monotonic() - heard_at > silence:
-                raise Silent(f"the node was silent for {silence:.0f} s") from None
+                raise Silent(silence) from None
             continue
         except OSError:
             return

@@ -33,13 +33,12 @@ running_container() {
 # find_running [ENGINE NAME]: also sets `id`, which is empty unless it runs.
 find_running() { find_container "$@"; id=$(running_container); }
 
-# Forgets a container that is gone. The mounts go with it, as they lie in /tmp.
 check_container() {
     find_running || return
     if [[ $id ]]; then
         reply container "$id"
     else
-        rm -f "$node_dir"/{container,steps/mounts.status} "$node_dir"/steps/container-*
+        forget_container
     fi
 }
 
@@ -77,5 +76,8 @@ remove_container() {
         "$engine" rm --force "$id" >/dev/null 2>&1
         id=$(running_container) && [[ ! $id ]] || return
     fi
-    rm -f "$node_dir/container"
+    [[ ! -e $node_dir/container ]] || forget_container
 }
+
+# The mounts go with it, as they lie in /tmp, and as its setup may have changed them.
+forget_container() { rm -f "$node_dir"/{container,steps/mounts.status} "$node_dir"/steps/container-*; }

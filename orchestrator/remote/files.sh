@@ -1,4 +1,4 @@
-# Files to and from a node.
+# Single files of ours, to and from a node.
 # shellcheck shell=bash
 
 # full_path PATH: sets `path`. As with rsync, `~` and a relative path start at the home directory.
@@ -7,9 +7,6 @@ full_path() {
     [[ $1 != "~" ]] || path=$HOME
     [[ $path == /* ]] || path=$HOME/$path
 }
-
-# Standard input goes out in replies that are short enough for any awk.
-reply_data() { base64 -w 4096 | awk '{ print "@rf\tdata\t" $0 }'; }
 
 # put PATH MODE SIZE: standard input becomes the file, whole or not at all.
 put() {
@@ -35,48 +32,15 @@ get() {
 
 is_ours() { [[ ! -O $1 ]] || reply ours; }
 
-# unpack DESTINATION [FILE [IN_PLACE]]: standard input is a tar of a directory's contents, or of the one FILE.
-# A file that is mounted in a container is written IN_PLACE, since the container would not see a new one.
-unpack() {
-    local path partial untar=(tar -xzpf - --no-same-owner --warning=no-timestamp)
-    full_path "$1"
-    if [[ ! $2 ]]; then
-        mkdir -p "$path" && "${untar[@]}" --keep-directory-symlink -C "$path"
-        return
-    fi
-    [[ ! $3 || ! -d $path ]] || rm -rf "$path"
-    [[ ! -d $path && $path != */ ]] || path=${path%/}/$2
-    mkdir -p "${path%/*}/" && partial=$(mktemp -d "${path%/*}/.rayfleet.XXXXXX") || return
-    "${untar[@]}" -C "$partial" && if [[ $3 && -f $path ]]; then
-        chmod u+w "$path" && cp --preserve=mode,timestamps "$partial/$2" "$path"
-    else
-        mv -fT "$partial/$2" "$path"
-    fi
-    set -- $?
-    rm -rf "$partial"
-    return "$1"
-}
+# unpack FOLDER: standard input is a tar of its contents.
+unpack() { mkdir -p "$1" && tar -xzpf - --no-same-owner --warning=no-timestamp -C "$1"; }
 
-# list_tree PATH: "root" with its kind, then for each entry: kind, mode, size, time, link target and name.
-list_tree() {
-    local path
-    full_path "$1"
-    [[ -e $path || -L $path ]] || return 0
-    reply root "$([[ -d $path ]] && echo directory)"
-    find "$path" -printf '%y\0%m\0%s\0%Ts\0%l\0%P\0' 2>/dev/null | reply_data
-}
-
-# pack FOLDER: standard input holds names, and a tar of those entries goes out.
-pack() {
-    local path
-    full_path "$1"
-    tar -czf - --warning=no-file-changed --hard-dereference --no-recursion -C "$path" --null -T - | reply_data
-    ((PIPESTATUS[0] <= 1)) # 1 is for a file that grew while it was read.
-}
-
-# sent_by_another DEPLOYMENT KEY: whether a node that shares this home has written that mount.
+# sent_by_another DEPLOYMENT: whether a node that shares this home has written the mounts.
 # shellcheck disable=SC2154
-sent_by_another() { read_line "$homes/$1/$2" && { [[ ! $line || $line == "$instance" ]] || reply sent; }; }
+sent_by_another() { read_line "$homes/$1/sent" && { [[ ! $line || $line == "$instance" ]] || reply sent; }; }
 
-# unpack_mount DEPLOYMENT KEY ARGUMENTS-OF-UNPACK...
-unpack_mount() { unpack "${@:3}" && { write_line "$homes/$1/$2" "$instance" 2>/dev/null || true; }; }
+# mark_mounts DEPLOYMENT DIGEST NOTE
+mark_mounts() {
+    [[ -e $homes/$1/sent ]] || write_line "$homes/$1/sent" "$instance" 2>/dev/null
+    mark_done "$2" mounts "$3"
+}

@@ -1,4 +1,4 @@
-# What rayfleet does on a node. Each call brings what it needs of this, files.sh and container.sh: none is stored there.
+# What rayfleet does on a node. Each call brings what it needs of this file and those beside it: none is stored there.
 # It needs bash, coreutils, grep, awk, tar and util-linux. Replies are lines that start with "@rf".
 # shellcheck shell=bash
 
@@ -200,6 +200,16 @@ claim_home() {
 
 # open_host_record DEPLOYMENT NODE ARGUMENTS-OF-OPEN_RECORD...
 open_host_record() { open_record "${@:3}" && claim_home "$1" "$2"; }
+
+# read_host_record DEPLOYMENT NODE DIGEST
+read_host_record() { read_record "$3" && claim_home "$1" "$2"; }
+
+# forget_steps PATTERN...
+forget_steps() {
+    local pattern
+    # shellcheck disable=SC2086
+    for pattern; do rm -f "$node_dir"/steps/$pattern.status || return; done
+}
 
 # mark_done DIGEST KEY NOTE
 mark_done() { record_is "$1" && write_line "$node_dir/steps/$2.status" "0 $3"; }
@@ -442,6 +452,7 @@ revoke_key() {
 
 forget_node() {
     revoke_key
+    withdraw_offers '[0-9a-f]*'
     rm -rf "$node_dir" "$homes"
     rmdir "$cluster_dir/nodes" "$cluster_dir" "${homes%/*}" 2>/dev/null
     return 0

@@ -95,20 +95,24 @@ class Session:
         """
         drops, silent_for = 0, 0.0
         while True:
-            shell, began = self.shell(), time.monotonic()
+            caller, began = self.caller(), time.monotonic()
             try:
-                on_wait = self.context.raise_if_cancelled
-                return work(Caller(shell, self.spec.name, self.host, on_wait, self.container))
+                return work(caller)
             except ConnectionLost as error:
                 self.line.hang_up()
                 lasted = time.monotonic() - began
                 drops = 1 if follows_step and lasted > 300 else drops + 1
-                silent_for += lasted * (isinstance(error, Silent) and not follows_step)
+                silent_for += error.seconds if isinstance(error, Silent) and not follows_step else 0
                 if silent_for > _SILENT_TRIES_SECONDS:
                     raise CallFailed(f"it hangs: {error}") from error
                 if drops > _MOST_DROPS or self.patience == 0:
                     raise NodeError(Failure(Cause.UNREACHABLE, str(error)), self.host.id) from error
                 self.context.sleep(0.1 * (drops - 1))
+
+    def caller(self) -> Caller:
+        return Caller(
+            self.shell(), self.spec.name, self.host, self.context.raise_if_cancelled, self.container
+        )
 
     def shell(self) -> Shell:
         patience = self.spec.traits.boot_seconds if self.patience is None else self.patience

@@ -15,6 +15,10 @@ class ConnectionLost(HostError):
 class Silent(ConnectionLost):
     """Either the line is dead, or what runs at its end hangs."""
 
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"the node was silent for {seconds:.0f} s")
+        self.seconds = seconds
+
 
 class AccessDenied(HostError):
     def __init__(self, message: str, may_pass: bool = False) -> None:
@@ -25,6 +29,7 @@ class AccessDenied(HostError):
 class Stream(Protocol):
     """A command's input, and its output and errors together. Sockets and SSH channels both fit."""
 
+    def send(self, data: bytes, /) -> int: ...
     def sendall(self, data: bytes, /) -> None: ...
     def recv(self, size: int, /) -> bytes: ...
     def settimeout(self, seconds: float | None, /) -> None: ...

@@ -108,6 +108,8 @@ class SshShell:
         if "ssh-rsa" in known_kinds:
             known_kinds |= {"rsa-sha2-256", "rsa-sha2-512"}
         options = self._transport.get_security_options()
+        # With GCM, paramiko does no second pass over each packet.
+        options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)
         options.key_types = sorted(options.key_types, key=lambda kind: kind not in known_kinds)
         self._transport.start_client()
         offered = key_text(self._transport.get_remote_server_key())

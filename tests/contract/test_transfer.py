@@ -2,20 +2,29 @@
 
 import io
 import os
+import random
 import shutil
 import subprocess
 import tarfile
 
 import pytest
 
+from orchestrator.access.rsync import send_path
+from orchestrator.content.scan import Source
+from orchestrator.content.selection import Selection
+from orchestrator.model.audience import Audience
 from orchestrator.model.machines import Machine
-from orchestrator.remote import transfer
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.local import LocalShell
 from orchestrator.remote.session import Line, Session
-from orchestrator.remote.trees import Selection, Tree
+from orchestrator.remote.transfer.download import Download
+from orchestrator.remote.transfer.exchange import Exchange
+from orchestrator.remote.transfer.folder import Target
+from orchestrator.remote.transfer.staging import Stage
 from procs.worker import JobContext
+from tests.contract.nodes import counting
 from tests.reading import read
+from tests.trees import contents, entries, write
 
 EXCLUDES, FILTERS = ["*.pyc", "/src/top", "/top2", "cache/"], [".gitignore"]
 FILES = {
@@ -50,21 +59,16 @@ def source(tmp_path):
     (root / "link").symlink_to("sub")
     (root / "dangling").symlink_to("/nowhere")
     os.link(root / "a.py", root / "hard")
-    for path in Tree(str(root)).entries.values():
+    for path in entries(root):
         os.utime(path, (1e9, 1e9), follow_symlinks=False)
     return root
 
 
-def contents(root):
-    tree = Tree(str(root))
-    return tree.looks(), tree.manifest
-
-
 def copy(session, direction, source, target):
-    selection = Selection(EXCLUDES, FILTERS)
+    selection, source, target = Selection(EXCLUDES, FILTERS), str(source), str(target)
     if direction == "down":
-        return transfer.download(session, source, target, selection)
-    return transfer.upload(session, Tree(source, selection, as_entry=not source.endswith("/")), target)
+        return Download(selection).run(session, source, target)
+    return send_path(session, Source(source, selection, not source.endswith("/")), Target(target), Audience())
 
 
 @pytest.mark.skipif(not shutil.which("rsync"), reason="rsync is not installed")
@@ -81,7 +85,10 @@ def test_the_result_is_rsyncs(session, source, tmp_path, direction, name, target
     rules = [f"--exclude={each}" for each in EXCLUDES] + [f"--filter=dir-merge,- {each}" for each in FILTERS]
     subprocess.run(["rsync", "-a", *rules, f"{source}{name}", f"{tmp_path}/theirs/{target}"], check=True)
     copy(session, direction, f"{source}{name}", f"{tmp_path}/ours/{target}")
-    assert contents(tmp_path / "ours") == contents(tmp_path / "theirs")
+    ours, theirs = (contents(tmp_path / side) for side in ("ours", "theirs"))
+    assert {name: facts[: 2 + (facts[-1] == 1e9)] for name, facts in ours.items()} == {
+        name: facts[: 2 + (facts[-1] == 1e9)] for name, facts in theirs.items()
+    }
 
 
 @pytest.mark.parametrize("direction", ["up", "down"])
@@ -92,16 +99,71 @@ def test_only_what_differs_is_sent(session, source, tmp_path, direction):
     assert (tmp_path / "copy/src/sub/top").read_text() == "changed"
 
 
-@pytest.mark.parametrize("name", ["../outside", "link/inside", "unasked"])
-def test_a_node_cannot_write_outside_the_target(tmp_path, name):
-    root, file = tmp_path / "target", io.BytesIO()
-    root.mkdir()
-    with tarfile.open(fileobj=file, mode="w:gz") as archive:
-        link = tarfile.TarInfo("link")
+@pytest.mark.parametrize("direction", ["up", "down"])
+def test_of_a_large_file_only_changed_pieces_travel_and_only_what_compresses_is_compressed(
+    session, tmp_path, direction
+):
+    noise, source, copied = random.Random(0).randbytes(12 << 20), tmp_path / "file", tmp_path / "copy"
+    edited = noise[: 5 << 20] + b"edited" + noise[(5 << 20) + 6 :]
+    longer = edited[: 9 << 20] + b"inserted" + edited[9 << 20 :]
+    for content, least, most in (
+        (noise, 1, 1.01),
+        (edited, 0, 0.1),
+        (longer, 0, 0.1),
+        (b"text" * 3_000_000, 0, 0.1),
+    ):
+        write(source, content)
+        with counting() as moved:
+            copy(session, direction, source, copied)
+        assert (copied.read_bytes() == content, least < moved.bytes / len(content) < most) == (True, True)
+
+
+@pytest.mark.parametrize("direction", ["up", "down"])
+def test_a_directory_with_files_is_not_replaced_and_the_rest_is_copied(session, tmp_path, direction):
+    write(tmp_path / "src/in the way", "file")
+    write(tmp_path / "src/other", "other")
+    kept = write(tmp_path / "copy/in the way/result", "result")
+    with pytest.raises(CallFailed, match=r"in the way.* a directory"):
+        copy(session, direction, f"{tmp_path}/src/", tmp_path / "copy")
+    assert (kept.read_text(), (tmp_path / "copy/other").read_text()) == ("result", "other")
+
+
+def test_a_file_that_changes_while_it_is_sent_arrives_whole(session, tmp_path, monkeypatch):
+    file, fill = write(tmp_path / "file", "one"), Stage.fill
+    monkeypatch.setattr(Stage, "fill", lambda stage: (write(file, "two"), fill(stage)))
+    copy(session, "up", file, tmp_path / "copy")
+    assert (tmp_path / "copy").read_text() == "two"
+
+
+def test_the_mode_of_a_home_is_never_changed(session, source, tmp_path):
+    source.chmod(0o777)
+    before = tmp_path.stat().st_mode
+    copy(session, "up", f"{source}/", "~")
+    assert ((tmp_path / "a.py").exists(), tmp_path.stat().st_mode) == (True, before)
+
+
+def test_data_that_a_request_leaves_unread_is_not_run(session, tmp_path):
+    with Exchange.on(session.caller()) as exchange:
+        exchange.ask("true", b"touch pwned\0")
+        with pytest.raises(CallFailed):
+            exchange.ask("true")
+    assert not (tmp_path / "pwned").exists()
+
+
+@pytest.mark.parametrize("name", ["../outside", "./link/inside", "./unasked"])
+def test_a_node_cannot_write_outside_the_target(session, tmp_path, name):
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w") as archive:
+        link = tarfile.TarInfo("./link")
         link.type, link.linkname = tarfile.SYMTYPE, ".."
         archive.addfile(link)
         archive.addfile(tarfile.TarInfo(name))
-    file.seek(0)
+    write(tmp_path / "node/link", "")
+    write(tmp_path / "node/sent", file.getvalue())
+    write(tmp_path / "bin/tar", "#!/bin/sh\nexec cat sent\n", 0o755)
+    session.line.connect = lambda _: LocalShell(
+        {"HOME": str(tmp_path), "PATH": f"{tmp_path}/bin:{os.defpath}"}
+    )
     with pytest.raises(CallFailed, match="not a place that it may write"):
-        transfer._extract(file, root, {each: root / each for each in ("link", "link/inside")})
-    assert os.listdir(tmp_path) == ["target"]
+        copy(session, "down", "node/", tmp_path / "here/target")
+    assert os.listdir(tmp_path / "here") == ["target"]

@@ -17,7 +17,10 @@ from packaging.utils import canonicalize_name
 if TYPE_CHECKING:  # It brings pydantic, and each `up` waits for a build id from the head.
     from orchestrator.providers.contract import Plugin
 
-_CORE = "click grpcio packaging paramiko prometheus-client protobuf psutil pydantic pyyaml rich tenacity"
+_CORE = (
+    "click grpcio packaging paramiko prometheus-client protobuf psutil pydantic pyfastcdc pyyaml "
+    "rich tenacity"
+)
 
 # Prints what decides whether compiled libraries of one Python work in another.
 PLATFORM_PROBE = (

@@ -3,6 +3,7 @@
 import secrets
 import shlex
 import sys
+import tarfile
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +16,6 @@ from orchestrator.model.text import digest
 from orchestrator.providers.registry import plugin_of
 from orchestrator.remote.calls import CallFailed, NoContainer
 from orchestrator.remote.session import Session
-from orchestrator.remote.trees import pack
 
 _INSTALL_SECONDS = 900.0
 _PIP_OPTIONS = ("--quiet", "--retries=1", "--no-compile", "--only-binary=:all:", "--no-user")
@@ -67,32 +67,49 @@ class _Python:
     runs_our_libraries: bool
 
 
-def program_text(python: str, *options: str) -> bytes:
-    """The head's `rayfleet`: a shell script and a Python script at once, as a #! line cannot be quoted."""
-    return f"""#!/bin/sh
+@dataclass(frozen=True)
+class Program:
+    """The head's `rayfleet`."""
+
+    python: tuple[str, ...]
+    remark: str = ""
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        """It needs no file, and so serves while an older build still runs."""
+        return (
+            *self.python,
+            "-c",
+            "import sys; sys.path[:] = filter(None, sys.path); import orchestrator.__main__ as m; m.main()",
+        )
+
+    @property
+    def text(self) -> bytes:
+        """A shell script and a Python script at once, as a #! line cannot be quoted."""
+        return f"""#!/bin/sh
 ''':'
-exec {shlex.join([python, *options])} "$0" "$@"
+exec {shlex.join(self.python)} "$0" "$@"
 '''
 from orchestrator.__main__ import main
 
 if __name__ == "__main__":
     main()
-""".encode()
+{self.remark}""".encode()
 
 
-def install_runtime(head: Head, say: Callable[[str], None]) -> bytes:
-    """Returns the text of the program that runs it."""
+def install_runtime(head: Head, say: Callable[[str], None]) -> Program:
     plugin = plugin_of(head.spec)
+    remark = f"# build {build.build_id(plugin)}\n"
     if head.session.shell().is_local:
-        return program_text(sys.executable) + f"# build {build.build_id(plugin)}\n".encode()
+        return Program((sys.executable,), remark)
     replies = head.script(_INSTALLED, digest(build.build_id(plugin), build.pins(plugin)))
     folder = replies[0][1]
     if ["complete"] not in replies:
         for _, build_id, python in _in_login_shell(head.session, _SAME_BUILD):
             if build_id == build.build_id(plugin):
-                return program_text(python) + f"# build {build_id}\n".encode()
+                return Program((python,), remark)
         _install(head, folder, say)
-    return program_text(f"{folder}/bin/python", "-I")
+    return Program((f"{folder}/bin/python", "-I"))
 
 
 def _install(head: Head, folder: str, say: Callable[[str], None]) -> None:
@@ -152,8 +169,10 @@ def _install_with(
     else:
         files |= build.library_files(plugin_of(head.spec))
     with tempfile.TemporaryFile() as archive:
-        pack({name: path.resolve() for name, path in files.items()}, archive)
-        session.call("unpack", site, "", data=archive)
+        with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1, dereference=True) as packed:
+            for name, path in files.items():
+                packed.add(path, name)
+        session.call("unpack", site, data=archive)
     if container := session.container:
         head.script(_MOVE_OUT, container.engine, container.name, made_in, partial, silence=_INSTALL_SECONDS)
     head.script(_FINISH, partial, folder)

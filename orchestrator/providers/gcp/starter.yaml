@@ -23,5 +23,10 @@ available_node_types:
     node_config: {machineType: n2-standard-4, disks: *disks}
     min_workers: 0 # Pending work brings more, up to max_workers.
 
-file_mounts: {} # REMOTE: LOCAL, such as {~/project: .}
+rayfleet:
+  workdir: . # Mirrored to ~/workdir on every node, less what .gitignore excludes. `rayfleet sync` sends edits.
+file_mounts: {} # REMOTE: LOCAL, such as {~/data: ../data}. A change there runs setup again.
+rsync_exclude: [.git, .env]
+rsync_filter: [.gitignore]
+
 # Ray is installed where the image has none. `setup_commands` would replace that default.

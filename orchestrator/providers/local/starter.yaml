@@ -11,5 +11,10 @@ provider:
 # All hosts join, unless you let idle ones go:
 # min_workers: 0
 
-file_mounts: {} # REMOTE: LOCAL, such as {~/project: .}
+rayfleet:
+  workdir: . # Mirrored to ~/workdir on every node, less what .gitignore excludes. `rayfleet sync` sends edits.
+file_mounts: {} # REMOTE: LOCAL, such as {~/data: ../data}. A change there runs setup again.
+rsync_exclude: [.git, .env]
+rsync_filter: [.gitignore]
+
 setup_commands: [] # Run once on each node, such as [pip install "ray[default]"]

@@ -6,3 +6,7 @@ provider:
 min_workers: 1 # `up` returns when this many worker nodes answer in Ray.
 max_workers: 4 # Pending work brings more, up to this many.
 idle_timeout_minutes: 1
+
+rayfleet:
+  workdir: . # Mirrored to ~/workdir on every node, less what .gitignore excludes. `rayfleet sync` sends edits.
+rsync_exclude: [.git, .env]

@@ -10,7 +10,7 @@ def _bash(script):
 
 
 def test_the_definitions_add_up_to_the_files():
-    whole = "".join(map(shell_text, ("node.sh", "files.sh", "container.sh")))
+    whole = "".join(map(shell_text, ("node.sh", "files.sh", "folders.sh", "container.sh")))
     assert "".join(definitions().values()) == whole
     assert _bash(needed_by(" ".join(definitions())) + _SHOW) == _bash(whole + _SHOW)
 

@@ -35,7 +35,7 @@ def tries(monkeypatch):
 @pytest.mark.parametrize(("silence", "count"), [(900, 1), (60, 11)])
 def test_a_call_that_hangs_fails_under_one_deadline(tries, silence, count):
     with pytest.raises(CallFailed, match="it hangs: the node was silent"):
-        tries(Silent("the node was silent"), silence)
+        tries(Silent(silence), silence)
     assert len(tries.began) - 1 == count
 
 
@@ -45,5 +45,11 @@ def test_long_tries_of_ours_are_counted_too(tries):
 
 
 def test_a_users_step_is_followed_through_any_number_of_rare_drops(tries):
-    tries(Silent("the node was silent"), 400, follows_step=True)
+    tries(Silent(20), 400, follows_step=True)
     assert len(tries.began) == 51
+
+
+def test_only_the_silence_counts_of_a_long_transfer_that_moved(tries):
+    with pytest.raises(CallFailed):
+        tries(Silent(60), 3600)
+    assert len(tries.began) - 1 == 11

@@ -1,4 +1,4 @@
-"""rsync's exclude patterns, which Ray's `rsync_exclude` and `rsync_filter` are written in."""
+"""Exclude patterns: rsync's, which `rsync_exclude` and `rsync_filter` are written in, and git's."""
 
 import re
 from dataclasses import dataclass
@@ -36,11 +36,31 @@ def rule(text: str, folder: str = "", includes: bool = False) -> Rule:
     text = text.removeprefix("**/").removeprefix("/")
     has_wildcards = any(character in text for character in "*?[")
     body = "".join(map(_translate, _TOKEN.findall(text))) if has_wildcards else re.escape(text)
+    return Rule(_compiled(start + body + end), directories_only, includes)
+
+
+def gitignore(content: str) -> list[Rule]:
+    """Paths are relative to its folder. What lies below an ignored directory is never asked about."""
+    rules = []
+    for line in (re.sub(r"(?<!\\) +$", "", each.removesuffix("\r")) for each in content.split("\n")):
+        text = line.removeprefix("!").removesuffix("/")
+        if text and not line.startswith("#") and _TOKEN.findall(text)[-1] != "\\":
+            *folders, last = text.removeprefix("/").split("/") if "/" in text else ("**", text)
+            body = "".join("(?:.*/)?" if part == "**" else f"{_git_part(part)}/" for part in folders)
+            body += ".+" if last == "**" else _git_part(last)
+            rules.append(Rule(_compiled(body), line.endswith("/"), line.startswith("!")))
+    return rules
+
+
+def _git_part(text: str) -> str:
+    return "".join(_translate("*" if token.startswith("*") else token) for token in _TOKEN.findall(text))
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
     try:
-        pattern = re.compile(start + body + end, re.S)
+        return re.compile(pattern, re.S)
     except re.error:
-        pattern = re.compile("(?!)")  # A range such as [z-a], which matches nothing in rsync either.
-    return Rule(pattern, directories_only, includes)
+        return re.compile("(?!)")  # A range such as [z-a], which matches nothing in rsync or git either.
 
 
 def _translate(token: str) -> str:

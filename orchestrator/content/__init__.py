@@ -1,0 +1,1 @@
+"""Files as content: snapshots of folders, and the store that holds them."""

@@ -1,0 +1,236 @@
+# The node's end of a transfer. It runs requests one by one, in the folder that it has entered.
+# Names start with "./", and lists are ended by NULs and sorted by bytes.
+# shellcheck shell=bash disable=SC2154
+
+# ---- The exchange ----
+
+# serve_requests TOKEN [quietly]: the token keeps data that a request has left unread from being run.
+serve_requests() {
+    local request
+    export LC_ALL=C
+    set -o pipefail
+    [[ $2 ]] || exec 7> >(show_life $$)
+    while IFS= read -r -d '' request && [[ $request == "$1"* ]] && eval "${request#"$1"}"; do reply end 0; done
+    reply end 1
+}
+
+# Prints the ids of the processes that have FILE open as DESCRIPTOR. holding DESCRIPTOR FILE
+holding() {
+    local path
+    for path in /proc/[0-9]*; do [[ ! $path/fd/$1 -ef $2 ]] || echo "${path#/proc/}"; done
+}
+
+# The same arguments. What it prints stays the same only while none of those processes runs.
+activity() {
+    local pid files=(/dev/null)
+    for pid in $(holding "$@"); do files+=("/proc/$pid/stat" "/proc/$pid/status"); done
+    grep -ahsE '^[0-9]|ctxt_switches' "${files[@]}" | cksum
+}
+
+# One byte every 5 s for as long as the work moves, so that only a hang is silent.
+show_life() {
+    local now before
+    while read -r -t 5 _; (($? > 128)); do
+        now=$(activity 7 "/proc/$1/fd/7")
+        [[ $now == "$before" ]] || printf '\6'
+        before=$now
+    done
+}
+
+# take SIZE: the request's data.
+take() { dd bs=256K count="$1" iflag=count_bytes,fullblock status=none; }
+
+unzipped() { take "$1" | gzip -dc; }
+
+run_script() { script=$(unzipped "$1") && eval "$script"; }
+
+# reply_data KIND: of standard input.
+reply_data() { printf '\n@rf\t%s\t' "$1" && encode && echo; }
+
+# ---- Looking ----
+
+# locate PATH: replies with each path that it stands for, and whether that is a directory.
+locate() {
+    local path found=() user=${1%%/*} IFS=
+    full_path "$1"
+    if [[ $user =~ ^~[A-Za-z_][A-Za-z0-9._-]*$ && $(eval "echo $user") == /* ]]; then
+        path=$(eval "echo $user")${1#"$user"}
+    fi
+    # shellcheck disable=SC2206
+    if [[ -e $path || -L $path ]]; then found=("$path"); else found=($path); fi
+    [[ -e $found || -L $found ]] || found=("$path")
+    for path in "${found[@]}"; do describe "$path"; done
+}
+
+describe() {
+    local path kind=missing
+    full_path "$1"
+    [[ ! -e $path && ! -L $path ]] || kind=other
+    [[ ! -d $path ]] || kind=directory
+    printf '%s %s' "$kind" "$path" | reply_data path
+}
+
+enter_folder() { full_path "$1" && cd -P "$path"; }
+
+# A record for each of the names that exists.
+records() { xargs -0r stat --printf '%f %u %s %i %Y %.9Z %n\0' 2>/dev/null || true; }
+
+list_below() { { find "$1" -print0 2>/dev/null || true; } | records | reply_data records; }
+
+link_targets() {
+    # shellcheck disable=SC2016
+    { xargs -0r bash -c 'find "$@" -maxdepth 0 -printf "%p\0%l\0"' links 2>/dev/null || true; } | reply_data links
+}
+
+hash_files() { { xargs -0r sha256sum 2>/dev/null || true; } | reply_data hashes; }
+
+# Of standard input. Where there is an openssl, it is several times as fast.
+hash_input() { if [[ $has_openssl ]]; then openssl dgst -sha256 -r; else sha256sum; fi 2>/dev/null; }
+
+find_openssl() { has_openssl=$(openssl dgst -sha256 -r </dev/null 2>/dev/null) || has_openssl=; }
+
+hash_large() { reply hash "$(hash_input 2>/dev/null <"$1")"; }
+
+# range NAME OFFSET SIZE
+range() { dd if="$1" bs=256K skip="$2" count="$3" iflag=skip_bytes,count_bytes status=none; }
+
+hash_range() { reply hash "$(range "$@" 2>/dev/null | hash_input)"; }
+
+# ---- Writing ----
+
+# A transfer whose connection was cut may linger. One that has stopped moving is ended.
+lock_folder() {
+    local now before still=0
+    exec 8>>"$state.lock" || return
+    until flock -w 2 8; do
+        now=$(activity 9 "$state.lock")
+        if [[ $now != "$before" ]]; then before=$now still=0; else ((++still < 6)) || end_all 0 holding 9 "$state.lock" || return; fi
+    done
+    exec 9>&8 8>&-
+}
+
+remove_all() { [[ ! -e $1 && ! -L $1 ]] || { rm -rf "$1" 2>/dev/null || { chmod -R u+rwx "$1"; rm -rf "$1"; }; }; }
+
+# open_folder PATH KEY: new entries wait in `stage` until they are whole and checked.
+# The lists of what we brought and what setup changed are in the home, so that they are shared as the files are.
+open_folder() {
+    local path was=there
+    full_path "$1"
+    state=$node_dir/files/$2 brought=$HOME/.rayfleet/brought/$2 stage=./.rayfleet-$2
+    { [[ -d ${state%/*} ]] || make_dirs "${state%/*}"; } && lock_folder || return
+    [[ -d $path ]] || { was=missing && mkdir -p "$path"; } || return
+    cd -P "$path" && remove_all "$stage" && remove_all "$state.keys" || return
+    trap '{ remove_all "$stage"; remove_all "$state.keys"; } 2>/dev/null' EXIT
+    trap exit HUP PIPE TERM
+    read_line /etc/machine-id
+    reply folder "$was" "$UID" "$([[ ! . -ef $HOME ]] || echo home)" "$HOSTNAME $line" "$(stat -f -c %T .)"
+    printf %s "$PWD" | reply_data path
+    printf '.\0' | records | reply_data root
+}
+
+# read_index ONLY: the index has a record of each entry, from when it was known to be right.
+# It counts for one boot: a machine that lost power may have kept a file's times and not its content.
+read_index() {
+    index_of="$(identity) $(boot) $(stat -c %i .) $1"
+    read_line "$state.of"
+    if [[ ${line#* } == "$index_of" ]]; then reply index "${line%% *}"; else rm -f "$state".{of,names,records}; fi
+}
+
+# Replies with the records that have changed, what we brought beyond the index, and what setup has changed.
+survey() {
+    if [[ -e $state.of ]]; then
+        records <"$state.names" | sort -z - "$state.records" | uniq -zu | reply_data changed || return
+    fi
+    [[ ! -s $brought ]] || without "$state.names" <"$brought" | reply_data others || return
+    [[ ! -s $brought.kept ]] || reply_data kept <"$brought.kept"
+    [[ ! -e $node_dir/steps/mounts.status ]] || reply since "$(stat -c %.9Y "$node_dir/steps/mounts.status")"
+}
+
+# Standard input less the lines of FILE. Both are sorted.
+without() { if [[ -s $1 ]]; then sort -zm - "$1" "$1" | uniq -zu; else cat; fi; }
+
+among_brought() { if [[ -s $brought ]]; then sort -zm - "$brought" | uniq -zd; else cat >/dev/null; fi | reply_data brought; }
+
+# edit_list FILE SIZE SIZE: the data are the lines to remove, and those to add.
+edit_list() {
+    { [[ -d ${1%/*} ]] || make_dirs "${1%/*}"; } && : >>"$1" && unzipped "$2" >"$1.old" &&
+        unzipped "$3" >"$1.more" && without "$1.old" <"$1" | sort -zmu - "$1.more" >"$1.new" && mv -f "$1.new" "$1"
+    set -- "$1" $?
+    rm -f "$1".{old,more,new}
+    return "$2"
+}
+
+keep_list() { make_dirs "${brought%/*}" && unzipped "$1" >"$brought.new" && mv -f "$brought.new" "$brought.kept"; }
+
+untar() { tar -xipf - --no-same-owner --warning=no-timestamp -C "$stage" "$@"; }
+
+# Writes the entries that standard input names, and leaves it to the receiver to find what is amiss.
+tar_of() { tar -cf - --hard-dereference --no-recursion --ignore-failed-read --null -T - 2>/dev/null || true; }
+
+# rewrite NAME: for a file that is mounted in a container, which would not see a new one. Room is made first.
+rewrite() {
+    local size said
+    size=$(stat -c %s "$stage/$1") && chmod u+w "$1" || return
+    said=$(fallocate -n -l "$size" "$1" 2>&1)
+    [[ $said != *"No space"* && $said != *quota* ]] || { echo "$said"; return 1; }
+    dd if="$stage/$1" of="$1" bs=256K conv=notrunc status=none && truncate -s "$size" "$1"
+}
+
+# ---- Sending ----
+
+# send_range NAME OFFSET SIZE: what does not compress goes out as it is.
+send_range() {
+    if (($(range "$1" "$2" 65536 2>/dev/null | gzip -1 | wc -c) < 58000)); then
+        range "$@" 2>/dev/null | gzip -1 | reply_data zipped
+    else
+        reply raw "$3"
+        { range "$@"; head -c "$3" /dev/zero; } 2>/dev/null | head -c "$3"
+    fi
+    hash_range "$@"
+}
+
+# offer_files KEY TOKEN SIZE: the data are names. KEY can read one tar of them, once, within a minute.
+offer_files() {
+    local pipe=$HOME/.ssh/rayfleet-$2 names=$node_dir/files/offer-$2
+    [[ $base == "$HOME/.rayfleet" ]] || { echo "its home is on a network disk"; return 1; }
+    trap "withdraw_offers $2" EXIT
+    trap exit HUP PIPE TERM
+    unzipped "$3" >"$names" && mkfifo -m 600 "$pipe" &&
+        edit_keys "\$a restrict,command=\"cat ~/.ssh/rayfleet-$2\" $1 rayfleet-offer:${cluster_dir##*/}:$2" || return
+    { withdraw_offers "$2"; printf '\n%s\n' "$2"; tar_of; } <"$names" >"$pipe" 2>/dev/null &
+    reply offered "$(id -un)"
+    reply end 0
+    read -r -t 60 _
+    [[ ! -p $pipe ]] || kill $!
+    exit
+}
+
+edit_keys() { flock "$HOME/.ssh" sed -i --follow-symlinks "$1" "$HOME/.ssh/authorized_keys"; }
+
+# withdraw_offers TOKEN-PATTERN
+withdraw_offers() {
+    local tag=" rayfleet-offer:${cluster_dir##*/}:$1\$"
+    rm -f "$HOME/.ssh/rayfleet-$1" "$node_dir/files/offer-$1"
+    ! grep -qs "$tag" "$HOME/.ssh/authorized_keys" || edit_keys "/$tag/d"
+}
+
+# fetch_offer USER ADDRESS PORT HOST-KEY TOKEN PRIVATE-KEY: a failure is a reply, as the head can still send.
+fetch_offer() {
+    # shellcheck disable=SC2016
+    local keys=$state.keys said status=0 progress=(--checkpoint=1000 --checkpoint-action='exec=printf "\\n@rf\\trecords\\t%s\\n" $TAR_CHECKPOINT >&6')
+    exec 6>&1
+    make_dirs "$keys" && (umask 077 && printf %s "$6" >"$keys/key") && echo "peer $4" >"$keys/known" || return
+    said=$(exec 2>&1 && cd "$keys" && ssh -nT -F /dev/null -i key -l "$1" -p "$3" -o BatchMode=yes -o ConnectTimeout=5 \
+        -o IdentitiesOnly=yes -o HostKeyAlias=peer -o UserKnownHostsFile=known -o StrictHostKeyChecking=yes \
+        -c aes128-gcm@openssh.com,aes256-gcm@openssh.com,aes128-ctr,aes256-ctr -- "$2" fetch |
+        { while IFS= read -r line && [[ $line != "$5" ]]; do :; done; cd "$OLDPWD" && untar "${progress[@]}"; }) || status=$?
+    rm -rf "$keys"
+    reply fetched "$status" "$(printf %s "${said: -300}" | encode)"
+}
+
+# into_container ENGINE NAME STAGE: standard input names entries of this folder.
+into_container() {
+    local id
+    find_running "$1" "$2" && tar_of | "$engine" exec -i "$id" tar -xipf - --no-same-owner -C "$3" &>/dev/null
+    return 0
+}

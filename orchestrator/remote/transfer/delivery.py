@@ -1,0 +1,192 @@
+"""Makes a folder on a node be as a snapshot. Nothing gets its real name until it is whole and checked."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from shlex import quote
+
+from orchestrator.content.meter import Meter
+from orchestrator.content.snapshot import ROOT, Entry, Snapshot, parent_of, shown
+from orchestrator.model.text import names
+from orchestrator.remote.calls import Caller, CallFailed
+from orchestrator.remote.session import Session
+from orchestrator.remote.transfer.exchange import Exchange, in_lines
+from orchestrator.remote.transfer.folder import Folder, Target
+from orchestrator.remote.transfer.looking import Found, look
+from orchestrator.remote.transfer.plan import Plan, Rule, plan_for
+from orchestrator.remote.transfer.staging import Stage, staged_mode
+
+# It may fill part of the stage from elsewhere. The rest is sent and put in place while it is entered.
+Supplier = Callable[[Folder, Stage], AbstractContextManager[object]]
+
+
+@dataclass(frozen=True)
+class Delivered:
+    copied: int = 0  # Entries that were written, or got another mode.
+    deleted: int = 0
+    restored: tuple[str, ...] = ()  # Those that were missing or changed on the node alone.
+    lingering: tuple[str, ...] = ()
+    lost_setup: bool = False
+    is_new: bool = False  # The folder, or the file that is written in place, had to be made.
+    is_the_source: bool = False
+
+
+def no_supplier(_folder: Folder, _stage: Stage) -> AbstractContextManager[object]:
+    return contextlib.nullcontext()
+
+
+@dataclass(frozen=True)
+class Delivery:
+    snapshot: Snapshot
+    target: Target
+    rule: Rule = Rule.COPY
+    meter: Meter | None = None
+    supplier: Supplier = no_supplier
+    only_if_behind: bool = False  # A node that has had this snapshot since its boot is left as it is.
+
+    def to(self, session: Session) -> Delivered:
+        return session.retrying(self._try)
+
+    def _try(self, caller: Caller) -> Delivered:
+        meter = self.meter or Meter()
+        with Exchange.on(caller, meter=meter) as exchange:
+            folder = Folder(exchange, self.target, self.snapshot)
+            if folder.is_the_source or (self.only_if_behind and folder.known is folder.snapshot):
+                return Delivered(is_the_source=folder.is_the_source)
+            plan = plan_for(folder, self.rule)
+            placing = _Placing(folder, plan)
+            with contextlib.ExitStack() as stack:
+                if plan.write:
+                    stage = Stage(folder, plan, meter)
+                    list(exchange.run([*placing.opening([ROOT]), f"mkdir -m 700 {folder.stage}"]))
+                    stack.enter_context(self.supplier(folder, stage))
+                    stage.fill()
+                placing.run(claims_all=self.rule is not Rule.MIRROR)
+        if plan.blocked:
+            cause = "a directory there holds other files, so it cannot become a file or a link"
+            raise CallFailed(f"{names([shown(name) for name in plan.blocked])}: {cause}; remove or rename it")
+        remoded = [
+            name for name, e in plan.adjust.items() if e.kind != "l" and e.mode != plan.found[name].mode
+        ]
+        return Delivered(
+            len(plan.write) + len(set(remoded) - {ROOT}),
+            len(plan.delete),
+            tuple(map(shown, plan.restored)),
+            tuple(map(shown, plan.lingering)),
+            plan.lost_setup,
+            folder.was_missing or (self.target.in_place and not plan.write.keys() <= plan.found.keys()),
+        )
+
+
+class _Placing:
+    def __init__(self, folder: Folder, plan: Plan) -> None:
+        self._folder, self._plan = folder, plan
+        self._tops = [name for name in plan.write if parent_of(name) not in plan.write]
+        parents = {parent_of(name) for name in (*self._tops, *(each.name for each in plan.delete))}
+        self._entered = parents | ({ROOT} if plan.write else set())
+        self._rewritten = {
+            name
+            for name in self._tops
+            if folder.target.in_place and name in plan.found and plan.found[name].kind == "f"
+        }
+
+    def opening(self, names: Iterable[str]) -> Iterator[str]:
+        """A read-only directory is writable for as long as it takes."""
+        closed = (name for name in names if self._is_closed(self._plan.found[name]))
+        return in_lines("chmod u+rwx", map(quote, closed))
+
+    def run(self, claims_all: bool) -> None:
+        folder, plan = self._folder, self._plan
+        claimed = [
+            name for name in plan.write if name not in plan.found or not plan.changes.get(name, [None])[0]
+        ]
+        if claims_all and folder.known is None:  # They may have come before there was a list.
+            claimed += [each.name for each in plan.right if each.name != ROOT]
+        folder.note_brought((), claimed)
+        finishing = self._to_finish()
+        if plan.write or plan.delete or finishing:
+            list(folder.exchange.run([*self._moves(), *self._attributes(finishing)], "remove_all rewrite"))
+        after = look(folder.exchange, {*plan.write, *finishing, *(each.name for each in plan.delete)})
+        folder.note_brought(
+            [*plan.vanished, *(each.name for each in plan.delete if each.name not in after)], ()
+        )
+        folder.note_kept(plan.kept)
+        self._note_index(plan.write | finishing, after)
+        folder.exchange.ask("true")
+
+    def _is_closed(self, found: Found) -> bool:
+        return found.owner == self._folder.owner and found.mode & 0o700 != 0o700
+
+    def _moves(self) -> Iterator[str]:
+        plan, stage = self._plan, self._folder.stage
+        yield from self.opening(sorted(self._entered))
+        gone = [each for each in (*plan.delete, *plan.displace) if each.kind != "d"]
+        yield from in_lines("rm -f", (quote(each.name) for each in gone))
+        yield from (f"remove_all {quote(each.name)}" for each in plan.displace if each.kind == "d")
+        emptied = (quote(each.name) for each in reversed(plan.delete) if each.kind == "d")
+        yield from in_lines("rmdir --ignore-fail-on-non-empty", emptied)
+        by_parent = defaultdict(list)
+        for name in (each for each in self._tops if each not in self._rewritten):
+            by_parent[parent_of(name)].append(quote(stage + name[1:]))
+        for parent, staged in by_parent.items():
+            yield from in_lines(f"mv -f -t {quote(parent)}", staged)
+        yield from (f"rewrite {quote(name)}" for name in self._rewritten)
+        yield f"remove_all {stage}"
+
+    def _to_finish(self) -> dict[str, Entry]:
+        """The entries that need their mode and time once all is in place."""
+        folder, plan = self._folder, self._plan
+        finishing = {name: e for name, e in plan.write.items() if e.kind != "l" and staged_mode(e) != e.mode}
+        finishing |= {name: plan.write[name] for name in self._rewritten}
+        for name in self._entered:
+            found, entry = plan.found[name], folder.snapshot.at(name)
+            is_left = (
+                entry is None or entry.kind != "d" or name in plan.kept or (name == ROOT and folder.is_home)
+            )
+            if entry and not is_left and folder.owner in (0, found.owner):
+                finishing[name] = entry
+            elif self._is_closed(found):
+                finishing[name] = Entry("?", found.mode, found.modified, 0, "")
+        return finishing | plan.adjust
+
+    def _attributes(self, finishing: dict[str, Entry]) -> Iterator[str]:
+        commands = defaultdict(list)
+        for name, entry in finishing.items():
+            if entry.kind == "?":  # It may have been deleted since.
+                yield f"[[ ! -d {quote(name)} || -L {quote(name)} ]] || chmod {entry.mode:05o} {quote(name)}"
+                continue
+            commands[f"touch -h -d @{entry.modified}"].append(quote(name))
+            commands[f"chmod {entry.mode:05o}"] += [quote(name)] * (entry.kind != "l")
+        for command, quoted in commands.items():
+            yield from in_lines(command, quoted)
+
+    def _note_index(self, touched: dict[str, Entry], after: dict[str, Found]) -> None:
+        folder, plan = self._folder, self._plan
+        trusted = {each.name: each.record for each in plan.right if each.name not in touched}
+        trusted |= {
+            name: after[name].record
+            for name, e in touched.items()
+            if name in after and _is_as(after[name], e)
+        }
+        in_question = {
+            *plan.changes,
+            *touched,
+            *plan.kept,
+            *plan.found,
+            *(each.name for each in folder.changed),
+        }
+        # One that is not known to be right gets a record that never holds, and so is looked at each time.
+        unsure = (f"0 0 0 0 0 0 {name}" for name in in_question - trusted.keys() if folder.snapshot.at(name))
+        gone = [name for name, (_, entry) in plan.changes.items() if entry is None]
+        new = [name for name, (before, _) in plan.changes.items() if before is None]
+        old_records = {each.record for each in (*folder.changed, *plan.looked)} if folder.known else set()
+        folder.note_index((gone, new), (old_records, {*trusted.values(), *unsure}))
+
+
+def _is_as(found: Found, entry: Entry) -> bool:
+    """Or else something wrote to it in the moment after it was put there."""
+    if found.kind != entry.kind or entry.kind != "f":
+        return found.kind == entry.kind and (entry.kind == "l" or found.mode == entry.mode)
+    return (found.mode, found.size, found.modified) == (entry.mode, entry.size, entry.modified)

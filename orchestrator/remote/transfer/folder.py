@@ -1,0 +1,117 @@
+"""A folder on a node that is held for one delivery, and what the node has on record about it."""
+
+import contextlib
+import gzip
+import json
+import os
+import posixpath
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from orchestrator.content.snapshot import ROOT, Snapshot
+from orchestrator.content.store import Unreadable
+from orchestrator.model.text import digest, stored_json
+from orchestrator.remote.transfer.exchange import Exchange, data_in, list_in, zipped_list
+from orchestrator.remote.transfer.looking import Found, found_in, locate
+
+_NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "afs", "panfs", "fhgfs", "beegfs")
+
+# What setup has changed: for each name, the id that the snapshot then had, and whether the entry was there.
+Kept = dict[str, tuple[str, bool]]
+
+
+@dataclass(frozen=True)
+class Target:
+    path: str
+    key: str = ""  # Names the node's index of it. Without one, nothing is kept on record.
+    in_place: bool = False  # It is one file, which is mounted in a container.
+
+
+class Folder:
+    def __init__(self, exchange: Exchange, target: Target, snapshot: Snapshot) -> None:
+        self.exchange, self.target = exchange, target
+        path, self.snapshot = self._place_for(snapshot)
+        key = target.key or digest(path)
+        request = shlex.join(["open_folder", path, key])
+        if target.key:
+            request += f" && read_index {digest(self.snapshot.only)}"
+        replies = exchange.ask(request)
+        fields = {reply[0]: reply[1:] for reply in replies}
+        was, owner, home, self._machine, self._disk = fields["folder"]
+        self.was_missing, self.owner, self.is_home = was == "missing", int(owner), bool(home)
+        self.path, self.stage = os.fsdecode(data_in(replies, "path")), f"./.rayfleet-{key}"
+        self.root = found_in(replies, "root")[ROOT]
+        self.known = self._load(fields["index"][0]) if "index" in fields else None
+        self.changed: list[Found] = []  # Records from the index that no longer hold, and their successors.
+        self.others: list[str] = []  # What we brought that is not in the index.
+        self.kept: Kept = {}
+        self.delivered_at = 0.0
+
+    @property
+    def is_the_source(self) -> bool:
+        """As when the launching machine is the head, or shares a disk with the node."""
+        origin, only = self.snapshot.origin, self.snapshot.only
+        path = posixpath.join(self.path, only) if only else self.path
+        if origin is None or (origin.inode, origin.path) != (self.root.inode, path):
+            return False
+        return origin.machine == self._machine or self._disk.startswith(_NETWORK_DISKS)
+
+    def survey(self) -> None:
+        if not self.target.key:
+            return
+        replies = self.exchange.ask("survey" if self.known else 'rm -f "$state".{of,names,records} && survey')
+        self.changed = list(map(Found.of, list_in(replies, "changed")))
+        self.others = list_in(replies, "others")
+        self.kept = {name: (was[0], was[1]) for name, was in stored_json(data_in(replies, "kept")).items()}
+        self.delivered_at = next((float(reply[1]) for reply in replies if reply[0] == "since"), 0.0)
+
+    def brought_among(self, names: Collection[str]) -> set[str]:
+        asks = names and self.target.key
+        return set(list_in(self.exchange.about(names, "among_brought"), "brought")) if asks else set()
+
+    def note_brought(self, gone: Collection[str], new: Collection[str]) -> None:
+        if self.target.key and (gone or new):
+            self._edit('"$brought"', gone, new)
+
+    def note_kept(self, kept: Kept) -> None:
+        if self.target.key and kept != self.kept:
+            data = gzip.compress(json.dumps(kept).encode(), 1)
+            self.exchange.tell(f"keep_list {len(data)}", data)
+
+    def note_index(self, names: tuple[list[str], list[str]], records: tuple[set[str], set[str]]) -> None:
+        """Each pair is what goes, and what comes. An index that is half written is none."""
+        is_current = self.known is not None and self.known.id == self.snapshot.id
+        if not self.target.key or (is_current and records[0] == records[1]):
+            return
+        self.exchange.tell('rm -f "$state.of"')
+        if any(names) or self.known is None:
+            self._edit('"$state.names"', *names)
+        self._edit('"$state.records"', *records)
+        self.exchange.tell(f'write_line "$state.of" "{self.snapshot.id} $index_of"')
+
+    def _edit(self, file: str, gone: Collection[str], new: Collection[str]) -> None:
+        lists = zipped_list(gone), zipped_list(new)
+        self.exchange.tell(f"edit_list {file} {len(lists[0])} {len(lists[1])}", *lists)
+
+    def _place_for(self, snapshot: Snapshot) -> tuple[str, Snapshot]:
+        """As with rsync, a lone file goes into a directory, and otherwise takes the target's name."""
+        path, entries = (
+            self.target.path,
+            list(snapshot.children(snapshot.top).values()) if snapshot.only else [],
+        )
+        if not entries or path.endswith("/") or snapshot.children(entries[0]):
+            return path, snapshot
+        ((kind, path),) = locate(self.exchange, path)
+        if kind == "directory" and self.target.in_place:  # It is ours: the mount was a directory once.
+            self.exchange.tell(f"remove_all {shlex.quote(path)}")
+        elif kind == "directory" or path.endswith(("/.", "/..")):
+            return path, snapshot
+        return posixpath.dirname(path), snapshot.called(posixpath.basename(path))
+
+    def _load(self, root: str) -> Snapshot | None:
+        if root == self.snapshot.id:
+            return self.snapshot
+        with contextlib.suppress(Unreadable, ValueError):  # It is long gone, or came from another machine.
+            return Snapshot.load(self.snapshot.store, root).called(self.snapshot.only)
+        return None
