@@ -1,10 +1,12 @@
 """Removes from a store what no snapshot needs any more."""
 
 import contextlib
+import errno
 import json
 import shutil
+import sqlite3
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from orchestrator.content.snapshot import Snapshot
 from orchestrator.content.store import Store, Unreadable
@@ -24,25 +26,41 @@ def prune(store: Store, in_use: Collection[str]) -> None:
         if dropped.rowcount:
             db.execute("delete from scans where ref not in (select name from refs)")
     sizes = dict(db.execute("select name, bytes from sizes"))
-    if dropped.rowcount or sizes["added"] > max(_LEAST_GAIN, sizes["kept"] // 4):
-        with store.alone() as is_alone:
-            if is_alone:
+    is_due = dropped.rowcount or sizes["added"] > max(_LEAST_GAIN, sizes["kept"] // 4)
+    mark = store.root / "unfinished"
+    if is_due and not (mark.exists() and mark.stat().st_mtime > stale):
+        _sweep(store)
+
+
+@contextlib.contextmanager
+def filling(store: Store) -> Iterator[None]:
+    """What has filled the disk is taken back. What was cut short otherwise stays, for the next try."""
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        if not isinstance(error, OSError) or error.errno in (errno.ENOSPC, errno.EDQUOT):
+            with contextlib.suppress(OSError, sqlite3.OperationalError):
                 _sweep(store)
+        raise
+
+
+def note_unfinished(store: Store, is_unfinished: bool) -> None:
+    mark = store.root / "unfinished"
+    mark.touch() if is_unfinished else mark.unlink(missing_ok=True)
 
 
 def _sweep(store: Store) -> None:
-    needed: set[str] = set()
-    size = 0
-    for (root,) in store.db.execute("select distinct root from refs").fetchall():
-        with contextlib.suppress(Unreadable):  # It will be sent again.
-            snapshot = Snapshot.load(store, root)
-            needed.update(snapshot.objects())
-            size += snapshot.top.size
-    store.remove(each for each in store.ids() if each not in needed)
-    for path in store.root.glob("pieces/*"):  # Those of a process that was killed have no row.
-        if path.name not in needed:
-            path.unlink()
-    shutil.rmtree(store.root / "batches", ignore_errors=True)
-    with store.db:
-        store.db.executemany("replace into sizes values (?, ?)", [("kept", size), ("added", 0)])
-    store.db.executescript("pragma incremental_vacuum")
+    with store.alone() as is_alone:
+        if not is_alone:
+            return
+        needed: set[str] = set()
+        size = 0
+        for (root,) in store.db.execute("select distinct root from refs").fetchall():
+            with contextlib.suppress(Unreadable):  # It will be sent again.
+                snapshot = Snapshot.load(store, root)
+                needed.update(snapshot.objects())
+                size += snapshot.top.size
+        shutil.rmtree(store.root / "batches", ignore_errors=True)
+        store.keep_only(needed)
+        with store.db:
+            store.db.executemany("replace into sizes values (?, ?)", [("kept", size), ("added", 0)])

@@ -10,12 +10,13 @@ import time
 from collections.abc import Iterable, Iterator
 
 from orchestrator.content.deployed import WORKDIR, mount_ref, mounted
-from orchestrator.content.pruning import prune
-from orchestrator.content.store import Packed, Store, Unreadable, id_of
+from orchestrator.content.pruning import filling, note_unfinished, prune
+from orchestrator.content.store import Packed, Store, Unreadable
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.text import stored_json
 
 LACKS, OBJECTS, REFS = range(3)
+DAMAGED = "a piece of the snapshot is damaged"
 
 _FRAME = struct.Struct("!B?Q")
 _OBJECT = struct.Struct("!32s?I")
@@ -38,8 +39,9 @@ def receive(files: HeadFiles) -> int:
         with Store.at(files.content) as store:
             _tidy(store, files)
             _reply("has", json.dumps(store.whole_refs()))
-            for kind, data in _frames():
-                _take(store, kind, data)
+            with filling(store):
+                for kind, data in _frames():
+                    _take(store, kind, data)
     except (OSError, Unreadable) as error:
         print(f"\n{error}\n@rf\tend\t1", flush=True)
         return 1
@@ -64,6 +66,7 @@ def _frames() -> Iterator[tuple[int, bytes]]:
 
 
 def _take(store: Store, kind: int, data: bytes) -> None:
+    note_unfinished(store, kind != REFS)
     if kind == LACKS:
         flags = bytes(not store.has(data[at : at + 32].hex()) for at in range(0, len(data), 32))
         _reply("lacks", base64.b64encode(flags).decode())
@@ -73,8 +76,8 @@ def _take(store: Store, kind: int, data: bytes) -> None:
             raw_id, is_zipped, size = _OBJECT.unpack_from(data, at)
             at += _OBJECT.size + size
             packed = Packed(is_zipped, data[at - size : at])
-            if id_of(packed.opened()) != raw_id.hex():
-                raise OSError("a piece arrived damaged")
+            if packed.checked(raw_id.hex()) is None:
+                raise OSError(DAMAGED)
             store.put_packed(raw_id.hex(), packed)
         store.flush()  # An upload that is cut goes on from here.
     else:

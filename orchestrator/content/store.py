@@ -10,7 +10,7 @@ import sqlite3
 import tempfile
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +52,12 @@ class Packed(NamedTuple):
 
     def opened(self) -> bytes:
         return gzip.decompress(self.data) if self.is_zipped else self.data
+
+    def checked(self, object_id: str) -> bytes | None:
+        with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error):
+            if id_of(data := self.opened()) == object_id:
+                return data
+        return None
 
 
 def id_of(data: bytes) -> str:
@@ -141,10 +147,9 @@ class Store:
         raise Unreadable(f"{self.root} lacks a piece")
 
     def get(self, object_id: str) -> bytes:
-        with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error):
-            if id_of(data := self.packed(object_id).opened()) == object_id:
-                return data
-        raise Unreadable(f"{self.root} has a damaged piece")
+        if (data := self.packed(object_id).checked(object_id)) is None:
+            raise Unreadable(f"{self.root} has a damaged piece")
+        return data
 
     def ref(self, name: str) -> str | None:
         row = self.db.execute("select root from refs where name = ?", (name,)).fetchone()
@@ -162,19 +167,24 @@ class Store:
 
     def drop_damaged(self) -> None:
         self.flush()
-        damaged = [object_id for object_id in self.ids() if not self._is_readable(object_id)]
-        with self.db:
-            self.db.executescript("update refs set is_whole = 0; delete from scans")
-        self.remove(damaged)
+        self.db.executescript("update refs set is_whole = 0; delete from scans")
+        self._remove([each for each in self._ids() if not self._is_readable(each)])
 
-    def ids(self) -> list[str]:
+    def keep_only(self, needed: set[str]) -> None:
+        """Files go first, as the database needs room even to delete."""
+        for path in self.root.glob("pieces/*"):
+            if path.name not in needed:
+                path.unlink()
+        self._pending, self._pending_bytes = {}, 0
+        self._remove([each for each in self._ids() if each not in needed])
+        self.db.executescript("pragma incremental_vacuum")
+
+    def _ids(self) -> list[str]:
         return [raw.hex() for (raw,) in self.db.execute("select id from objects")]
 
-    def remove(self, ids: Iterable[str]) -> None:
+    def _remove(self, ids: list[str]) -> None:
         with self.db:
-            for object_id in ids:
-                self.db.execute("delete from objects where id = ?", (bytes.fromhex(object_id),))
-                self._path(object_id).unlink(missing_ok=True)
+            self.db.executemany("delete from objects where id = ?", [(bytes.fromhex(each),) for each in ids])
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[bool]:

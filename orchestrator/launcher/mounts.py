@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.content.deployed import WORKDIR, mount_ref
 from orchestrator.content.meter import Meter
-from orchestrator.content.pruning import prune
+from orchestrator.content.pruning import filling, prune
 from orchestrator.content.scan import Source, mount_digest, take_snapshot
 from orchestrator.content.selection import Selection
 from orchestrator.content.snapshot import Snapshot
@@ -71,7 +71,8 @@ def take_mounts(store: Store, spec: ClusterSpec, audience: Audience) -> dict[str
 
 def snapshot_of(store: Store, source: Source, audience: Audience, key: str = "") -> Snapshot:
     try:
-        return take_snapshot(store, source, Meter(f"reading {source.path}", audience.progress))
+        with filling(store):
+            return take_snapshot(store, source, Meter(f"reading {source.path}", audience.progress))
     except OSError as error:
         if error.filename is None or str(error.filename).startswith(str(store.root)):
             raise UsageError(
@@ -91,7 +92,7 @@ def local_store(spec: ClusterSpec) -> Iterator[Store]:
             prune(store, [source.ref for source in (*_mount_sources(spec).values(), workdir_source(spec))])
             yield store
     except Unreadable as error:
-        raise LaunchError(f"{error}, which has been cleared away; run this again") from error
+        raise LaunchError(f"{error}; that has been cleared away, so run this again") from error
 
 
 @contextlib.contextmanager
@@ -105,6 +106,8 @@ def drop_local_store(spec: ClusterSpec) -> None:
         with contextlib.suppress(OSError), Store.at(root) as store, store.alone() as is_alone:
             if is_alone:
                 shutil.rmtree(root)
+                for folder in root.parents[:2]:  # Unless they hold more.
+                    folder.rmdir()
 
 
 def _store_root(spec: ClusterSpec) -> Path:

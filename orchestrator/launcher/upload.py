@@ -36,6 +36,8 @@ class Upload:
         try:
             self.head.session.retrying(lambda caller: self._once(caller, refs))
         except CallFailed as error:
+            if str(error).endswith(receive.DAMAGED):
+                raise Unreadable(receive.DAMAGED) from error
             raise LaunchError(f"your files cannot be kept on the head: {error}") from error
         except NodeError as error:
             raise LaunchError(f"your files did not reach the head: {error}") from error
@@ -95,7 +97,7 @@ def _files_with(snapshot: Snapshot, changes: Changes, lacking: set[str]) -> Iter
             pieces = {
                 piece.id: piece.size for piece in pieces_of(snapshot.store, entry) if piece.id in lacking
             }
-            lacking -= pieces.keys()
+            lacking.difference_update(pieces)
             if pieces:
                 yield pieces
 

@@ -9,6 +9,7 @@ serve_requests() {
     local request
     export LC_ALL=C
     set -o pipefail
+    exec 2>&1 # Over SSH, an error could otherwise come after the reply that ends its request.
     [[ $2 ]] || exec 7> >(show_life $$)
     while IFS= read -r -d '' request && [[ $request == "$1"* ]] && eval "${request#"$1"}"; do reply end 0; done
     reply end 1
@@ -225,7 +226,7 @@ fetch_offer() {
         -c aes128-gcm@openssh.com,aes256-gcm@openssh.com,aes128-ctr,aes256-ctr -- "$2" fetch |
         { while IFS= read -r line && [[ $line != "$5" ]]; do :; done; cd "$OLDPWD" && untar "${progress[@]}"; }) || status=$?
     rm -rf "$keys"
-    reply fetched "$status" "$(printf %s "${said: -300}" | encode)"
+    reply fetched "$status" "$(tail -c 300 <<<"$said" | encode)"
 }
 
 # into_container ENGINE NAME STAGE: standard input names entries of this folder.

@@ -2,15 +2,15 @@
 
 import click
 
-from tests.benchmarks import planner, reactions, simulator
+from tests.benchmarks import files, planner, reactions, simulator
 
-_ALL = {"planner": planner, "simulator": simulator, "reactions": reactions}
+_ALL = {"planner": planner, "simulator": simulator, "reactions": reactions, "files": files}
 
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(_ALL)))
 def main(names):
-    """Run these benchmarks, or all. `reactions` needs the lab."""
+    """Run these benchmarks, or all. `reactions` and `files` need the lab."""
     for name in names or _ALL:
         _ALL[name].main()
 

@@ -127,8 +127,8 @@ class LabNode(Node):
 
 
 @contextlib.contextmanager
-def lab_node(lab):
-    node = LabNode(lab.host("node"))
+def lab_node(lab, **options):
+    node = LabNode(lab.host("node", **options))
     with lab.inside():
         try:
             yield node

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.jobs.prepare import read_record
+from orchestrator.jobs.record import read_record
 from orchestrator.launcher.trust import Trust
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles

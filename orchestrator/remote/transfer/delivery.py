@@ -47,7 +47,8 @@ class Delivery:
     only_if_behind: bool = False  # A node that has had this snapshot since its boot is left as it is.
 
     def to(self, session: Session) -> Delivered:
-        return session.retrying(self._try)
+        is_excluded = self.snapshot.only and not self.snapshot.children(self.snapshot.top)
+        return Delivered() if is_excluded else session.retrying(self._try)
 
     def _try(self, caller: Caller) -> Delivered:
         meter = self.meter or Meter()

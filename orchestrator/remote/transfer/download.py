@@ -59,7 +59,7 @@ class Download:
                 if sources[0].kind == "missing":
                     raise FileNotFoundError(f"{source} does not exist on {session.host.id}")
                 into = (target or ".") + "/" * (len(sources) > 1)
-                return sum(_Copy(self, exchange, carrier).run(each.path, into) for each in sources)
+                return sum(_Copy(self, exchange, carrier).run(each.path, into) for each in reversed(sources))
 
         return session.retrying(once)
 
@@ -82,6 +82,8 @@ class _Copy:
         for exchange in (self._exchange, self._carrier):
             exchange.tell(f"enter_folder {shlex.quote(folder)} && find_openssl")
         entries = self._select(look_below(self._exchange, top))
+        if not entries:
+            return 0
         root = Path(target).expanduser()
         if list(entries) == [top] != [ROOT] and not (target.endswith(("/", "/.")) or root.is_dir()):
             root, self._paths = root.parent, {top: root}

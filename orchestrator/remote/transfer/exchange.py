@@ -64,14 +64,14 @@ class Duplex:
             elif reply[0] != "alive":
                 yield reply
         raise ConnectionLost(
-            f"the connection closed in mid-transfer. {plain_text(printed).strip()}".strip(". ")
+            f"the connection was lost in mid-transfer. {plain_text(printed).strip()}".strip(". ")
         )
 
     def raw(self, size: int) -> bytes:
         """What follows a reply that announces it."""
         while len(self._buffer) < size:
             if self._has_ended:
-                raise ConnectionLost("the connection closed in mid-transfer")
+                raise ConnectionLost("the connection was lost in mid-transfer")
             self._listen()
         data = bytes(self._buffer[:size])
         del self._buffer[:size]

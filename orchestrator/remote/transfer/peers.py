@@ -16,7 +16,7 @@ from orchestrator.remote.transfer.folder import Folder
 
 
 def can_fetch(folder: Folder) -> bool:
-    return bool(folder.exchange.ask("! command -v ssh >/dev/null || reply has"))
+    return bool(folder.exchange.ask("[[ ! -x $(type -P ssh) ]] || reply has"))
 
 
 @contextlib.contextmanager
