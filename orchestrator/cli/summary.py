@@ -79,7 +79,9 @@ def summarize(status: Status, target: str) -> int:
     for block in troubles(status):
         complain(block, Severity.WARNING if verdict == "ready" else Severity.ERROR)
     if verdict == "failed":
-        say(f"\nThe head is not up. See `rayfleet logs {target} head`, then run `up` again.")
+        runs = any(node.head and node.state == "ready" for node in nodes)
+        what = "The head's Ray runs, but its update has failed" if runs else "The head is not up"
+        say(f"\n{what}. See `rayfleet logs {target} head`, then run `up` again.")
         return FAILED
     count = sum(node.state == "ready" and not (node.head or node.failure) for node in nodes)
     ready = counted(count, "worker node")
@@ -87,7 +89,8 @@ def summarize(status: Status, target: str) -> int:
         say(f"\n{status.cluster} is ready: the head and {ready}.", "bold green")
     else:
         missing = ", ".join(f"{count} of type {name}" for name, count in status.missing.items())
-        say(f"\n{status.cluster} is up with the head and {ready}, but lacks {missing}.", "bold yellow")
+        what = f"lacks {missing}" if missing else "not every node is as the file says"
+        say(f"\n{status.cluster} is up with the head and {ready}, but {what}.", "bold yellow")
     for aim, how in {
         "run a script": f"rayfleet exec {target} 'python my_script.py'",
         "connect": f"ray.init() on the head; the GCS is at {status.ray and status.ray.address}",

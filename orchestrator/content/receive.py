@@ -68,7 +68,8 @@ def _frames() -> Iterator[tuple[int, bytes]]:
 def _take(store: Store, kind: int, data: bytes) -> None:
     note_unfinished(store, kind != REFS)
     if kind == LACKS:
-        flags = bytes(not store.has(data[at : at + 32].hex()) for at in range(0, len(data), 32))
+        with store.reading():
+            flags = bytes(not store.has(data[at : at + 32].hex()) for at in range(0, len(data), 32))
         _reply("lacks", base64.b64encode(flags).decode())
     elif kind == OBJECTS:
         at = 0

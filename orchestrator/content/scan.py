@@ -105,6 +105,8 @@ class _Scan:
         origin = Origin(this_machine(), os.stat(os.path.dirname(path) if only else path).st_ino, path)
         snapshot = Snapshot.save(store, top, only, origin, None if source.is_copied else path)
         store.flush()
+        if not (self._rows or self._before) and store.ref(self._ref) == snapshot.id:
+            return snapshot
         with store.db:  # What is left of `_before` is gone.
             store.db.executemany(
                 "delete from scans where ref = ? and folder = ?", [(self._ref, f) for f in self._before]

@@ -62,7 +62,9 @@ class Snapshot:
     def save(
         cls, store: Store, top: Entry, only: str | None, origin: Origin | None, source: str | None
     ) -> "Snapshot":
-        return cls.load(store, store.put(json.dumps([top, only, origin, source]).encode()))
+        return cls.load(
+            store, store.put(json.dumps([top, only, origin, source]).encode(), is_likely_there=True)
+        )
 
     def called(self, name: str | None) -> "Snapshot":
         """With another name for its one entry."""

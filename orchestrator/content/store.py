@@ -17,7 +17,7 @@ from typing import NamedTuple
 LARGE = 1 << 20  # A larger file is cut into pieces.
 
 _OWN_FILE = 1 << 17  # From this size an object is compressed, and kept outside the database.
-_SAMPLE = 1 << 14
+_SAMPLE = 1 << 11
 _BATCH = 4 << 20
 _TABLES = """
     pragma auto_vacuum = incremental; begin immediate;
@@ -105,16 +105,23 @@ class Store:
         with self._lock:
             self.db.close()
 
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """For many reads in a row, which then lock the database once. Writers wait meanwhile."""
+        with self.db:
+            self.db.execute("begin")
+            yield
+
     def has(self, object_id: str) -> bool:
         found = self.db.execute("select 1 from objects where id = ?", (bytes.fromhex(object_id),))
         return object_id in self._pending or found.fetchone() is not None
 
-    def put(self, data: bytes) -> str:
+    def put(self, data: bytes, is_likely_there: bool = False) -> str:
         object_id = id_of(data)
-        if len(data) < _OWN_FILE:
+        if len(data) < _OWN_FILE and not is_likely_there:
             self.put_packed(object_id, Packed(False, data))
         elif not self.has(object_id):
-            self.put_packed(object_id, Packed.of(data))
+            self.put_packed(object_id, Packed.of(data) if len(data) >= _OWN_FILE else Packed(False, data))
         return object_id
 
     def put_packed(self, object_id: str, packed: Packed) -> None:
@@ -160,7 +167,11 @@ class Store:
 
     def set_refs(self, roots: Mapping[str, str | None]) -> None:
         self.flush()
+        before = {self.ref(name) for name, root in roots.items() if root}
         with self.db:
+            if before == {None}:  # Nothing was replaced, so there is nothing more to prune.
+                self.db.execute("update sizes set bytes = (select sum(bytes) from sizes) where name = 'kept'")
+                self.db.execute("update sizes set bytes = 0 where name = 'added'")
             for name, root in roots.items():
                 self.db.execute("replace into refs values (?, ?, ?, 1, 0)", (name, root, time.time()))
             self.db.execute("delete from refs where root is null")

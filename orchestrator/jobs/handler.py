@@ -85,7 +85,9 @@ class Handler:
         log = NodeLog(files.node_log(session.host.id))
         sources = Sources(files.sources, partial(self._reach_briefly, deployment, session.context))
         snapshots = partial(snapshots_on_head, files, deployment)
-        node_files = NodeFiles(session, deployment, snapshots, log, sources, isinstance(job, jobs.Prepare))
+        node_files = NodeFiles(
+            session, deployment, snapshots, log, sources, isinstance(job, jobs.Prepare) and not job.is_ready
+        )
         match job:
             case jobs.Prepare():
                 session.context.report(give_word(session))

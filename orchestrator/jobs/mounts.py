@@ -77,23 +77,20 @@ class NodeFiles:
     open_snapshots: OpenSnapshots
     log: NodeLog
     sources: Sources | None = None
-    is_own_job: bool = True  # Otherwise the node stays in the state that it is in.
+    shows_state: bool = True  # Otherwise the node stays as it is, so that a failure ends no work.
 
-    def send_mounts(self, recipe: SetupRecipe, host: Opened) -> bool:
+    def send_mounts(self, recipe: SetupRecipe, host: Opened, tells_lingering: bool = True) -> bool:
         """False if what setup did to them is lost. The record then no longer shows setup as done."""
         session, noted, wanted = self.session, host.finished.get("mounts"), mounts_digest(recipe.mounts)
         is_first = noted in (None, "vouched")
         follows_head = session.spec.file_mounts_sync_continuously and noted == wanted
-        rule = (
-            Rule.COPY
-            if is_first
-            else Rule.ADOPT
-            if follows_head or SETTLED not in host.finished
-            else Rule.CHECK
-        )
-        results = self._send_each(host, rule)
+        rule = Rule.CHECK if SETTLED in host.finished and not follows_head else Rule.ADOPT
+        rule = Rule.COPY if is_first else rule
+        sender = replace(self, shows_state=True) if noted is None else self  # All setup is due.
+        results = sender._send_each(host, rule, tells_lingering)
         is_lost = rule is Rule.CHECK and any(each.lost_setup for each in results)
-        if host.first("container") and not is_first and (is_lost or any(each.is_new for each in results)):
+        has_container = not is_first and any(step.key in host.finished for step in recipe.container[1:])
+        if has_container and (is_lost or any(each.is_new for each in results)):
             session.call("mark_done", recipe.digest, STALE_CONTAINER, "")
             self._note("its container has lost mounted files, and is replaced before Ray next starts there")
         elif is_lost:
@@ -108,7 +105,7 @@ class NodeFiles:
     def settle(self, recipe: SetupRecipe, host: Opened) -> None:
         """Notes what setup has changed in the mounts, so that no later check undoes it."""
         if recipe.mounts:
-            self._send_each(host, Rule.ADOPT, is_told=False)
+            self._send_each(host, Rule.ADOPT, tells_lingering=False)
             self.session.call("mark_done", recipe.digest, SETTLED, "")
 
     def send_workdir(self, host: Opened, inside: bool, only_if_behind: bool = False) -> None:
@@ -132,7 +129,7 @@ class NodeFiles:
         host = Opened(session.call("read_host_record", *words))
         if "mounts" not in host.finished:
             return  # The start is refused for that.
-        is_whole = self.send_mounts(recipe, host)
+        is_whole = self.send_mounts(recipe, host, tells_lingering=False)
         if not is_whole or (recipe.container and self.has_stale_container(recipe)):
             raise NodeError(
                 Failure(Cause.START, "it has lost mounted files since its setup, which runs again")
@@ -161,7 +158,7 @@ class NodeFiles:
             supplier = Relay(self.sources, destination, session, self.log, meter)
 
         def announced(folder: Folder, stage: Stage) -> contextlib.AbstractContextManager[object]:
-            if self.is_own_job:
+            if self.shows_state:
                 session.context.report(Phase("syncing", f"sending {destination}"))
             self.log.heading(f"sending {destination}")
             return (supplier or no_supplier)(folder, stage)
@@ -174,7 +171,7 @@ class NodeFiles:
             self.log.heading(f"{destination} is the very folder that it comes from, and is left as it is")
         return result
 
-    def _send_each(self, host: Opened, rule: Rule, is_told: bool = True) -> list[Delivered]:
+    def _send_each(self, host: Opened, rule: Rule, tells_lingering: bool) -> list[Delivered]:
         if not self.deployment.mounts:
             return []
         may_be_second = rule is Rule.COPY and host.first("home")
@@ -186,9 +183,9 @@ class NodeFiles:
                 own_rule = Rule.ADOPT if is_second and host.sharer_of(target.path) else rule
                 delivery = Delivery(snapshots.mounts[place], target, own_rule)
                 results.append(result := self.deliver(self.session, place, delivery, host))
-                if rule is not Rule.COPY and is_told:
+                if rule is not Rule.COPY:
                     self._tell_restored(place, result)
-                if result.lingering and is_told:
+                if result.lingering and tells_lingering:
                     what = f"{counted(len(result.lingering), 'file')} that you no longer have"
                     self._note(f"{place} keeps {what}, and new nodes will lack: {names(result.lingering, 5)}")
         return results

@@ -11,7 +11,7 @@ from orchestrator.content import receive
 from orchestrator.content.deployed import WORKDIR, refs_like
 from orchestrator.content.meter import Meter
 from orchestrator.content.snapshot import Changes, Snapshot, count_changes, pieces_of
-from orchestrator.content.store import Packed, Unreadable
+from orchestrator.content.store import Packed, Store, Unreadable
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head
 from orchestrator.model.audience import Audience
@@ -22,7 +22,7 @@ from orchestrator.remote.calls import Caller, CallFailed
 from orchestrator.remote.transfer.exchange import Duplex
 
 _FRAME_BYTES = 2 << 20
-_FRAME_OBJECTS = 5000
+_LISTING_BYTES = 20_000  # A guess, for an object that is no file's.
 
 
 @dataclass(frozen=True)
@@ -68,17 +68,18 @@ class Upload:
             self.audience.say(f"sending {what}{place} to the head: {amount(size)}")
         line.meter = meter = Meter(f"sending {place}", self.audience.progress)
         meter.expect(len(files), size)
-        batch: list[tuple[str, Packed]] = []
+        batch: list[str] = []
         waiting = 0
         for pieces in (*files, *({each: 0} for each in offered if each in lacking)):
             for object_id, plain_size in pieces.items():
-                batch.append((object_id, packed := snapshot.store.packed(object_id)))
+                batch.append(object_id)
                 meter.add(size=plain_size)
-                if (waiting := waiting + len(packed.data)) > _FRAME_BYTES or len(batch) > _FRAME_OBJECTS:
-                    _send_objects(line, batch)
+                waiting += plain_size or _LISTING_BYTES
+                if waiting > _FRAME_BYTES:
+                    _send_objects(line, snapshot.store, batch)
                     batch, waiting = [], 0
             meter.add(files=meter.files < len(files))
-        _send_objects(line, batch)
+        _send_objects(line, snapshot.store, batch)
 
 
 def _compared(snapshot: Snapshot, earlier: list[str]) -> tuple[Snapshot | None, Changes]:
@@ -102,5 +103,7 @@ def _files_with(snapshot: Snapshot, changes: Changes, lacking: set[str]) -> Iter
                 yield pieces
 
 
-def _send_objects(line: Duplex, batch: list[tuple[str, Packed]]) -> None:
-    line.send(receive.frame(receive.OBJECTS, Packed.of(receive.joined(batch))))
+def _send_objects(line: Duplex, store: Store, ids: list[str]) -> None:
+    with store.reading():
+        objects = [(each, store.packed(each)) for each in ids]
+    line.send(receive.frame(receive.OBJECTS, Packed.of(receive.joined(objects))))

@@ -1,6 +1,7 @@
 """When `up` may return, and with what verdict."""
 
 from orchestrator.model.control import Rollout
+from orchestrator.model.failures import Cause
 from orchestrator.model.machines import Refusal
 from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.view import View
@@ -20,7 +21,7 @@ def rollout(view: View) -> Rollout:
         return "working"
     short = shortfall(view)
     if not short:
-        return "ready"
+        return "short" if any(map(_lacks_files, view.workers)) else "ready"
     awaited = (intent for intent in view.intents.values() if intent.errors <= AWAITED_RETRIES)
     launching = any(intent.request.node_type in short for intent in awaited)
     settling = any(node.machine.node_type in short and _is_undecided(view, node) for node in view.workers)
@@ -44,6 +45,11 @@ def _awaits_first_listing(view: View) -> bool:
 def _is_current(view: View, node: Node) -> bool:
     """Ready, and known to be set up as the deployment says."""
     return node.state is State.READY and node.record is not None and health(view, node) is not Health.UNKNOWN
+
+
+def _lacks_files(node: Node) -> bool:
+    """Its Ray runs on, with other files than the user's."""
+    return node.state is State.READY and node.record is None and node.trouble.cause is Cause.SETUP
 
 
 def _is_undecided(view: View, node: Node) -> bool:

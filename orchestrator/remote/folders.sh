@@ -134,7 +134,7 @@ open_folder() {
 read_index() {
     index_of="$(identity) $(boot) $(stat -c %i .) $1"
     read_line "$state.of"
-    if [[ ${line#* } == "$index_of" ]]; then reply index "${line%% *}"; else rm -f "$state".{of,names,records}; fi
+    reply had "${line%% *}" "$([[ ${line#* } != "$index_of" ]] || echo indexed)"
 }
 
 # Replies with the records that have changed, what we brought beyond the index, and what setup has changed.
@@ -142,7 +142,11 @@ survey() {
     if [[ -e $state.of ]]; then
         records <"$state.names" | sort -z - "$state.records" | uniq -zu | reply_data changed || return
     fi
-    [[ ! -s $brought ]] || without "$state.names" <"$brought" | reply_data others || return
+    if [[ -s $brought && -s $state.names && $(cksum <"$brought") == "$(cksum <"$state.names")" ]]; then
+        reply brought-all
+    elif [[ -s $brought ]]; then
+        without "$state.names" <"$brought" | reply_data others || return
+    fi
     [[ ! -s $brought.kept ]] || reply_data kept <"$brought.kept"
     [[ ! -e $node_dir/steps/mounts.status ]] || reply since "$(stat -c %.9Y "$node_dir/steps/mounts.status")"
 }
@@ -163,10 +167,10 @@ edit_list() {
 
 keep_list() { make_dirs "${brought%/*}" && unzipped "$1" >"$brought.new" && mv -f "$brought.new" "$brought.kept"; }
 
-untar() { tar -xipf - --no-same-owner --warning=no-timestamp -C "$stage" "$@"; }
+untar() { tar -b 128 -xipf - --no-same-owner --warning=no-timestamp -C "$stage" "$@"; }
 
 # Writes the entries that standard input names, and leaves it to the receiver to find what is amiss.
-tar_of() { tar -cf - --hard-dereference --no-recursion --ignore-failed-read --null -T - 2>/dev/null || true; }
+tar_of() { tar -b 128 -cf - --hard-dereference --no-recursion --ignore-failed-read --null -T - 2>/dev/null || true; }
 
 # rewrite NAME: for a file that is mounted in a container, which would not see a new one. Room is made first.
 rewrite() {
@@ -218,7 +222,7 @@ withdraw_offers() {
 # fetch_offer USER ADDRESS PORT HOST-KEY TOKEN PRIVATE-KEY: a failure is a reply, as the head can still send.
 fetch_offer() {
     # shellcheck disable=SC2016
-    local keys=$state.keys said status=0 progress=(--checkpoint=1000 --checkpoint-action='exec=printf "\\n@rf\\trecords\\t%s\\n" $TAR_CHECKPOINT >&6')
+    local keys=$state.keys said status=0 progress=(--checkpoint=100 --checkpoint-action='exec=printf "\\n@rf\\trecords\\t%s\\n" $TAR_CHECKPOINT >&6')
     exec 6>&1
     make_dirs "$keys" && (umask 077 && printf %s "$6" >"$keys/key") && echo "peer $4" >"$keys/known" || return
     said=$(exec 2>&1 && cd "$keys" && ssh -nT -F /dev/null -i key -l "$1" -p "$3" -o BatchMode=yes -o ConnectTimeout=5 \

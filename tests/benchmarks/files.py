@@ -44,7 +44,7 @@ def make_files(root, count):
 def traffic(host):
     """Megabytes in and out, headers included."""
     fields = next(
-        line for line in (host.proc / "1/net/dev").read_text().splitlines() if "eth0" in line
+        line for line in (host.root / "proc/1/net/dev").read_text().splitlines() if "eth0" in line
     ).split()
     return int(fields[1]) / MB, int(fields[9]) / MB
 

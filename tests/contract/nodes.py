@@ -4,6 +4,7 @@ import contextlib
 import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -78,7 +79,7 @@ class Node:
 
     def prepare(self, attempt="a", context=None, **options):
         job = Prepare(setup_recipe(self.deployment, self.machine), attempt, has_turn=True, **options)
-        files = self.files(context)
+        files = replace(self.files(context), shows_state=not job.is_ready)
         return Preparation(files.session, self.deployment, job, files, self.log).run()
 
     def start(self, token="t"):

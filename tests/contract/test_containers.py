@@ -1,11 +1,14 @@
 """The pipeline's jobs with a real container engine, and no Ray."""
 
+import os
+
 import pytest
 
 from orchestrator.policy.preview import recipe_change
-from tests.contract.nodes import lab_node
+from tests.contract.nodes import counting, lab_node
 from tests.lab.containers import docker_section, engine, inside, install_engine, publish_image
 from tests.lab.hosts import ENVIRONMENT
+from tests.trees import write
 
 
 @pytest.fixture
@@ -42,6 +45,44 @@ def test_a_single_file_is_never_stale_and_comes_back_with_a_container_that_has_v
     assert inside(node.host, "cat /etc/one.conf ~/setups").split() == ["2", "2"]
     assert node.host.sh("find /tmp/ray_tmp_mount ! -user tester") == ""
     assert node.lines("inits") == ["init"] * 2
+
+
+def test_a_workdir_is_mirrored_into_each_container_and_no_container_starts_without_its_mounts(node, tmp_path):
+    write(tmp_path / "data/file", "mounted\n")
+    write(tmp_path / "project/code", "1\n", 0o600)
+    write(tmp_path / "project/large", large := os.urandom(3 << 20))
+    keys = {
+        "docker": docker_section(),
+        "file_mounts": {"/data": str(tmp_path / "data")},
+        "setup_commands": ["cat ~/workdir/code /data/file >> ~/setups"],
+        "worker_start_ray_commands": ["true"],
+        "rayfleet": {"workdir": str(tmp_path / "project")},
+    }
+    with counting() as moved:
+        node.describe(**keys).prepare()
+    assert moved.bytes < 1.1 * len(large), "the container should take it from its host"
+    before, started = container(node), node.start()
+    write(tmp_path / "project/code", "2\n")
+    (tmp_path / "project/large").unlink()
+    assert node.describe(**keys).prepare(is_ready=True).start == started
+    assert inside(node.host, "ls ~/workdir; cat ~/workdir/code ~/setups").split() == [
+        "code",
+        "2",
+        "1",
+        "mounted",
+    ]
+
+    node.host.sh("rm -r /tmp/ray_tmp_mount")
+    node.prepare(is_ready=True)
+    assert (container(node), "is replaced before Ray next starts" in node.notes()[-1]) == (before, True)
+    assert "lost mounted files" in node.failure(node.start, "again").summary
+    node.prepare()
+    assert inside(node.host, "cat ~/setups").split() == ["2", "mounted"]
+
+    node.session().call("vacate")  # As on a machine that is stopped, and then used again.
+    node.host.sh("rm -r /tmp/ray_tmp_mount")
+    node.prepare()
+    assert inside(node.host, "cat ~/setups").split() == ["2", "mounted"]
 
 
 def test_with_podman_a_changed_option_replaces_only_a_worker_nodes_container_and_pulls_nothing(node):

@@ -90,7 +90,7 @@ def test_after_a_reboot_content_is_read_though_no_time_has_changed(node, source)
     mount(node, source).prepare()
     write(node.home / "app/a", "\0\0")
     (records,) = node.home.glob(".rayfleet/clusters/*/nodes/*/files/*.records")
-    listing = 'cd app; find . -print0 | xargs -0 stat --printf "%f %u %s %i %Y %.9Z %n\\0" | LC_ALL=C sort -z'
+    listing = 'cd app; stat --printf "%f %u %s %i %Y %.9Z %n\\0" ./* | LC_ALL=C sort -z'
     records.write_bytes(subprocess.check_output(listing, shell=True, cwd=node.home))
     node.prepare()
     assert node.lines("app/a") == ["\0\0"], "within one boot the index counts"
@@ -208,6 +208,7 @@ def test_a_workdir_is_there_before_setup_repeats_none_and_deletes_only_what_we_b
     keys = {"setup_commands": ["cat workdir/a >> setups"]}
     workdir(node, source, **keys).prepare()
     started = node.start()
+    assert node.notes() == []
     write(node.home / "workdir/used/result", "result")
     (node.home / "workdir/linked").rename(tmp_path / "elsewhere")
     (node.home / "workdir/linked").symlink_to(tmp_path / "elsewhere")
@@ -295,12 +296,12 @@ def test_a_cut_link_is_named_and_what_lingers_of_its_transfer_gives_way(host, so
 @pytest.mark.long
 def test_a_node_that_writes_slowly_is_not_taken_for_dead_but_one_that_hangs_is(lab, source, monkeypatch):
     monkeypatch.setattr("orchestrator.remote.transfer.exchange.SILENCE_SECONDS", 9)
-    for number in range(120):
+    for number in range(160):
         write(source / str(number), bytes(10_000))
-    with lab_node(lab, environment={"TAR_OPTIONS": '"--checkpoint=10 --checkpoint-action=sleep=1"'}) as node:
+    with lab_node(lab, environment={"TAR_OPTIONS": '"--checkpoint=2 --checkpoint-action=sleep=1"'}) as node:
         mount(node, source).prepare()
         assert contents(node.home / "app") == contents(source)
-        assert any(" of 123 files, " in getattr(each, "line", "") for each in node.told)
+        assert any(" of 163 files, " in getattr(each, "line", "") for each in node.told)
         node.host.as_root("mount -t tmpfs lab /usr/local/bin")
         write(node.host.root / "usr/local/bin/tar", "#!/bin/sh\nexec sleep 100\n", 0o755)
         write(source / "a", "new")

@@ -160,7 +160,7 @@ def test_a_node_cannot_write_outside_the_target(session, tmp_path, name):
         archive.addfile(tarfile.TarInfo(name))
     write(tmp_path / "node/link", "")
     write(tmp_path / "node/sent", file.getvalue())
-    write(tmp_path / "bin/tar", "#!/bin/sh\nexec cat sent\n", 0o755)
+    write(tmp_path / "bin/tar", "#!/bin/sh\ncat >/dev/null; exec cat sent\n", 0o755)
     session.line.connect = lambda _: LocalShell(
         {"HOME": str(tmp_path), "PATH": f"{tmp_path}/bin:{os.defpath}"}
     )

@@ -95,13 +95,13 @@ def test_only_missing_pieces_travel(launcher, source, is_another_laptop):
 def test_an_upload_that_is_cut_says_so_and_goes_on_where_it_was(launcher, source, monkeypatch):
     send, frames = upload._send_objects, []
 
-    def send_or_cut(line, batch):
+    def send_or_cut(line, store, batch):
         frames.append(len(batch))
         if len(frames) == 9:
             line.send(receive.frame(receive.LACKS, receive.Packed(False, b"")))
             list(line.replies())
             line._stream.shutdown(2)
-        send(line, batch)
+        send(line, store, batch)
 
     monkeypatch.setattr(upload, "_send_objects", send_or_cut)
     with pytest.raises(LaunchError, match="did not reach the head: the connection was lost in mid-transfer"):

@@ -33,11 +33,15 @@ def release(lab):
 @pytest.mark.parametrize("kind", ["aws", pytest.param("gcp", marks=pytest.mark.slow)])
 def test_it_goes_on_with_no_restart_and_a_detached_stop_ends_it(cloud, release):
     keys = {
-        "worker_setup_commands": ["echo setup >> setups"],
+        "file_mounts": {"~/app": "app", "/tmp/one": "app/patched"},
+        "worker_setup_commands": ["echo setup >> setups; echo by setup >> app/patched"],
         "worker_start_ray_commands": [COUNT_START, WORKER_START],
         "rayfleet": {"release_commands": ["echo left >> left"]},
     }
     user = launcher(cloud, cluster_file(cloud, 1, provider={"cache_stopped_nodes": False}, **LIGHT, **keys))
+    user.laptop.write("app/patched", "")
+    user.laptop.write("app/é 'n/large", os.urandom(1 << 20).hex(), 0o755)
+    user.laptop.sh("ln -s nowhere app/link")
     user.laptop.sh(f"{OLD} up -y cluster.yaml")
     head, worker = (cloud.hosts[of_kind(cloud, role)[0].id] for role in ("head", "worker"))
 
@@ -47,6 +51,7 @@ def test_it_goes_on_with_no_restart_and_a_detached_stop_ends_it(cloud, release):
             worker.raylet(),
             worker.read("setups"),
             worker.read("starts"),
+            worker.read("app/patched"),
             cloud.running()[1].id,
         )
 
@@ -56,7 +61,14 @@ def test_it_goes_on_with_no_restart_and_a_detached_stop_ends_it(cloud, release):
     assert json.loads(user.rayfleet("plan", "--json").stdout)["changes"] == []
     assert "released 0 worker nodes" in user.down("--keep-min-workers")
 
-    assert "nothing restarts" in user.rayfleet("up").text
+    worker.sh("rm /tmp/one")
+    said = user.rayfleet("up").text
+    assert ("nothing restarts" in said, "sending" in said, worker.sh("ls /tmp/one")) == (
+        True,
+        False,
+        "/tmp/one",
+    )
+    assert not [*head.home.glob(".rayfleet/clusters/*/head/mounts")]
     status = user.status()
     assert status["coordinator"]["pid"] != released["coordinator"]["pid"]
     assert [line for line in broken(shape(released), shape(status)) if "launch_seconds/" not in line] == [

@@ -34,6 +34,7 @@ class Instance:
     starts: int = 0
     start_began: float = 0
     vacated_at: float = NEVER
+    synced_at: float = 0
     processes: list = field(default_factory=list)
     words: list = field(default_factory=list)  # When a coordinator told its watchdog that it lives.
     disk: object = None  # A head's.

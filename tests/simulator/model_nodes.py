@@ -40,6 +40,9 @@ def _do(world, instance, order, report):
         case jobs.GiveWord():
             instance.words.append(world.now)
             return jobs.Watched()
+        case jobs.SyncWorkdir():
+            instance.synced_at = world.now
+            return None
         case jobs.Diagnose(symptom):
             return Failure(Cause.START, symptom)
         case jobs.ReadRecord(recipe):

@@ -41,10 +41,6 @@ def after_progress(node: Node, progress: jobs.JobProgress, now: float) -> Node:
             return replace(node, cannot_power_off=obstacle)
         case jobs.Output(line):
             return replace(node, output=line)
-        case jobs.Phase("syncing", reason) if (
-            node.state is State.READY
-        ):  # Files that fail to come end no work.
-            return replace(node, output=reason)
         case jobs.Phase(state, reason):
             return replace(node.moved(State(state), reason, now), output="")
 

@@ -100,9 +100,7 @@ class _Placing:
 
     def run(self, claims_all: bool) -> None:
         folder, plan = self._folder, self._plan
-        claimed = [
-            name for name in plan.write if name not in plan.found or not plan.changes.get(name, [None])[0]
-        ]
+        claimed = [name for name in plan.write if not (folder.has_brought_all and _was_there(plan, name))]
         if claims_all and folder.known is None:  # They may have come before there was a list.
             claimed += [each.name for each in plan.right if each.name != ROOT]
         folder.note_brought((), claimed)
@@ -171,6 +169,7 @@ class _Placing:
             for name, e in touched.items()
             if name in after and _is_as(after[name], e)
         }
+        trusted.pop(ROOT, None)  # It is looked at each time anyway.
         in_question = {
             *plan.changes,
             *touched,
@@ -179,11 +178,21 @@ class _Placing:
             *(each.name for each in folder.changed),
         }
         # One that is not known to be right gets a record that never holds, and so is looked at each time.
-        unsure = (f"0 0 0 0 0 0 {name}" for name in in_question - trusted.keys() if folder.snapshot.at(name))
+        unsure = (
+            f"0 0 0 0 0 0 {name}"
+            for name in in_question - trusted.keys() - {ROOT}
+            if folder.snapshot.at(name)
+        )
         gone = [name for name, (_, entry) in plan.changes.items() if entry is None]
-        new = [name for name, (before, _) in plan.changes.items() if before is None]
-        old_records = {each.record for each in (*folder.changed, *plan.looked)} if folder.known else set()
+        new = [name for name, (before, _) in plan.changes.items() if before is None and name != ROOT]
+        old_records = {
+            each.record for each in (*folder.changed, *plan.looked) if folder.known and each.name != ROOT
+        }
         folder.note_index((gone, new), (old_records, {*trusted.values(), *unsure}))
+
+
+def _was_there(plan: Plan, name: str) -> bool:
+    return name not in plan.changes or plan.changes[name][0] is not None
 
 
 def _is_as(found: Found, entry: Entry) -> bool:

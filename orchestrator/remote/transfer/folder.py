@@ -42,9 +42,11 @@ class Folder:
         self.was_missing, self.owner, self.is_home = was == "missing", int(owner), bool(home)
         self.path, self.stage = os.fsdecode(data_in(replies, "path")), f"./.rayfleet-{key}"
         self.root = found_in(replies, "root")[ROOT]
-        self.known = self._load(fields["index"][0]) if "index" in fields else None
+        self.last_id, is_indexed = fields.get("had", ("", ""))  # Of the snapshot that it last got whole.
+        self.known = self._load(self.last_id) if is_indexed else None
         self.changed: list[Found] = []  # Records from the index that no longer hold, and their successors.
         self.others: list[str] = []  # What we brought that is not in the index.
+        self.has_brought_all = False  # Of what is in the index.
         self.kept: Kept = {}
         self.delivered_at = 0.0
 
@@ -62,7 +64,7 @@ class Folder:
             return
         replies = self.exchange.ask("survey" if self.known else 'rm -f "$state".{of,names,records} && survey')
         self.changed = list(map(Found.of, list_in(replies, "changed")))
-        self.others = list_in(replies, "others")
+        self.others, self.has_brought_all = list_in(replies, "others"), ["brought-all"] in replies
         self.kept = {name: (was[0], was[1]) for name, was in stored_json(data_in(replies, "kept")).items()}
         self.delivered_at = next((float(reply[1]) for reply in replies if reply[0] == "since"), 0.0)
 

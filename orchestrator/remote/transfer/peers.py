@@ -3,7 +3,6 @@
 import contextlib
 import secrets
 import shlex
-import tarfile
 from collections.abc import Collection, Iterator
 
 from orchestrator.config.spec import Container
@@ -13,6 +12,8 @@ from orchestrator.remote.calls import Caller, decode
 from orchestrator.remote.session import Session
 from orchestrator.remote.transfer.exchange import Exchange, zipped_list
 from orchestrator.remote.transfer.folder import Folder
+
+_RECORD_BYTES = 128 * 512  # As the node calls tar.
 
 
 def can_fetch(folder: Folder) -> bool:
@@ -37,7 +38,7 @@ def fetch(folder: Folder, offer: tuple[str, ...], meter: Meter) -> str | None:
     trouble, records = None, 0
     for kind, *fields in folder.exchange.follow(shlex.join(["fetch_offer", *offer])):
         if kind == "records":
-            meter.add(size=(int(fields[0]) - records) * tarfile.RECORDSIZE)
+            meter.add(size=(int(fields[0]) - records) * _RECORD_BYTES)
             records = int(fields[0])
         elif fields[0] != "0":
             trouble = one_line(plain_text(decode(fields[1]).decode(errors="replace")), 200) or "it failed"

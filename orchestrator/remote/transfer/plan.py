@@ -146,7 +146,9 @@ class _Planning:
         plan.displace += [found] if found and "d" in (found.kind, entry.kind) else []
         plan.write.update(self._folder.snapshot.walk(name) if entry.kind == "d" else [(name, entry)])
         before = plan.changes[name][0] if name in plan.changes else entry
-        if self._folder.known is None or (before and _version(before) == _version(entry)):
+        if self._folder.last_id == self._folder.snapshot.id or (
+            before and _version(before) == _version(entry)
+        ):
             plan.restored.append(name)
         self._settled.add(name)
 

@@ -165,11 +165,12 @@ class Stage:
         return Packed.of(self._tar_of(names))
 
     def _tar_of(self, names: list[str]) -> bytes:
-        parts = []
+        parts, files = [], [(name, e) for name in names if (e := self._lacking[name]).kind == "f"]
+        with self._snapshot.store.reading():
+            contents = {name: self._snapshot.read(name, Piece(e.id, 0, e.size)) for name, e in files}
         for name in names:
-            entry, header = self._lacking[name], tarfile.TarInfo(name)
+            entry, header, data = self._lacking[name], tarfile.TarInfo(name), contents.get(name, b"")
             header.mode, header.mtime = staged_mode(entry), entry.modified
-            data = self._snapshot.read(name, Piece(entry.id, 0, entry.size)) if entry.kind == "f" else b""
             header.type = {"f": tarfile.REGTYPE, "d": tarfile.DIRTYPE, "l": tarfile.SYMTYPE}[entry.kind]
             header.size, header.linkname = len(data), entry.id if entry.kind == "l" else ""
             parts += [header.tobuf(tarfile.GNU_FORMAT), data, bytes(-len(data) % tarfile.BLOCKSIZE)]

@@ -10,8 +10,11 @@ import yaml
 from click.testing import CliRunner
 
 from orchestrator.cli.main import rayfleet
+from orchestrator.launcher.mounts import Mounts
+from orchestrator.model.audience import Audience
 from tests.lab.hosts import PROJECT
 from tests.reading import read, said
+from tests.trees import write
 
 
 def run(*arguments, **options):
@@ -29,6 +32,25 @@ def test_a_starter_file_is_valid_fits_the_schema_and_overwrites_nothing(provider
     jsonschema.validate(yaml.safe_load(text), json.loads(run("schema").output))
     path.write_text("mine")
     assert (run("init", provider, str(path)).exit_code, path.read_text()) == (2, "mine")
+
+
+@pytest.mark.parametrize("provider", ["sandbox", "local", "aws", "gcp"])
+def test_a_starter_sends_the_project_without_its_secrets_and_never_a_home(provider, tmp_path, monkeypatch):
+    for name, text in {
+        "main.py": "",
+        ".env": "",
+        ".git/HEAD": "",
+        ".gitignore": "data",
+        "data/big": "",
+    }.items():
+        write(tmp_path / "project" / name, text)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for folder, sent in (("project", [".", "./.gitignore", "./main.py"]), ("", None)):
+        monkeypatch.chdir(tmp_path / folder)
+        text = run("init", provider, "-").output.replace("project_id: #", "project_id: mine #")
+        with Mounts.read(read(text).for_launch(), Audience()) as mounts:
+            workdir = mounts.snapshots.workdir
+            assert (workdir and [name for name, _ in workdir.walk()]) == sent
 
 
 def test_the_schema_refuses_a_misspelt_key():
