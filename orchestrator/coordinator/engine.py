@@ -66,7 +66,7 @@ class Engine:
         if deployment.id == self._applied:
             return
         self._applied = deployment.id
-        view.deployment, view.head_asked = deployment, True
+        view.deployment, view.head_asked, view.has_had_up = deployment, True, True
         view.head_had_failed = view.head.state is State.FAILED
         self._lessons.forgive()
         view.listed_head = None

@@ -52,8 +52,7 @@ class Preparation:
         is_done = not recipe.container and host.finished.keys() >= set(recipe.keys)
         if home and not job.has_turn and not is_done:
             return SharedHome(home[1], bool(home[2]))
-        # A new coordinator leaves the files of a running Ray alone, until its next start.
-        is_left = job.only_if_recorded and host.finished.get("mounts") == mounts_digest(recipe.mounts)
+        is_left = job.leaves_files and host.finished.get("mounts") == mounts_digest(recipe.mounts)
         if not is_left and not self._send_mounts(host):
             return self._once()
         self.files.send_workdir(host, inside=False, only_if_behind=is_left)

@@ -22,6 +22,7 @@ class Prepare:
     vouched_start: str | None = None
     has_turn: bool = False  # Without it, a node that shares its home and has work to do gives a SharedHome.
     is_ready: bool = False  # Its Ray runs, and may hold work.
+    leaves_files: bool = False  # No `up` has asked, so those of a running Ray wait for its next start.
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ class View:
     listing_error: ProviderError | None = None
     failed_listings: int = 0  # In a row.
     head_asked: bool = False  # An `up` is waiting, so the head's Ray may be started.
+    has_had_up: bool = False  # Since this coordinator began.
     head_had_failed: bool = False  # When that `up` came.
     bars: dict[str, Bar] = field(default_factory=dict)
     sold_out: dict[tuple[str, str], float] = field(default_factory=dict)  # When, by node type and place.

@@ -79,19 +79,20 @@ def edit(path, offset, data):
         file.write(data)
 
 
-def launches():
-    for nodes, launchers, runs in ((8, ("rayfleet", STOCK), RUNS), (32, ("rayfleet",), 1)):
-        found = {launcher: [] for launcher in launchers}
-        for launcher in launchers * runs:
-            with stage_for(launcher, nodes, 256, 5000) as stage:
-                seconds, _, head, *_ = up(stage)
-                found[launcher].append((seconds, head[1] / 256))
-                assert all(host.sh("find mounted -type f | wc -l") == "5001" for host in stage.hosts)
-        for launcher, results in found.items():
-            seconds, copies = zip(*results, strict=True)
-            print(
-                f"up, {nodes} nodes, {launcher}: {spread(seconds)}; the head sends {spread(copies, 'copies')}"
-            )
+def launches(nodes=8, launchers=("rayfleet", STOCK), runs=RUNS, link=""):
+    found = {launcher: [] for launcher in launchers}
+    for launcher in launchers * runs:
+        with stage_for(launcher, nodes, 256, 5000) as stage:
+            for host in stage.hosts if link else ():
+                host.as_root(f"tc qdisc add dev eth0 root tbf rate {link} burst 256kb latency 50ms")
+            seconds, _, head, *_ = up(stage)
+            found[launcher].append((seconds, head[1] / 256))
+            assert all(host.sh("find mounted -type f | wc -l") == "5001" for host in stage.hosts)
+    for launcher, results in found.items():
+        seconds, copies = zip(*results, strict=True)
+        print(
+            f"up, {nodes} nodes {link}, {launcher}: {spread(seconds)}, {spread(copies, 'copies')} from the head"
+        )
 
 
 def updates():
@@ -146,5 +147,9 @@ def growth():
 def main():
     if reason := why_unavailable():
         raise SystemExit(reason)
-    for measure in (launches, updates, syncs, growth):
-        measure()
+    launches()
+    launches(runs=1, link="200mbit")
+    launches(32, ("rayfleet",), 1)
+    updates()
+    syncs()
+    growth()

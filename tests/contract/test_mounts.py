@@ -104,7 +104,7 @@ def test_a_new_coordinator_leaves_the_files_of_a_running_ray_alone(node, source)
     node.start()
     for folder in ("app", "workdir"):
         write(node.home / folder / "a", "edited\n")
-    node.prepare(only_if_recorded=True)
+    node.prepare(leaves_files=True)
     assert node.lines("app/a") == node.lines("workdir/a") == ["edited"]
 
 

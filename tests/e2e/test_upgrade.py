@@ -63,7 +63,7 @@ def test_it_goes_on_with_no_restart_and_a_detached_stop_ends_it(cloud, release):
 
     worker.sh("rm /tmp/one")
     said = user.rayfleet("up").text
-    assert ("nothing restarts" in said, "sending" in said, worker.sh("ls /tmp/one")) == (
+    assert ("nothing restarts" in said, "to the head:" in said, worker.sh("ls /tmp/one")) == (
         True,
         False,
         "/tmp/one",

@@ -35,6 +35,7 @@ class Instance:
     start_began: float = 0
     vacated_at: float = NEVER
     synced_at: float = 0
+    checks: int = 0  # Of its files.
     processes: list = field(default_factory=list)
     words: list = field(default_factory=list)  # When a coordinator told its watchdog that it lives.
     disk: object = None  # A head's.

@@ -66,6 +66,7 @@ def answers(world, instance):
 
 def _prepare(world, instance, job, report):
     digest, (recorded, _, failed_in) = job.recipe.digest, instance.setup or (None, 0, None)
+    instance.checks += not job.leaves_files
     if recorded is None and job.only_if_recorded:
         return Record(prepared=False)
     is_over = instance.setup and world.now >= instance.setup[1]

@@ -1,5 +1,7 @@
 """Which nodes a `sync` waits for, and what a node that cannot take the files means."""
 
+import pytest
+
 from orchestrator.model import jobs
 from tests.simulator.clusters import CPU, hosts, started
 
@@ -52,3 +54,15 @@ def test_up_is_no_success_while_a_node_beyond_the_minimum_runs_with_other_files(
     assert (world.status()["rollout"], world.states()) == ("short", {"ready": 2})
     world.failing_jobs.clear()
     world.run_until(lambda: world.status()["rollout"] == "ready")
+
+
+@pytest.mark.parametrize("by_up", [False, True])
+def test_a_new_coordinator_checks_the_files_of_running_nodes_only_for_an_up(by_up):
+    world = started(hardware=HARDWARE, **hosts(1))
+    (instance,) = world.cloud.instances
+    before = instance.checks
+    world.crash()
+    if by_up:
+        world.up()
+    world.run(30)
+    assert (instance.checks - before, instance.starts) == (by_up, 1)

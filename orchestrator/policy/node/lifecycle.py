@@ -82,7 +82,8 @@ def _prepare(view: View, node: Node, now: float) -> Node:
     vouched = start_digest(view.deployment, node.host) if _is_taken_over(view, node) else None
     has_turn = node.is_head or node.trip.home is not None
     job = Prepare(recipe, digest(node.id, now), ray_version, node.adopted, ahead_of_head, vouched, has_turn)
-    return replace(node, job=replace(job, is_ready=node.state is State.READY))
+    job = replace(job, is_ready=node.state is State.READY, leaves_files=node.adopted and not view.has_had_up)
+    return replace(node, job=job)
 
 
 def _is_its_turn(view: View, node: Node, home: SharedHome) -> bool:
