@@ -81,7 +81,7 @@ def _differs(snapshot: Snapshot, seen: str | None) -> bool:
 
 def _send(head: Head, snapshot: Snapshot, audience: Audience) -> None:
     _ask(head, "look")  # Nothing is sent to a head that cannot pass it on.
-    Upload(head, [str(head.files.program)], audience).run({WORKDIR: snapshot})
+    Upload(head, [str(head.files.program)], audience, keeps_folder=True).run({WORKDIR: snapshot})
     began, state = time.monotonic(), _ask(head, "begin")
     while state.waiting:
         if time.monotonic() - began > QUIET_SECONDS:

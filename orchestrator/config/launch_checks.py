@@ -40,6 +40,8 @@ def _check_local_files(spec: ClusterSpec, findings: Findings) -> None:
         if not os.path.exists(os.path.expanduser(local)):
             fix = "entries are `REMOTE: LOCAL`, and a relative LOCAL starts at the current directory"
             findings.block(path, f"{local} does not exist on this machine", fix)
+        if spec.settings.workdir and posixpath.normpath(remote.removeprefix("~/")) == "workdir":
+            findings.block(path, "`rayfleet.workdir` goes there", "remove one of the two")
         if spec.traits.shares_our_machine and _leaves_home(remote):
             cause = "sandbox nodes share this machine's disk, so this would overwrite your own files"
             findings.block(path, cause, "mount it below `~/`, which is each node's own directory")

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 
 from orchestrator.content.deployed import WORKDIR, mount_ref, mounted
 from orchestrator.content.pruning import filling, note_unfinished, prune
+from orchestrator.content.snapshot import Origin, Snapshot
 from orchestrator.content.store import Packed, Store, Unreadable
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.text import stored_json
@@ -38,7 +39,7 @@ def receive(files: HeadFiles) -> int:
     try:
         with Store.at(files.content) as store:
             _tidy(store, files)
-            _reply("has", json.dumps(store.whole_refs()))
+            _reply("has", json.dumps([store.whole_refs(), _workdirs_origin(store)]))
             with filling(store):
                 for kind, data in _frames():
                     _take(store, kind, data)
@@ -56,6 +57,12 @@ def _tidy(store: Store, files: HeadFiles) -> None:
         with contextlib.suppress(Unreadable):  # What the first release kept need not be sent again.
             mounted(store, files, mount["destination"], mount["digest"], mount["file_name"])
     prune(store, in_use)
+
+
+def _workdirs_origin(store: Store) -> Origin | None:
+    with contextlib.suppress(Unreadable):
+        return Snapshot.load(store, root).origin if (root := store.ref(WORKDIR)) else None
+    return None
 
 
 def _frames() -> Iterator[tuple[int, bytes]]:

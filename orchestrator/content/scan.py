@@ -1,5 +1,6 @@
 """Takes a snapshot. A file is read unless its inode and ctime, which no program sets, are as before."""
 
+import errno
 import hashlib
 import io
 import json
@@ -26,6 +27,7 @@ Stamp = tuple[int, int, int, int, int]  # Mode, inode, size, mtime and ctime.
 _PIECE_BYTES = 1 << 18  # On average, beyond the least, which is a quarter of it.
 _SETTLED_NS = 2 * 10**9  # A newer file could change again within one tick of its file system's clock.
 _READS = 3
+_DEEPEST = 200
 _OUR_STAGE = re.compile(r"\.rayfleet-[0-9a-f]{16}")
 
 
@@ -123,6 +125,8 @@ class _Scan:
 
     def _directory(self, path: str, folder: str, own: Stamp, rules: tuple[RuleFile, ...]) -> Entry:
         """One whose entries all have the stamps that they had costs no more than listing it."""
+        if folder.count("/") > _DEEPEST:
+            raise OSError(errno.ELOOP, f"it lies over {_DEEPEST} folders deep", path)
         selection, stamps = self._source.selection, _stamps_in(path)
         if selection.filter_files or selection.follows_git:
             named = (*selection.filter_files, ".gitignore")

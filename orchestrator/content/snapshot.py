@@ -162,4 +162,6 @@ def parent_of(name: str) -> str:
 
 
 def shown(name: str) -> str:
-    return name.removeprefix("./")
+    """A name need not be text, and may hold a line's end."""
+    text = os.fsencode(name.removeprefix("./")).decode(errors="backslashreplace")
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

@@ -11,7 +11,7 @@ from orchestrator.content.store import Store, Unreadable
 from orchestrator.jobs.record import Opened
 from orchestrator.jobs.sources import Relay, Sources
 from orchestrator.jobs.steps import NodeLog
-from orchestrator.model.containers import path_on_host
+from orchestrator.model.containers import path_inside, path_on_host
 from orchestrator.model.deployment import WORKDIR_PATH, Deployment, Mount
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.head_files import HeadFiles
@@ -27,7 +27,7 @@ from orchestrator.remote.transfer.plan import Rule
 from orchestrator.remote.transfer.staging import Stage
 
 SETTLED = "settled"  # In the record: what setup has changed in the mounts is known.
-STALE_CONTAINER = "container-stale"
+STALE = "stale"  # And: some of that is lost.
 
 
 @dataclass(frozen=True)
@@ -80,33 +80,30 @@ class NodeFiles:
     shows_state: bool = True  # Otherwise the node stays as it is, so that a failure ends no work.
 
     def send_mounts(self, recipe: SetupRecipe, host: Opened, tells_lingering: bool = True) -> bool:
-        """False if what setup did to them is lost. The record then no longer shows setup as done."""
+        """False if setup must run again before Ray next starts, as what it did is lost."""
         session, noted, wanted = self.session, host.finished.get("mounts"), mounts_digest(recipe.mounts)
         is_first = noted in (None, "vouched")
         follows_head = session.spec.file_mounts_sync_continuously and noted == wanted
         rule = Rule.CHECK if SETTLED in host.finished and not follows_head else Rule.ADOPT
-        rule = Rule.COPY if is_first else rule
         sender = replace(self, shows_state=True) if noted is None else self  # All setup is due.
-        results = sender._send_each(host, rule, tells_lingering)
-        is_lost = rule is Rule.CHECK and any(each.lost_setup for each in results)
+        results = sender._send_each(host, Rule.COPY if is_first else rule, tells_lingering)
         has_container = not is_first and any(step.key in host.finished for step in recipe.container[1:])
-        if has_container and (is_lost or any(each.is_new for each in results)):
-            session.call("mark_done", recipe.digest, STALE_CONTAINER, "")
-            self._note("its container has lost mounted files, and is replaced before Ray next starts there")
-        elif is_lost:
-            self._note("files that setup had changed in a mount are gone, so setup runs again")
-            session.call("forget_steps", "mounts", "init-*", "setup-*")
-        elif noted != wanted or host.first("home"):
-            if is_first and SETTLED in host.finished:
-                session.call("forget_steps", SETTLED)
+        is_lost = any(each.lost_setup or (has_container and each.is_new) for each in results)
+        if is_lost:
+            session.call("mark_done", recipe.digest, STALE, "")
+            again = "its container is replaced" if has_container else "setup runs again"
+            self._note(f"a mount has lost what setup needs or made, so {again} before Ray next starts there")
+        if is_first and host.finished.keys() & {SETTLED, STALE}:
+            session.call("forget_steps", SETTLED, STALE)
+        if noted != wanted or host.first("home"):
             session.call("mark_mounts", self.deployment.id, recipe.digest, wanted)
-        return not is_lost
+        return is_first or not (is_lost or STALE in host.finished)
 
-    def settle(self, recipe: SetupRecipe, host: Opened) -> None:
+    def settle(self, recipe: SetupRecipe, host: Opened, outcome: str) -> None:
         """Notes what setup has changed in the mounts, so that no later check undoes it."""
         if recipe.mounts:
             self._send_each(host, Rule.ADOPT, tells_lingering=False)
-            self.session.call("mark_done", recipe.digest, SETTLED, "")
+            self.session.call("mark_done", recipe.digest, SETTLED, outcome)
 
     def send_workdir(self, host: Opened, inside: bool, only_if_behind: bool = False) -> None:
         """With `inside` to the container, if there is one, which takes it from its host."""
@@ -114,11 +111,20 @@ class NodeFiles:
         with self.open_snapshots() as snapshots:
             if snapshots.workdir and (session.container or not inside):
                 target = target_at(session, "workdir inside" if inside else "workdir", WORKDIR_PATH)
-                delivery = Delivery(snapshots.workdir, target, Rule.MIRROR, only_if_behind=only_if_behind)
-                supplier = self._from_host if inside else None
-                self._tell_restored(
-                    WORKDIR_PATH, self.deliver(session, WORKDIR_PATH, delivery, host, supplier)
+                others = tuple(
+                    (path_inside(mount.destination, mount.file_name), snapshots.mounts[mount.destination])
+                    for mount in self.deployment.mounts
+                    if inside or not session.spec.head_commands.container
                 )
+                delivery = Delivery(
+                    snapshots.workdir, target, Rule.MIRROR, only_if_behind=only_if_behind, others=others
+                )
+                result = self.deliver(
+                    session, WORKDIR_PATH, delivery, host, self._from_host if inside else None
+                )
+                self._tell_restored(WORKDIR_PATH, result)
+                if result.disowned:
+                    self._note(f"kept in {WORKDIR_PATH}, as written there since: {names(result.disowned, 5)}")
 
     def check(self, recipe: SetupRecipe) -> None:
         """Just before Ray starts, which may be long after the node was prepared."""
@@ -129,19 +135,12 @@ class NodeFiles:
         host = Opened(session.call("read_host_record", *words))
         if "mounts" not in host.finished:
             return  # The start is refused for that.
-        is_whole = self.send_mounts(recipe, host, tells_lingering=False)
-        if not is_whole or (recipe.container and self.has_stale_container(recipe)):
+        if not self.send_mounts(recipe, host, tells_lingering=False):
             raise NodeError(
                 Failure(Cause.START, "it has lost mounted files since its setup, which runs again")
             )
         for inside in (False, True):
             self.send_workdir(host, inside)
-
-    def has_stale_container(self, recipe: SetupRecipe) -> bool:
-        return (
-            bool(recipe.mounts)
-            and STALE_CONTAINER in Opened(self.session.call("read_record", recipe.digest)).finished
-        )
 
     def deliver(
         self,
@@ -167,6 +166,8 @@ class NodeFiles:
             if sharer and self.sources:
                 turn.enter_context(self.sources.turn_at_home(sharer, session))
             result = replace(delivery, meter=meter, supplier=announced).to(session)
+        if result.unlinked:
+            self._note(f"in {destination}, links have given way to your folders: {names(result.unlinked, 5)}")
         if result.is_the_source:
             self.log.heading(f"{destination} is the very folder that it comes from, and is left as it is")
         return result

@@ -1,6 +1,7 @@
 """Everything before Ray starts: file mounts, initialization, the container, synced files and setup."""
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from orchestrator.config.defaults import RAY_VERSION_VARIABLE
@@ -10,7 +11,7 @@ from orchestrator.jobs.record import Opened
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
 from orchestrator.model.containers import runs_on_host
 from orchestrator.model.deployment import Deployment
-from orchestrator.model.failures import Cause
+from orchestrator.model.failures import Cause, HostError, NodeError
 from orchestrator.model.inspection import Record, StartRecord
 from orchestrator.model.jobs import Phase, Prepare, SharedHome
 from orchestrator.model.recipes import Step, mounts_digest
@@ -56,22 +57,42 @@ class Preparation:
         if not is_left and not self._send_mounts(host):
             return self._once()
         self.files.send_workdir(host, inside=False, only_if_behind=is_left)
-        inner = self._set_up_in_container(host, is_left) if recipe.container else self._set_up_on_host(host)
-        is_settled = SETTLED in host.finished and host.finished.get("mounts") not in (None, "vouched")
-        if not is_settled and not (is_left and inner.start):
-            self.files.settle(recipe, host)
+        with self._settling(host, is_left):
+            inner = (
+                self._set_up_in_container(host, is_left) if recipe.container else self._set_up_on_host(host)
+            )
         return Record(True, inner.start)
 
     def _send_mounts(self, host: Opened) -> bool:
-        """False if the record has changed, and must be read again."""
+        """False if the record has changed, and must be read again. It disturbs no running Ray."""
         recipe = self.job.recipe
-        is_whole = self.files.send_mounts(recipe, host)
-        if not host.first("container"):
-            return is_whole
-        if recipe.container and (self.job.is_ready or not self.files.has_stale_container(recipe)):
+        is_due = not self.files.send_mounts(recipe, host) and not self.job.is_ready
+        if host.first("container") and (is_due or not recipe.container):
+            self.session.call("remove_container")
+        elif is_due:
+            self.session.call("forget_steps", "mounts", "init-*", "setup-*")
+        else:
             return True
-        self.session.call("remove_container")
         return False
+
+    @contextlib.contextmanager
+    def _settling(self, host: Opened, is_left: bool) -> Iterator[None]:
+        """Only what changes in the mounts while setup runs, or fails, counts as setup's."""
+        recipe, has_failed = self.job.recipe, host.finished.get(SETTLED) == "failed"
+        is_settled = SETTLED in host.finished and host.finished.get("mounts") not in (None, "vouched")
+        if (is_settled and not has_failed) or (is_left and host.start):
+            yield
+            return
+        if has_failed:
+            self.session.call("forget_steps", SETTLED)
+        try:
+            yield
+        except NodeError as error:
+            if error.failure.command:
+                with contextlib.suppress(HostError):
+                    self.files.settle(recipe, host, "failed")
+            raise
+        self.files.settle(recipe, host, "")
 
     def _set_up_on_host(self, host: Opened) -> Opened:
         self._sync(host)

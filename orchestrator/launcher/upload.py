@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +11,9 @@ from dataclasses import dataclass
 from orchestrator.content import receive
 from orchestrator.content.deployed import WORKDIR, refs_like
 from orchestrator.content.meter import Meter
-from orchestrator.content.snapshot import Changes, Snapshot, count_changes, pieces_of
+from orchestrator.content.snapshot import Changes, Origin, Snapshot, count_changes, pieces_of
 from orchestrator.content.store import Packed, Store, Unreadable
-from orchestrator.launcher.errors import LaunchError
+from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head
 from orchestrator.model.audience import Audience
 from orchestrator.model.deployment import WORKDIR_PATH
@@ -30,6 +31,7 @@ class Upload:
     head: Head
     program: Sequence[str]  # The command that runs this build there.
     audience: Audience
+    keeps_folder: bool = False  # Of the workdir.
 
     def run(self, refs: Mapping[str, Snapshot | None]) -> None:
         """Each ref then names its snapshot, or nothing. An upload that is cut goes on where it was."""
@@ -46,7 +48,9 @@ class Upload:
         command = shlex.join([*self.program, "internal", "receive", str(self.head.files.root)])
         with contextlib.closing(Duplex(caller, f"{command}; reply end $?")) as line:
             ((_, text),) = line.replies()
-            there: dict[str, str] = json.loads(text)
+            there, origin = json.loads(text)
+            if self.keeps_folder and origin and (workdir := refs[WORKDIR]) and workdir.origin:
+                _refuse_a_slip(Origin(*origin), workdir.origin)
             for ref, snapshot in refs.items():
                 if snapshot and snapshot.id not in there.values():
                     place = WORKDIR_PATH if ref == WORKDIR else json.loads(ref)[0]
@@ -80,6 +84,14 @@ class Upload:
                     batch, waiting = [], 0
             meter.add(files=meter.files < len(files))
         _send_objects(line, snapshot.store, batch)
+
+
+def _refuse_a_slip(before: Origin, now: Origin) -> None:
+    """From another directory of the project, a relative workdir would delete the rest on every node."""
+    paths = {before.path, now.path}
+    if before.machine == now.machine and len(paths) == 2 and os.path.commonpath(paths) in paths:
+        cause = f"the cluster's workdir is {before.path}, but from here the file names {now.path}"
+        raise UsageError(f"{cause}; run this from where you ran `up`, or run `up` to change it")
 
 
 def _compared(snapshot: Snapshot, earlier: list[str]) -> tuple[Snapshot | None, Changes]:

@@ -74,9 +74,13 @@ describe() {
 enter_folder() { full_path "$1" && cd -P "$path"; }
 
 # A record for each of the names that exists.
-records() { xargs -0r stat --printf '%f %u %s %i %Y %.9Z %n\0' 2>/dev/null || true; }
+records() { xargs -0r stat --printf '%f %u %s %i %.9Y %.9Z %n\0' 2>/dev/null || true; }
 
-list_below() { { find "$1" -print0 2>/dev/null || true; } | records | reply_data records; }
+# A directory that cannot be read comes a second time, with a slash at its end.
+list_below() {
+    { find "$1" -print0 -type d ! \( -readable -executable \) -printf '%p/\0' 2>/dev/null || true; } |
+        records | reply_data records
+}
 
 link_targets() {
     # shellcheck disable=SC2016
@@ -112,22 +116,28 @@ lock_folder() {
 
 remove_all() { [[ ! -e $1 && ! -L $1 ]] || { rm -rf "$1" 2>/dev/null || { chmod -R u+rwx "$1"; rm -rf "$1"; }; }; }
 
-# open_folder PATH KEY: new entries wait in `stage` until they are whole and checked.
+# open_folder PATH KEY: what an earlier transfer has left behind goes.
 # The lists of what we brought and what setup changed are in the home, so that they are shared as the files are.
 open_folder() {
     local path was=there
     full_path "$1"
-    state=$node_dir/files/$2 brought=$HOME/.rayfleet/brought/$2 stage=./.rayfleet-$2
+    state=$node_dir/files/$2 brought=$HOME/.rayfleet/brought/$2 stage=
     { [[ -d ${state%/*} ]] || make_dirs "${state%/*}"; } && lock_folder || return
     [[ -d $path ]] || { was=missing && mkdir -p "$path"; } || return
-    cd -P "$path" && remove_all "$stage" && remove_all "$state.keys" || return
-    trap '{ remove_all "$stage"; remove_all "$state.keys"; } 2>/dev/null' EXIT
+    [[ ! -e $state.stage ]] || IFS= read -r -d '' stage <"$state.stage" || stage=
+    cd -P "$path" && close_stage || return
+    trap 'close_stage 2>/dev/null' EXIT
     trap exit HUP PIPE TERM
     read_line /etc/machine-id
     reply folder "$was" "$UID" "$([[ ! . -ef $HOME ]] || echo home)" "$HOSTNAME $line" "$(stat -f -c %T .)"
     printf %s "$PWD" | reply_data path
     printf '.\0' | records | reply_data root
 }
+
+# open_stage FOLDER: new entries wait there until they are whole and checked.
+open_stage() { stage=$1 && printf '%s\0' "$stage" >"$state.stage" && remove_all "$stage" && mkdir -m 700 "$stage"; }
+
+close_stage() { [[ ! $stage ]] || { remove_all "$stage" && rm -rf "$state".{stage,keys} && stage=; }; }
 
 # read_index ONLY: the index has a record of each entry, from when it was known to be right.
 # It counts for one boot: a machine that lost power may have kept a file's times and not its content.

@@ -90,9 +90,7 @@ def launches(nodes=8, launchers=("rayfleet", STOCK), runs=RUNS, link=""):
             assert all(host.sh("find mounted -type f | wc -l") == "5001" for host in stage.hosts)
     for launcher, results in found.items():
         seconds, copies = zip(*results, strict=True)
-        print(
-            f"up, {nodes} nodes {link}, {launcher}: {spread(seconds)}, {spread(copies, 'copies')} from the head"
-        )
+        print(f"up, {nodes} nodes {link}, {launcher}: {spread(seconds)}, head: {spread(copies, 'copies')}")
 
 
 def updates():

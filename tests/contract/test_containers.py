@@ -74,7 +74,10 @@ def test_a_workdir_is_mirrored_into_each_container_and_no_container_starts_witho
 
     node.host.sh("rm -r /tmp/ray_tmp_mount")
     node.prepare(is_ready=True)
-    assert (container(node), "is replaced before Ray next starts" in node.notes()[-1]) == (before, True)
+    assert (container(node), "container is replaced before Ray next starts" in node.notes()[-1]) == (
+        before,
+        True,
+    )
     assert "lost mounted files" in node.failure(node.start, "again").summary
     node.prepare()
     assert inside(node.host, "cat ~/setups").split() == ["2", "mounted"]

@@ -1,5 +1,6 @@
 """Seeded histories of changes, on a node behind sshd and beside the real rsync."""
 
+import contextlib
 import os
 import random
 import subprocess
@@ -16,6 +17,7 @@ from orchestrator.remote.transfer.plan import Rule
 from tests.contract.nodes import lab_node
 from tests.lab.hosts import UID
 from tests.trees import change, contents, entries
+from tests.waiting import until
 
 SEEDS = range(int(os.environ.get("RAYFLEET_TEST_SEEDS", "4")))
 ROUNDS = 10
@@ -56,12 +58,10 @@ def cut_short(node, work, dice, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Duplex, "send", send_or_cut)
-        try:
+        with contextlib.suppress(HostError):
             work()
-        except HostError:
-            return True
     node.line().hang_up()
-    return False
+    until(lambda: not node.host.processes("rayfleet-call"))
 
 
 def versions(*folders):
@@ -87,7 +87,7 @@ def test_a_node_has_what_rsync_leaves(node, tmp_path, monkeypatch, rule, seed):
         if number and dice.random() < 0.3:
             whole = versions(source, ours)
             cut_short(node, deliver, dice, monkeypatch)
-            assert {each for each in versions(ours) if not each[0].startswith(".rayfleet-")} <= whole
+            assert {each for each in versions(ours) if ".rayfleet-" not in each[0]} <= whole
             if rule is Rule.MIRROR:  # What it has brought so far is gone again by the next round.
                 continue
         if rule is None:  # With no list of what it brought, it leaves a directory that is in the way.

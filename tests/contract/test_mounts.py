@@ -7,7 +7,13 @@ import subprocess
 
 import pytest
 
+from orchestrator.access.rsync import send_path
+from orchestrator.content.scan import Source
+from orchestrator.model.audience import Audience
 from orchestrator.model.failures import Cause
+from orchestrator.remote.calls import CallFailed
+from orchestrator.remote.transfer.download import Download
+from orchestrator.remote.transfer.folder import Target
 from orchestrator.remote.transfer.staging import Stage
 from tests.contract.nodes import Node, counting, lab_node
 from tests.trees import contents, write
@@ -90,7 +96,7 @@ def test_after_a_reboot_content_is_read_though_no_time_has_changed(node, source)
     mount(node, source).prepare()
     write(node.home / "app/a", "\0\0")
     (records,) = node.home.glob(".rayfleet/clusters/*/nodes/*/files/*.records")
-    listing = 'cd app; stat --printf "%f %u %s %i %Y %.9Z %n\\0" ./* | LC_ALL=C sort -z'
+    listing = 'cd app; stat --printf "%f %u %s %i %.9Y %.9Z %n\\0" ./* | LC_ALL=C sort -z'
     records.write_bytes(subprocess.check_output(listing, shell=True, cwd=node.home))
     node.prepare()
     assert node.lines("app/a") == ["\0\0"], "within one boot the index counts"
@@ -130,13 +136,87 @@ def test_no_check_undoes_what_setup_did_and_setup_runs_again_if_that_is_lost(nod
     assert node.lines("setups") == ["setup"] * 2
 
 
-def test_a_setup_that_is_tried_again_keeps_what_its_earlier_steps_did(node, source):
+@pytest.mark.parametrize("is_wiped", [False, True])
+def test_a_setup_that_is_tried_again_keeps_what_its_earlier_steps_did_and_no_more(node, source, is_wiped):
     mount(node, source, setup_commands=["echo patched >> app/a", "test -e mended"])
     node.failure(node.prepare)
     (node.home / "mended").touch()
+    write(node.home / "app/b", "while looking for the cause")
+    (node.home / "app/c").unlink()
+    if is_wiped:
+        shutil.rmtree(node.home / "app")
     node.prepare("again")
     node.start()
-    assert node.lines("app/a") == ["a", "patched"]
+    assert node.lines("started") == ["a", "patched", "b", "c"]
+
+
+@pytest.mark.parametrize("wipe", ["rm -r app", "rm -r app/*"])
+@pytest.mark.parametrize(("setup", "runs"), [("touch app/built", 2), ("true", 1)])
+def test_setup_that_built_in_a_lost_mount_runs_again_but_not_beside_a_running_ray(
+    node, source, wipe, setup, runs
+):
+    mount(node, source, setup_commands=[f"echo setup >> setups; {setup}"]).prepare()
+    subprocess.run(wipe, shell=True, cwd=node.home, check=True)
+    node.prepare(is_ready=True)
+    assert (node.lines("app/a"), node.lines("setups")) == (["a"], ["setup"])
+    node.prepare()
+    node.start()
+    assert (node.lines("setups"), (node.home / "app/built").exists()) == (["setup"] * runs, runs == 2)
+
+
+def test_mounts_in_the_workdir_win_there_and_are_not_deleted(node, source, tmp_path):
+    write(source / "data/file", "the workdir's")
+    workdir(node, source).prepare()
+    mounts = {
+        "~/workdir/data": str(source / "data"),
+        f"{node.home}/workdir/a": str(write(tmp_path / "prod", "prod")),
+    }
+    write(source / ".gitignore", "data")
+    write(source / "a", "dev")
+    workdir(node, source, file_mounts=mounts).prepare()
+    node.start()
+    assert (node.lines("workdir/a"), node.lines("workdir/data/file"), node.notes()) == (
+        ["prod"],
+        ["the workdir's"],
+        [],
+    )
+    workdir(node, source).prepare()
+    assert node.lines("workdir/a") == ["dev"]
+
+
+def test_a_workdir_never_deletes_what_a_job_wrote_under_one_of_its_names(node, source):
+    workdir(node, source).prepare()
+    (node.home / "workdir/a").write_text("result")
+    (source / "a").unlink()
+    for _ in range(2):
+        workdir(node, source).prepare()
+    assert (node.lines("workdir/a"), node.notes()) == (
+        ["result"],
+        ["kept in ~/workdir, as written there since: a"],
+    )
+
+
+def test_a_link_that_gives_way_to_a_folder_is_named_and_so_is_a_name_that_is_no_text(node, source, tmp_path):
+    write(source / os.fsdecode(b"caf\xe9\n/file"), "")
+    (node.home / "app").mkdir()
+    (node.home / os.fsdecode(b"app/caf\xe9\n")).symlink_to(tmp_path)
+    mount(node, source).prepare()
+    assert node.notes() == ["in ~/app, links have given way to your folders: caf\\xe9\\n"]
+
+
+@pytest.mark.parametrize("key", ["workdir", "mount"])
+def test_a_source_that_lies_in_its_destination_is_not_overwritten(node, key):
+    own = write(node.home / "workdir/project/utils", "outer")
+    write(node.home / "workdir/project/project/utils", "inner")
+    keys = {
+        "workdir": {"rayfleet": {"workdir": str(own.parent)}},
+        "mount": {"file_mounts": {"workdir": str(own.parent)}},
+    }
+    assert (
+        "project in it is where these files come from"
+        in node.failure(node.describe(**keys[key]).prepare).text
+    )
+    assert own.read_text() == "outer"
 
 
 def test_a_mount_may_lie_over_a_file_of_another(node, source, tmp_path):
@@ -215,7 +295,7 @@ def test_a_workdir_is_there_before_setup_repeats_none_and_deletes_only_what_we_b
     shutil.rmtree(source)
     write(source / "a", "new\n")
     assert workdir(node, source, **keys).prepare().start == started
-    assert sorted(contents(node.home / "workdir")) == [".", "a", "c", "used", "used/result"]
+    assert sorted(contents(node.home / "workdir")) == [".", "a", "c", "linked", "used", "used/result"]
     assert (node.lines("setups"), node.lines("workdir/a"), os.listdir(tmp_path / "elsewhere")) == (
         ["a"],
         ["new"],
@@ -266,6 +346,17 @@ def test_a_full_disk_is_named_and_leaves_every_file_as_it_was(host, source):
     until(lambda: contents(host.folder, times=False) == host.before)
     host.prepare()
     assert contents(host.folder) == contents(source)
+
+
+def test_a_copy_needs_only_the_rights_that_rsync_does_and_names_what_it_cannot_read(lab, source, tmp_path):
+    with lab_node(lab) as node:
+        node.host.as_root("mkdir -p /tmp/mnt/source; chown tester /tmp/mnt/source")
+        send_path(node.session(), Source(str(source), as_entry=True), Target("/tmp/mnt/"), Audience())
+        assert contents(node.host.root / "tmp/mnt/source") == contents(source)
+        node.host.as_root("mkdir -m 700 /tmp/mnt/source/closed")
+        with pytest.raises(CallFailed, match="closed cannot be read there"):
+            Download().run(node.session(), "/tmp/mnt/source/", str(tmp_path / "back"))
+        assert (tmp_path / "back/a").exists()
 
 
 @pytest.mark.long

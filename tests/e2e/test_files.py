@@ -69,6 +69,8 @@ def test_sync_up_and_submit_mirror_it_and_restart_nothing(cluster):
     cluster.laptop.write("project/code.py", "N = 2\n")
     cluster.laptop.write("project/jobs/run me.py", "import sys; print(open('code.py').read(), sys.argv[1])")
     assert cluster.rayfleet("submit", "project/jobs/run me.py", "a b").stdout == "N = 2\n a b\n"
+    cluster.laptop.sh("sed 's|workdir: project|workdir: project/jobs|' cluster.yaml > slip.yaml")
+    assert "run this from where you ran `up`" in cluster.laptop.rayfleet("sync", "slip.yaml").stderr
     assert {host.read("workdir/code.py") for host in running(cluster)} == {"N = 2\n"}
     assert work(cluster) == before
 

@@ -66,3 +66,14 @@ def test_a_new_coordinator_checks_the_files_of_running_nodes_only_for_an_up(by_u
         world.up()
     world.run(30)
     assert (instance.checks - before, instance.starts) == (by_up, 1)
+
+
+def test_an_up_in_the_middle_of_anothers_update_checks_the_files_again():
+    world = started(hardware=HARDWARE, setup_seconds=60, **hosts(1))
+    (instance,) = world.cloud.instances
+    world.up(setup_commands=["changed"])
+    world.run_until(lambda: world.states() == {"setting-up": 1})
+    before = instance.checks
+    world.up()
+    world.run_until(lambda: world.status()["rollout"] == "ready")
+    assert (instance.checks, instance.setup_runs.total()) == (before + 1, 2)

@@ -112,13 +112,16 @@ def _has_lost_its_gcs(view: View, node: Node) -> bool:
 
 def after_up(view: View, node: Node, now: float) -> Node:
     """`up` reads every node's record again, and gives failed nodes a fresh set of attempts."""
+    if node.state is State.DRAINING and not node.trouble.failure:  # It may be kept after all.
+        return replace(node, record=None)
     if node.state in LEAVING or node.machine.node_type not in view.spec.node_types:
         return node
     node = replace(node, trouble=Trouble(), record=None, adopted=False)
     if node.state is State.FAILED:
         return start_over(node, "trying again", now)
     wanted = setup_recipe(view.deployment, node.machine)
-    if isinstance(node.job, jobs.Prepare) and (node.job.recipe != wanted or node.job.only_if_recorded):
+    job = node.job  # One for a running Ray may have sent older files, and no start follows to check them.
+    if isinstance(job, jobs.Prepare) and (job.recipe != wanted or job.only_if_recorded or job.is_ready):
         return replace(node, job=None).with_trip(home=None)
     return node
 

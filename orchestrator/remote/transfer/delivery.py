@@ -1,6 +1,7 @@
 """Makes a folder on a node be as a snapshot. Nothing gets its real name until it is whole and checked."""
 
 import contextlib
+import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -28,6 +29,8 @@ class Delivered:
     deleted: int = 0
     restored: tuple[str, ...] = ()  # Those that were missing or changed on the node alone.
     lingering: tuple[str, ...] = ()
+    disowned: tuple[str, ...] = ()
+    unlinked: tuple[str, ...] = ()
     lost_setup: bool = False
     is_new: bool = False  # The folder, or the file that is written in place, had to be made.
     is_the_source: bool = False
@@ -45,6 +48,7 @@ class Delivery:
     meter: Meter | None = None
     supplier: Supplier = no_supplier
     only_if_behind: bool = False  # A node that has had this snapshot since its boot is left as it is.
+    others: tuple[tuple[str, Snapshot], ...] = ()  # Destinations that may lie in this one, and win there.
 
     def to(self, session: Session) -> Delivered:
         is_excluded = self.snapshot.only and not self.snapshot.children(self.snapshot.top)
@@ -54,14 +58,17 @@ class Delivery:
         meter = self.meter or Meter()
         with Exchange.on(caller, meter=meter) as exchange:
             folder = Folder(exchange, self.target, self.snapshot)
-            if folder.is_the_source or (self.only_if_behind and folder.known is folder.snapshot):
-                return Delivered(is_the_source=folder.is_the_source)
-            plan = plan_for(folder, self.rule)
+            if self._is_the_source(folder):
+                return Delivered(is_the_source=True)
+            if self.only_if_behind and folder.known is folder.snapshot:
+                return Delivered()
+            plan = plan_for(folder, self.rule, self._shadow_in(folder))
             placing = _Placing(folder, plan)
             with contextlib.ExitStack() as stack:
                 if plan.write:
                     stage = Stage(folder, plan, meter)
-                    list(exchange.run([*placing.opening([ROOT]), f"mkdir -m 700 {folder.stage}"]))
+                    place = placing.stage_parent
+                    list(exchange.run([*placing.opening([place]), folder.open_stage(place)], "open_stage"))
                     stack.enter_context(self.supplier(folder, stage))
                     stage.fill()
                 placing.run(claims_all=self.rule is not Rule.MIRROR)
@@ -76,9 +83,31 @@ class Delivery:
             len(plan.delete),
             tuple(map(shown, plan.restored)),
             tuple(map(shown, plan.lingering)),
+            tuple(map(shown, plan.disowned)),
+            tuple(map(shown, plan.unlinked)),
             plan.lost_setup,
             folder.was_missing or (self.target.in_place and not plan.write.keys() <= plan.found.keys()),
         )
+
+    def _shadow_in(self, folder: Folder) -> Callable[[str], bool]:
+        inside = [
+            (f".{path[len(root) :]}", snapshot)
+            for path, snapshot in self.others
+            for root in (self.target.path, folder.path)
+            if path.startswith(f"{root}/")
+        ]
+        return lambda name: any(
+            f"{name}/".startswith(f"{top}/") and (snapshot.only or snapshot.at(f".{name[len(top) :]}"))
+            for top, snapshot in inside
+        )
+
+    def _is_the_source(self, folder: Folder) -> bool:
+        way, only = folder.way_to_source(), folder.snapshot.only
+        if way is None or way == (f"./{only}" if only else ROOT):
+            return way is not None
+        if self.rule is Rule.MIRROR or folder.snapshot.at(way):
+            raise CallFailed(f"{shown(way)} in it is where these files come from, and could be overwritten")
+        return False
 
 
 class _Placing:
@@ -86,12 +115,20 @@ class _Placing:
         self._folder, self._plan = folder, plan
         self._tops = [name for name in plan.write if parent_of(name) not in plan.write]
         parents = {parent_of(name) for name in (*self._tops, *(each.name for each in plan.delete))}
-        self._entered = parents | ({ROOT} if plan.write else set())
+        self.stage_parent = (
+            self._near_to(sorted({parent_of(name) for name in self._tops})) if plan.write else ""
+        )
+        self._entered = (parents | {self.stage_parent}) - {""}
         self._rewritten = {
             name
             for name in self._tops
             if folder.target.in_place and name in plan.found and plan.found[name].kind == "f"
         }
+
+    def _near_to(self, parents: list[str]) -> str:
+        """Which is on their file system, where the root may not be, and may be written."""
+        common = f"./{posixpath.commonpath(parents)}".removesuffix("/")
+        return common if self._folder.owner in (0, self._plan.found[common].owner) else parents[0]
 
     def opening(self, names: Iterable[str]) -> Iterator[str]:
         """A read-only directory is writable for as long as it takes."""
@@ -106,10 +143,15 @@ class _Placing:
         folder.note_brought((), claimed)
         finishing = self._to_finish()
         if plan.write or plan.delete or finishing:
-            list(folder.exchange.run([*self._moves(), *self._attributes(finishing)], "remove_all rewrite"))
+            list(
+                folder.exchange.run(
+                    [*self._moves(), *self._attributes(finishing)], "remove_all rewrite close_stage"
+                )
+            )
         after = look(folder.exchange, {*plan.write, *finishing, *(each.name for each in plan.delete)})
         folder.note_brought(
-            [*plan.vanished, *(each.name for each in plan.delete if each.name not in after)], ()
+            [*plan.vanished, *plan.disowned, *(each.name for each in plan.delete if each.name not in after)],
+            (),
         )
         folder.note_kept(plan.kept)
         self._note_index(plan.write | finishing, after)
@@ -132,7 +174,7 @@ class _Placing:
         for parent, staged in by_parent.items():
             yield from in_lines(f"mv -f -t {quote(parent)}", staged)
         yield from (f"rewrite {quote(name)}" for name in self._rewritten)
-        yield f"remove_all {stage}"
+        yield "close_stage"
 
     def _to_finish(self) -> dict[str, Entry]:
         """The entries that need their mode and time once all is in place."""
@@ -144,6 +186,7 @@ class _Placing:
             is_left = (
                 entry is None or entry.kind != "d" or name in plan.kept or (name == ROOT and folder.is_home)
             )
+            is_left |= name in plan.shadowed
             if entry and not is_left and folder.owner in (0, found.owner):
                 finishing[name] = entry
             elif self._is_closed(found):
@@ -180,7 +223,7 @@ class _Placing:
         # One that is not known to be right gets a record that never holds, and so is looked at each time.
         unsure = (
             f"0 0 0 0 0 0 {name}"
-            for name in in_question - trusted.keys() - {ROOT}
+            for name in in_question - trusted.keys() - {ROOT, ""}
             if folder.snapshot.at(name)
         )
         gone = [name for name, (_, entry) in plan.changes.items() if entry is None]

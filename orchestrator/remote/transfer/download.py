@@ -81,7 +81,9 @@ class _Copy:
         folder, top = (source, ROOT) if last in ("", ".", "..") else (folder, f"./{last}")
         for exchange in (self._exchange, self._carrier):
             exchange.tell(f"enter_folder {shlex.quote(folder)} && find_openssl")
-        entries = self._select(look_below(self._exchange, top))
+        there = look_below(self._exchange, top)
+        entries = self._select(there)
+        self._problems += [f"{shown(name)} cannot be read there" for name in entries if f"{name}/" in there]
         if not entries:
             return 0
         root = Path(target).expanduser()

@@ -9,15 +9,16 @@ import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from orchestrator.content.snapshot import ROOT, Snapshot
+from orchestrator.content.snapshot import ROOT, Snapshot, parent_of
 from orchestrator.content.store import Unreadable
 from orchestrator.model.text import digest, stored_json
 from orchestrator.remote.transfer.exchange import Exchange, data_in, list_in, zipped_list
-from orchestrator.remote.transfer.looking import Found, found_in, locate
+from orchestrator.remote.transfer.looking import Found, found_in, locate, look
 
 _NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "afs", "panfs", "fhgfs", "beegfs")
 
 # What setup has changed: for each name, the id that the snapshot then had, and whether the entry was there.
+# Under the empty name, that it has added or removed something.
 Kept = dict[str, tuple[str, bool]]
 
 
@@ -32,7 +33,7 @@ class Folder:
     def __init__(self, exchange: Exchange, target: Target, snapshot: Snapshot) -> None:
         self.exchange, self.target = exchange, target
         path, self.snapshot = self._place_for(snapshot)
-        key = target.key or digest(path)
+        self._key = key = target.key or digest(path)
         request = shlex.join(["open_folder", path, key])
         if target.key:
             request += f" && read_index {digest(self.snapshot.only)}"
@@ -40,7 +41,7 @@ class Folder:
         fields = {reply[0]: reply[1:] for reply in replies}
         was, owner, home, self._machine, self._disk = fields["folder"]
         self.was_missing, self.owner, self.is_home = was == "missing", int(owner), bool(home)
-        self.path, self.stage = os.fsdecode(data_in(replies, "path")), f"./.rayfleet-{key}"
+        self.path, self.stage = os.fsdecode(data_in(replies, "path")), ""
         self.root = found_in(replies, "root")[ROOT]
         self.last_id, is_indexed = fields.get("had", ("", ""))  # Of the snapshot that it last got whole.
         self.known = self._load(self.last_id) if is_indexed else None
@@ -50,14 +51,23 @@ class Folder:
         self.kept: Kept = {}
         self.delivered_at = 0.0
 
-    @property
-    def is_the_source(self) -> bool:
-        """As when the launching machine is the head, or shares a disk with the node."""
+    def way_to_source(self) -> str | None:
+        """If the snapshot was taken in here, as when the launching machine is the head or shares its disk."""
         origin, only = self.snapshot.origin, self.snapshot.only
-        path = posixpath.join(self.path, only) if only else self.path
-        if origin is None or (origin.inode, origin.path) != (self.root.inode, path):
-            return False
-        return origin.machine == self._machine or self._disk.startswith(_NETWORK_DISKS)
+        if origin is None or not (origin.machine == self._machine or self._disk.startswith(_NETWORK_DISKS)):
+            return None
+        way = posixpath.relpath(origin.path, self.path)
+        if way.split("/")[0] == "..":
+            return None
+        name = ROOT if way == ROOT else f"./{way}"
+        witness = (parent_of(name) if only else name) or ROOT
+        found = self.root if witness == ROOT else look(self.exchange, [witness]).get(witness)
+        return name if found and found.inode == origin.inode else None
+
+    def open_stage(self, parent: str) -> str:
+        """Gives the request that makes it."""
+        self.stage = f"{parent}/.rayfleet-{self._key}"
+        return f"open_stage {shlex.quote(self.stage)}"
 
     def survey(self) -> None:
         if not self.target.key:

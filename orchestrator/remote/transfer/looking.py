@@ -28,15 +28,16 @@ class Found(NamedTuple):
     inode: int
     modified: int
     changed: str  # Its ctime, in seconds with nine decimals.
+    is_untouched: bool  # We give what we write a time in whole seconds, which no later write has.
 
     @classmethod
     def of(cls, record: str) -> "Found":
         bits, owner, size, inode, modified, changed, name = record.split(" ", 6)
         mode = int(bits, 16)
         kind = _KINDS.get(stat.S_IFMT(mode), "?")
-        return cls(
-            record, name, kind, mode & 0o7777, int(owner), int(size), int(inode), int(modified), changed
-        )
+        seconds, _, fraction = modified.partition(".")
+        numbers = mode & 0o7777, int(owner), int(size), int(inode), int(seconds)
+        return cls(record, name, kind, *numbers, changed, not fraction.strip("0"))
 
 
 class Located(NamedTuple):

@@ -1,6 +1,7 @@
 """What must be done in a folder for it to be as a snapshot."""
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from orchestrator.content.snapshot import ROOT, Changes, Entry, parent_of
@@ -32,12 +33,16 @@ class Plan:
     kept: Kept = field(default_factory=dict)
     blocked: list[str] = field(default_factory=list)  # Directories in the way, with files that are not ours.
     lingering: list[str] = field(default_factory=list)
-    vanished: list[str] = field(default_factory=list)  # We brought them, and neither side has them now.
+    vanished: list[str] = field(default_factory=list)  # We brought them, and they are gone or no longer ours.
     restored: list[str] = field(default_factory=list)
+    disowned: list[str] = field(default_factory=list)  # We brought them, but another has written them since.
+    shadowed: set[str] = field(default_factory=set)
+    unlinked: list[str] = field(default_factory=list)  # Somebody's links, where the snapshot has directories.
     lost_setup: bool = False  # Something that setup had changed is gone.
 
 
-def plan_for(folder: Folder, rule: Rule) -> Plan:
+def plan_for(folder: Folder, rule: Rule, is_shadowed: Callable[[str], bool]) -> Plan:
+    """A name that `is_shadowed` belongs to another destination, which lies in this one."""
     folder.survey()
     try:
         changes = folder.snapshot.changes_since(folder.known)
@@ -45,8 +50,8 @@ def plan_for(folder: Folder, rule: Rule) -> Plan:
         if folder.known is None:
             raise
         folder.known = None
-        return plan_for(folder, rule)
-    return _Planning(folder, rule, Plan(changes)).run()
+        return plan_for(folder, rule, is_shadowed)
+    return _Planning(folder, rule, Plan(changes)).run(is_shadowed)
 
 
 class _Planning:
@@ -56,9 +61,9 @@ class _Planning:
         self._kept = folder.kept if rule in (Rule.CHECK, Rule.ADOPT) else {}
         self._settled: set[str] = set()  # Names with all below them decided.
 
-    def run(self) -> Plan:
+    def run(self, is_shadowed: Callable[[str], bool]) -> Plan:
         folder, plan = self._folder, self._plan
-        names = _with_parents({*plan.changes, *self._suspects, *folder.others, *folder.kept})
+        names = _with_parents({*plan.changes, *self._suspects, *folder.others, *folder.kept} - {""})
         seen = {ROOT: folder.root} if folder.was_missing else look(folder.exchange, names)
         plan.looked = list(seen.values())
         for name in names:  # What is reached through a link is not in the folder.
@@ -69,15 +74,36 @@ class _Planning:
             name: plan.changes[name][1] if name in plan.changes else folder.snapshot.at(name)
             for name in names
         }
+        plan.shadowed = set(filter(is_shadowed, plan.found))
         self._learn_ids(wanted)
         for name, entry in wanted.items():
             if entry and parent_of(name) in self._settled:
                 self._settled.add(name)
+            elif name in plan.shadowed:
+                self._settled |= set() if plan.found[name].kind == "d" else {name}
             elif entry:
                 self._decide(name, entry, plan.found.get(name))
         self._decide_on_rest([name for name, entry in wanted.items() if entry is None])
-        plan.lost_setup |= folder.was_missing and bool(self._kept)
+        self._note_additions()
         return plan
+
+    def _note_additions(self) -> None:
+        """What setup has added to a folder is lost when all that we brought is."""
+        folder, plan = self._folder, self._plan
+        tops = [f"./{name}" for name in folder.snapshot.children(folder.snapshot.top)]
+        if folder.was_missing or (
+            tops and all(name in plan.write and name not in plan.found for name in tops)
+        ):
+            plan.lost_setup |= bool(self._kept)
+            return
+        is_roots_time_ours = folder.snapshot.top.kind and not folder.is_home
+        folders = (
+            each
+            for each in plan.found.values()
+            if each.kind == "d" and (each.name != ROOT or is_roots_time_ours)
+        )
+        if "" in self._kept or (self._rule is Rule.ADOPT and not all(each.is_untouched for each in folders)):
+            plan.kept[""] = "", True
 
     def _learn_ids(self, wanted: dict[str, Entry | None]) -> None:
         plan, unknown = self._plan, []
@@ -139,11 +165,18 @@ class _Planning:
         if folder.known:
             before = self._plan.changes[name][0]
             return before is not None and _version(before) == _version(entry)
-        return float(found.changed) >= folder.delivered_at
+        is_link_to_folder = (found.kind, entry.kind) == (
+            "l",
+            "d",
+        )  # The first release wrote through such a link.
+        return is_link_to_folder or float(found.changed) >= folder.delivered_at
 
     def _write(self, name: str, entry: Entry, found: Found | None) -> None:
         plan = self._plan
         plan.displace += [found] if found and "d" in (found.kind, entry.kind) else []
+        plan.unlinked += [name] * bool(
+            found and (found.kind, entry.kind) == ("l", "d") and not found.is_untouched
+        )
         plan.write.update(self._folder.snapshot.walk(name) if entry.kind == "d" else [(name, entry)])
         before = plan.changes[name][0] if name in plan.changes else entry
         if self._folder.last_id == self._folder.snapshot.id or (
@@ -153,22 +186,32 @@ class _Planning:
         self._settled.add(name)
 
     def _holds_only_ours(self, name: str) -> bool:
-        inside = look_below(self._folder.exchange, name).keys() - {name}
-        return inside <= self._folder.brought_among(inside)
+        inside = look_below(self._folder.exchange, name)
+        inside.pop(name, None)
+        return all(map(_is_as_brought, inside.values())) and inside.keys() <= self._folder.brought_among(
+            inside
+        )
 
     def _decide_on_rest(self, names: list[str]) -> None:
         plan = self._plan
         displaced = {each.name for each in plan.displace}
         ours = self._folder.brought_among(names)
         for name in names:
-            found = plan.found.get(name)
             displaced |= {name} if parent_of(name) in displaced else set()
-            if name in ours and (found is None or name in displaced):
+        for name in (each for each in names if each in ours):
+            found = plan.found.get(name)
+            if found is None or name in displaced or name in plan.shadowed:
                 plan.vanished.append(name)
-            elif name in ours and found and self._rule is Rule.MIRROR:
+            elif self._rule is not Rule.MIRROR:
+                plan.lingering += [name] * (found.kind != "d")
+            elif _is_as_brought(found):
                 plan.delete.append(found)
-            elif name in ours and found and found.kind != "d":
-                plan.lingering.append(name)
+            else:
+                plan.disowned.append(name)
+
+
+def _is_as_brought(found: Found) -> bool:
+    return found.kind == "d" or found.is_untouched
 
 
 def _version(entry: Entry) -> str:

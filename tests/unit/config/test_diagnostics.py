@@ -138,6 +138,7 @@ def test_a_harmless_command_is_left_in_peace(command):
         ({"file_mounts": {"/a": "/no/such/folder"}}, "does not exist"),
         ({"rayfleet": {"workdir": "/no/such/folder"}}, "is not a folder"),
         ({"rayfleet": {"workdir": "~"}}, "your whole home directory"),
+        ({"rayfleet": {"workdir": "/usr"}, "file_mounts": {"~/workdir/": "/usr"}}, "goes there"),
         ({"auth": {"ssh_private_key": "/no/such/key"}}, "does not exist"),
         ({"provider": {"type": "azure"}}, "'azure' is not supported"),
         ({"provider": {"type": "gcp", "project_id": None}}, "no project"),

@@ -62,6 +62,14 @@ def test_a_file_is_read_again_only_if_it_was_touched_or_was_too_new_to_tell(stor
     assert files_read() == 1
 
 
+def test_folders_past_the_limit_of_depth_are_refused_by_name(store, source):
+    (source / ("d/" * 200)).mkdir(parents=True)
+    take(store, source)
+    (source / ("d/" * 201)).mkdir()
+    with pytest.raises(OSError, match="over 200 folders deep"):
+        take(store, source)
+
+
 def test_a_large_file_is_never_held_in_memory(store, source):
     with (source / "large").open("wb") as file:
         for number in range(48):
