@@ -14,7 +14,7 @@ from tests.load.stage import Stage
 from tests.waiting import until
 
 MB = 10**6
-RUNS = 3
+RUNS, MORE_RUNS = 3, 5
 STOCK = "ray-v1-tuned"
 RSYNC = "rsync -a -e 'ssh -i key -o StrictHostKeyChecking=no'"
 
@@ -98,11 +98,13 @@ def updates():
         with stage_for(launcher, 1, 256, 5000) as stage:
             up(stage)
             results = []
-            for number in range(RUNS):
-                edit(stage.user.laptop.home / "mounted/data", (number + 1) * 60 * MB, b"edited")
+            for number in range(MORE_RUNS):
+                edit(stage.user.laptop.home / "mounted/data", (number + 1) * 40 * MB, b"edited")
                 seconds, laptop, *_ = timed(stage, f"{UP_COMMANDS[launcher]} --no-restart")
                 results.append((seconds, laptop[1]))
-            have = sum(host.sh("grep -aoc edited mounted/data || true") == str(RUNS) for host in stage.hosts)
+            have = sum(
+                host.sh("grep -aoc edited mounted/data || true") == str(MORE_RUNS) for host in stage.hosts
+            )
             seconds, sent = zip(*results, strict=True)
             print(f"6 bytes, {launcher}: {spread(seconds)}, {spread(sent, 'MB')} up; on {have} of 2 nodes")
 
@@ -114,7 +116,7 @@ def syncs():
         print(f"100,000 files, up with 8 nodes: {up(stage)[0]:.1f} s")
         rsync, file = f"{RSYNC} project/ {USER}@{other.ip}:", "package0/part0/file0.py"
         ours, again, whole, received = [], [], [], []
-        for number in range(RUNS + 2):
+        for number in range(MORE_RUNS):
             other.sh("rm -rf copy")
             whole.append(timed(stage, f"{rsync}copy/")[0])
             edit(laptop.home / "project" / file, 0, f"edit_{number}".encode())

@@ -75,6 +75,28 @@ def test_pieces_of_a_large_file_stay_on_the_node_wherever_they_move_to(node, sou
     assert (contents(node.home / "app"), moved.bytes < 3 << 20) == (contents(source), True)
 
 
+@pytest.mark.parametrize("fault", ["the old file", "a new piece"])
+def test_a_patched_file_that_comes_out_wrong_never_gets_its_name(node, source, monkeypatch, fault):
+    data, send_large = random.Random(0).randbytes(12 << 20), Stage._send_large
+    write(source / "large", data)
+    mount(node, source).prepare()
+    write(source / "large", b"edited" + data[6:])
+
+    def spoil(stage, name):
+        if fault == "the old file":
+            write(node.home / "app/large", data[:-6] + b"spoilt")
+        send_large(stage, name)
+        if fault == "a new piece":
+            stage._exchange.tell('printf spoilt 1<>"$stage/large"')
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Stage, "_send_large", spoil)
+        assert "large is not as it was sent" in node.failure(mount(node, source).prepare).text
+    assert (node.home / "app/large").read_bytes()[:6] == data[:6]
+    node.prepare()
+    assert contents(node.home / "app") == contents(source)
+
+
 @pytest.mark.parametrize("has_rebooted", [False, True])
 @pytest.mark.parametrize("stage", ["prepare", "start"])
 def test_what_is_missing_or_changed_is_restored_before_ray_starts(node, source, stage, has_rebooted):

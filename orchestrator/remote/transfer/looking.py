@@ -98,6 +98,11 @@ def find_pieces(exchange: Exchange, theirs: Found, ours: Sequence[Piece]) -> dic
     return found
 
 
+def has_pieces(exchange: Exchange, name: str, pieces: Sequence[Piece]) -> bool:
+    ranges = (f"{shlex.quote(name)} {piece.offset} {piece.size}" for piece in pieces)
+    return _hashes_of(exchange, "hash_range", ranges) == [piece.id for piece in pieces]
+
+
 def _hashes_of(exchange: Exchange, function: str, arguments: Iterable[str]) -> list[str]:
     lines = [f"{function} {each}" for each in arguments]
     replies = exchange.run(["find_openssl", *lines], f"find_openssl {function}") if lines else ()

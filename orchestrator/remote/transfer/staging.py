@@ -14,10 +14,11 @@ from orchestrator.model.text import digest
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.transfer.exchange import in_lines
 from orchestrator.remote.transfer.folder import Folder
-from orchestrator.remote.transfer.looking import find_pieces, hashes, look_below
+from orchestrator.remote.transfer.looking import find_pieces, has_pieces, hashes, look, look_below
 from orchestrator.remote.transfer.plan import Plan
 
 _BATCH_BYTES = 4 << 20
+_PATCH_SHARE = 10
 _SHARED_FROM = 200  # A batch of so many entries is kept, for the other nodes that lack the same.
 
 
@@ -88,8 +89,21 @@ class Stage:
             self._exchange.tell(f"{_taking(packed.is_zipped, len(packed.data))} | untar", packed.data)
             sent = [lacking[name] for name in batch if lacking[name].kind != "d"]
             self._meter.add(len(sent), sum(entry.size for entry in sent))
-        for name in self._wrong_among(files):
+        for name in self._wrong_among([each for each in files if not self._is_patched_right(each)]):
             self._blame(name)
+
+    def _is_patched_right(self, name: str) -> bool:
+        """Only a few new pieces are read back, if the rest came from files that are still as they were."""
+        pieces, staged = self._pieces.get(name, []), self._folder.stage + name[1:]
+        new = [piece for piece in pieces if piece.id not in self._there]
+        if len(new) * _PATCH_SHARE >= len(pieces):
+            return False
+        sources = {self._there[piece.id].name for piece in pieces if piece.id in self._there}
+        now = look(self._exchange, {staged, *sources})
+        if staged not in now or now[staged].size != self._plan.write[name].size:
+            return False
+        is_as_before = all(now.get(each) == self._plan.found[each] for each in sources)
+        return is_as_before and has_pieces(self._exchange, staged, new)
 
     def _bytes_lacking(self, name: str, entry: Entry) -> int:
         pieces = self._pieces.get(name)
