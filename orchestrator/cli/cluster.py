@@ -59,7 +59,8 @@ def plan(no_restart: bool, restart_only: bool, force: bool, as_json: bool, **wan
     if as_json:
         click.echo(json.dumps({"cluster": spec.name, "changes": list(map(vars, changes))}, indent=2))
     else:
-        say("\n".join(update.describe(changes)) or "`up` would change nothing.")
+        but = " but the workdir, where that differs" * bool(spec.settings.workdir)
+        say("\n".join(update.describe(changes)) or f"`up` would change nothing{but}.")
 
 
 @click.command()

@@ -21,7 +21,9 @@ def node_table(nodes: Sequence[NodeRow], now: float, live: bool = False) -> Tabl
     table.add_column("WHY", no_wrap=live, overflow="ellipsis" if live else "fold", ratio=1)
     for node in nodes:
         why = Text(plain_text(node.reason))
-        if node.output:
+        if node.output and live and node.state in ("syncing", "ready"):  # A transfer's figures need the room.
+            why = Text(plain_text(node.output))
+        elif node.output:
             why.append(f"  {plain_text(node.output)}", "dim")
         table.add_row(
             Text(plain_text(label(node))),

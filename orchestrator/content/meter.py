@@ -42,8 +42,8 @@ class Meter:
         rate = f"{amount(self.bytes / max(now - self._since, 0.001))}/s"
         if self._total is None:
             return (
-                f"{counted(self.files, 'file')}, {amount(self.bytes)}, {rate}" if self.bytes else self._stage
+                f"{rate}, {amount(self.bytes)}, {counted(self.files, 'file')}" if self.bytes else self._stage
             )
         files, size = self._total
-        done = f"{self.files} of {counted(files, 'file')}, {amount(min(self.bytes, size))} of {amount(size)}"
-        return f"{done}, {rate} {self._stage}".strip()
+        done = f"{amount(min(self.bytes, size))} of {amount(size)}, {self.files} of {counted(files, 'file')}"
+        return f"{rate}, {done} {self._stage}".strip()

@@ -26,7 +26,11 @@ def prune(store: Store, in_use: Collection[str]) -> None:
         if dropped.rowcount:
             db.execute("delete from scans where ref not in (select name from refs)")
     sizes = dict(db.execute("select name, bytes from sizes"))
-    is_due = dropped.rowcount or sizes["added"] > max(_LEAST_GAIN, sizes["kept"] // 4)
+    size = _size(store)
+    if size > sizes["kept"]:  # The most since the last sweep.
+        with db:
+            db.execute("replace into sizes values ('kept', ?)", (size,))
+    is_due = dropped.rowcount or max(sizes["added"], sizes["kept"] - size) > max(_LEAST_GAIN, size // 4)
     mark = store.root / "unfinished"
     if is_due and not (mark.exists() and mark.stat().st_mtime > stale):
         _sweep(store)
@@ -49,18 +53,25 @@ def note_unfinished(store: Store, is_unfinished: bool) -> None:
     mark.touch() if is_unfinished else mark.unlink(missing_ok=True)
 
 
+def _snapshots(store: Store) -> Iterator[Snapshot]:
+    for (root,) in store.db.execute("select distinct root from refs").fetchall():
+        with contextlib.suppress(Unreadable):
+            yield Snapshot.load(store, root)
+
+
+def _size(store: Store) -> int:
+    return sum(snapshot.top.size for snapshot in _snapshots(store))
+
+
 def _sweep(store: Store) -> None:
     with store.alone() as is_alone:
         if not is_alone:
             return
         needed: set[str] = set()
-        size = 0
-        for (root,) in store.db.execute("select distinct root from refs").fetchall():
+        for snapshot in _snapshots(store):
             with contextlib.suppress(Unreadable):  # It will be sent again.
-                snapshot = Snapshot.load(store, root)
                 needed.update(snapshot.objects())
-                size += snapshot.top.size
         shutil.rmtree(store.root / "batches", ignore_errors=True)
         store.keep_only(needed)
         with store.db:
-            store.db.executemany("replace into sizes values (?, ?)", [("kept", size), ("added", 0)])
+            store.db.executemany("replace into sizes values (?, ?)", [("kept", _size(store)), ("added", 0)])

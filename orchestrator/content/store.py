@@ -170,7 +170,6 @@ class Store:
         before = {self.ref(name) for name, root in roots.items() if root}
         with self.db:
             if before == {None}:  # Nothing was replaced, so there is nothing more to prune.
-                self.db.execute("update sizes set bytes = (select sum(bytes) from sizes) where name = 'kept'")
                 self.db.execute("update sizes set bytes = 0 where name = 'added'")
             for name, root in roots.items():
                 self.db.execute("replace into refs values (?, ?, ?, 1, 0)", (name, root, time.time()))

@@ -414,7 +414,7 @@ def test_a_node_that_writes_slowly_is_not_taken_for_dead_but_one_that_hangs_is(l
     with lab_node(lab, environment={"TAR_OPTIONS": '"--checkpoint=2 --checkpoint-action=sleep=1"'}) as node:
         mount(node, source).prepare()
         assert contents(node.home / "app") == contents(source)
-        assert any(" of 163 files, " in getattr(each, "line", "") for each in node.told)
+        assert any(" of 163 files" in getattr(each, "line", "") for each in node.told)
         node.host.as_root("mount -t tmpfs lab /usr/local/bin")
         write(node.host.root / "usr/local/bin/tar", "#!/bin/sh\nexec sleep 100\n", 0o755)
         write(source / "a", "new")

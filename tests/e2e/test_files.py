@@ -126,7 +126,7 @@ def test_new_nodes_get_the_same_from_their_peers_and_up_names_what_lingers_on_ol
 def test_a_slow_copy_shows_its_progress_on_a_terminal(cluster):
     cluster.head.block("tcp dport 22 limit rate over 100 kbytes/second drop")
     terminal = cluster.laptop.on_terminal("rayfleet rsync-up cluster.yaml data/large large")
-    terminal.expect(r"sending data/large: [01] of 1 file, [\d.]+ [kM]B of 10 MB, [\d.]+ [kM]B/s")
+    terminal.expect(r"sending data/large: [\d.]+ [kM]B/s, [\d.]+ [kM]B of 10 MB, [01] of 1 file")
     cluster.head.unblock()
     terminal.expect("1 copied")
 

@@ -6,6 +6,7 @@ import pytest
 
 from orchestrator.content import scan
 from orchestrator.content.meter import Meter
+from orchestrator.content.pruning import prune
 from orchestrator.content.scan import Source, mount_digest, take_snapshot
 from orchestrator.content.store import Store
 from tests.trees import change, write
@@ -62,6 +63,18 @@ def test_a_file_is_read_again_only_if_it_was_touched_or_was_too_new_to_tell(stor
     assert files_read() == 1
 
 
+def test_a_store_lets_go_of_a_large_file_that_was_deleted(store, source):
+    def pieces_after_a_round():
+        prune(store, [Source(str(source), is_mount=True).ref])
+        take(store, source)
+        return len(list(store.root.glob("pieces/*")))
+
+    write(source / "large", random.Random(0).randbytes(20 << 20))
+    kept = pieces_after_a_round()
+    (source / "large").unlink()
+    assert (kept > 0, pieces_after_a_round(), pieces_after_a_round()) == (True, kept, 0)
+
+
 def test_folders_past_the_limit_of_depth_are_refused_by_name(store, source):
     (source / ("d/" * 200)).mkdir(parents=True)
     take(store, source)
@@ -99,6 +112,6 @@ def test_progress_is_shown_after_two_seconds_with_files_bytes_and_rate():
     for clock[0] in (1.9, 2.0, 2.1, 4.0):
         meter.add(500, 25_000_000)
     assert shown == [
-        "~/app: 1000 of 5000 files, 50 MB of 256 MB, 25 MB/s",
-        "~/app: 2000 of 5000 files, 100 MB of 256 MB, 25 MB/s",
+        "~/app: 25 MB/s, 50 MB of 256 MB, 1000 of 5000 files",
+        "~/app: 25 MB/s, 100 MB of 256 MB, 2000 of 5000 files",
     ]
