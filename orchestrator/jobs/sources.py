@@ -134,6 +134,7 @@ class Relay:
             is_first = False
             while not self._is_cut_off() and time.time() - max(began, place.stat().st_mtime) < patience:
                 if is_first := is_first or try_lock(place / "queue", queue):
+                    slots = self._free_slots()  # First, as a node is a holder before it frees its slot.
                     own = digest(self.session.host.id)
                     holders = [
                         each for each in place.glob(f"{folder.snapshot.id}.*") if each.suffix != f".{own}"
@@ -141,7 +142,7 @@ class Relay:
                     random.shuffle(holders)
                     if free := next((each for each in holders if try_lock(each, turn, "r")), None):
                         return free
-                    if self._has_head(len(holders), turn):
+                    if len(slots) > len(holders) and try_lock(slots[0], turn):
                         return None
                 self.session.context.sleep(0.05 if is_first else 0.2)
                 if time.monotonic() - asked_at > 2:  # Or another transfer would take this one for dead.
@@ -149,11 +150,11 @@ class Relay:
                     asked_at = time.monotonic()
         return None
 
-    def _has_head(self, holders: int, turn: contextlib.ExitStack) -> bool:
+    def _free_slots(self) -> list[Path]:
+        """For transfers from the head. Each holder takes the place of one."""
         slots = [self._place / f"head-{number}" for number in range(_COPIES_FROM_THE_HEAD)]
         with contextlib.ExitStack() as probes:
-            free = [slot for slot in slots if try_lock(slot, probes)]
-        return len(free) > holders and try_lock(free[0], turn)
+            return [slot for slot in slots if try_lock(slot, probes)]
 
     def _is_cut_off(self) -> bool:
         """Whether nodes have lately failed to reach each other, and none ever has."""

@@ -31,7 +31,7 @@ def node(shared_lab):
 
 @pytest.fixture(autouse=True)
 def no_file_is_too_new_to_trust(monkeypatch):
-    monkeypatch.setattr("orchestrator.content.scan._SETTLED_NS", 20_000_000)
+    monkeypatch.setattr("orchestrator.content.scan._SETTLED_NS", 30_000_000)
 
 
 def rsync(source, target, *options):

@@ -42,7 +42,7 @@ def test_the_digest_follows_content_names_and_modes_but_not_times(store, source)
 def test_a_snapshot_that_reuses_the_last_equals_one_that_reads_all(
     store, source, tmp_path, monkeypatch, seed
 ):
-    monkeypatch.setattr(scan, "_SETTLED_NS", 10_000_000)
+    monkeypatch.setattr(scan, "_SETTLED_NS", 30_000_000)
     dice = random.Random(seed)
     for number in range(15):
         change(source, dice)
