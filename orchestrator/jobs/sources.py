@@ -175,7 +175,8 @@ class Relay:
                     contextlib.closing(self.sources.reach(holder.host, (holder.host_key,)))
                 )
                 offer = stack.enter_context(peers.offered(source, holder.path, wanted))
-            except (HostError, OSError, ValueError):
+            except (HostError, OSError, ValueError) as error:
+                self.log.heading(f"a node that had it cannot pass it on: {error}")
                 return False
             self.meter.expect(len(wanted), size, f"from {holder.host.id}")
             trouble = peers.fetch(folder, offer, self.meter)

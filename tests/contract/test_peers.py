@@ -89,6 +89,7 @@ def test_a_source_that_is_gone_is_passed_over_and_a_node_with_no_ssh_gets_the_he
         node.host.sh(f"rm -rf {node.folder.name}")
     assert copies_sent(nodes[2:3], tmp_path) == 1
     assert not (tmp_path / "sources/failed").exists()
+    assert re.search("cannot pass it on: .*No such file", (tmp_path / "n2").read_text())
 
 
 @pytest.mark.parametrize("is_used", [True, False])
