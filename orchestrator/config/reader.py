@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestrator.config import legacy
 from orchestrator.config.command_checks import check_commands
+from orchestrator.config.costs import check_costs
 from orchestrator.config.defaults import ProviderRules
 from orchestrator.config.diagnostics import ConfigError, Diagnostic, Findings, KeyPath, Severity
 from orchestrator.config.document import MAX_BYTES, Document, parse
@@ -76,6 +77,7 @@ def _resolve(document: Document, find_rules: FindRules, min_workers: int | None)
     check_commands(file, spec, later)
     check_launch(spec, later)
     check_resources(spec, later)
+    check_costs(spec, later)
     findings.extend(_apart_from(left_out, later))
     return spec
 

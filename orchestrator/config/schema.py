@@ -64,6 +64,9 @@ class Settings(Section):
     orphan_minutes: Annotated[Amount, Field(gt=0)] | None = 60.0
     disruption_budget_percent: Annotated[Amount, Field(le=100)] = 10.0
     command_timeout_minutes: Annotated[Amount, Field(gt=0)] | None = None
+    prices: FrozenMap[Amount] = FrozenDict()
+    max_hourly_cost: Annotated[Amount, Field(gt=0)] | None = None
+    autostop_minutes: Annotated[Amount, Field(gt=0)] | None = None
     metrics_port: Port | None = None
     metrics_host: Annotated[str, Field(pattern=r"^[\w.:-]+$")] = "127.0.0.1"
 

@@ -17,6 +17,7 @@ from orchestrator.coordinator.records import Records
 from orchestrator.coordinator.sync import FileSync
 from orchestrator.coordinator.trials import Trials
 from orchestrator.coordinator.workdir import WorkdirSync
+from orchestrator.model.demand import ACCELERATORS, Request
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.nodes import Node, State
 from orchestrator.model.plan import Plan
@@ -146,7 +147,7 @@ class Engine:
         self._put_all(release_orphans(view, now), now)
         self._orphans.send_due_words(now)
         self._launches.check_journal(now)
-        self.plan = planner.plan(view, now)
+        self.plan = planner.plan(view, now, self.plan)
         for order in self.plan.orders:
             self._launches.order(order, now)
         self.trials.advance(now)  # With the room that work has left.
@@ -166,7 +167,15 @@ class Engine:
     def _note_arrivals(self, state: RayState, now: float) -> None:
         view = self.view
         view.joined_at = {node.id: view.joined_at.get(node.id, now) for node in state.nodes if node.alive}
-        view.pending_since = {each: view.pending_since.get(each, now) for each, _ in state.demand.tasks}
+        waiting: list[Request | str] = [request for request, _ in state.demand.tasks]
+        waiting += [gang.id for gang in state.demand.gangs]
+        view.pending_since = {each: view.pending_since.get(each, now) for each in waiting}
+        view.steady_since = {
+            node.id: before if before and before[0] == free else (free, now)
+            for node in (state.nodes if waiting else ())
+            if (free := {name: node.available[name] for name in ACCELERATORS.intersection(node.available)})
+            for before in [view.steady_since.get(node.id)]
+        }
 
     def _steer(self, node_id: str, now: float) -> None:
         for _ in range(_MOST_MOVES):

@@ -1,11 +1,13 @@
 """Work that Ray cannot place yet, and the shapes of the nodes that could take it."""
 
+import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 Resources = Mapping[str, float]
 Labels = Mapping[str, str]
 
+ACCELERATORS = frozenset({"GPU", "TPU", "neuron_cores", "HPU", "NPU"})
 _BYTES = ("memory", "object_store_memory")
 
 
@@ -56,6 +58,43 @@ class Demand:
     tasks: Counted = ()  # And actors.
     gangs: tuple[Gang, ...] = ()
     floor: Counted = ()  # request_resources: a size for the whole cluster, not work on top of it.
+
+
+class Purpose(enum.IntEnum):
+    """In the order in which they are served, where the limits cannot serve all."""
+
+    GROUP = 0
+    FLOOR = 1
+    TASK = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """A request with one of its selectors chosen."""
+
+    resources: tuple[tuple[str, float], ...]
+    selector: Selector = ()
+    apart: str | None = None  # No two needs with this mark share a node.
+    purpose: Purpose = Purpose.TASK
+    accelerators: tuple[tuple[str, float], ...] = field(init=False, compare=False)
+    _hash: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "accelerators", tuple(r for r in self.resources if r[0] in ACCELERATORS))
+        object.__setattr__(self, "_hash", hash((self.resources, self.selector, self.apart, self.purpose)))
+
+    def __hash__(self) -> int:
+        """A plan looks each up thousands of times."""
+        return self._hash
+
+    @classmethod
+    def of(
+        cls, request: Request, choice: int = 0, apart: str | None = None, purpose: Purpose = Purpose.TASK
+    ) -> "Need":
+        return cls(request.resources, request.selectors[choice], apart, purpose)
+
+    def __str__(self) -> str:
+        return str(Request(self.resources, (self.selector,)))
 
 
 @dataclass(frozen=True)

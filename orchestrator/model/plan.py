@@ -1,9 +1,10 @@
 """What the planner decided, and why."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
-from orchestrator.model.demand import Counted, Demand, Gang, Request
+from orchestrator.model.demand import Counted, Demand, Gang, Need, Request
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,42 @@ class Pending:
     wait: Wait
 
 
+class Load(NamedTuple):
+    """What was counted on a node, or on each of several new ones."""
+
+    node: str
+    node_type: str
+    needs: Sequence[tuple[Need, int]]
+    nodes: int = 1
+
+
+@dataclass(frozen=True)
+class Basket:
+    nodes: Mapping[str, int]  # By type.
+    hourly: float | None
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What was bought for some demand."""
+
+    at: float
+    demand: str
+    chosen: Basket
+    # The best that was found without the type that the choice spends most on. None if nothing serves as much.
+    runner_up: Basket | None = None
+    by: Literal["price", "size", "priority"] = "price"
+
+
 @dataclass(frozen=True)
 class Plan:
     orders: tuple[Order, ...] = ()
     pending: tuple[Pending, ...] = ()
     wanted: frozenset[str] = frozenset()  # Nodes that pending work is counted on.
     reserved: frozenset[str] = frozenset()  # Nodes that request_resources is counted on.
+    loads: tuple[Load, ...] = ()
+    choice: Choice | None = None
+    short: Mapping[str, Wait] = field(default_factory=dict)  # Types that the cap keeps below min_workers.
 
     @property
     def infeasible(self) -> Demand:

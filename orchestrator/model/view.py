@@ -4,11 +4,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.model.demand import Request, Shape
+from orchestrator.model.demand import Request, Resources, Shape
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.jobs import NodeJob, OnNode
 from orchestrator.model.machines import Intent, Machine, ProviderError
 from orchestrator.model.nodes import Node
+from orchestrator.model.prices import PriceBook
 from orchestrator.model.ray_state import RayOutage, RayState
 from orchestrator.model.trials import Trial
 
@@ -51,7 +52,10 @@ class View:
     failed_hosts: dict[str, float] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)  # Learnt from real nodes.
     joined_at: dict[str, float] = field(default_factory=dict)  # By raylet.
-    pending_since: dict[Request, float] = field(default_factory=dict)
+    pending_since: dict[Request | str, float] = field(default_factory=dict)  # A group's is by its id.
+    # By raylet: the accelerators that it has free, and since when. Kept while work waits.
+    steady_since: dict[str, tuple[Resources, float]] = field(default_factory=dict)
+    prices: PriceBook = field(default_factory=PriceBook)
     trials: dict[str, Trial] | None = None  # By node type. None until an `up` has said which it waits for.
     trials_until: float = 0.0
 

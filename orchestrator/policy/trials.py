@@ -58,7 +58,8 @@ def _order(view: View, name: str, trial: Trial, now: float) -> Trial | Order:
         return Trial("failed", f"{trial.launches} machines in a row were lost; {trial.reason}")
     stock = Stock.of(view, Shapes(view), now)
     if offer := next((each for each in stock.available() if each.node_type == name), None):
-        return Order(name, 1, "`up --check-workers`", (offer.host,) if offer.host else (), is_trial=True)
+        hosts = tuple(stock.free_hosts.get(offer.pool, ())[:1])
+        return Order(name, 1, "`up --check-workers`", hosts, is_trial=True)
     if are_under_way(view, now):  # Each takes its turn at the room that there is.
         return trial
     obstacle = stock.obstacle(name)

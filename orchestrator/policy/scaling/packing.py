@@ -1,74 +1,79 @@
-"""Fitting requests into room."""
+"""Fitting requests into one node's room."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
-from orchestrator.model.demand import Labels, Request, Resources, Selector
+from orchestrator.model.demand import ACCELERATORS, Labels, Need, Purpose, Request, Resources, Selector
 
-_SLACK = 1e-6  # Ray counts in ten-thousandths, and sums of fractions are not exact.
+SLACK = 1e-6  # Ray counts in ten-thousandths, and sums of fractions are not exact.
 _ON_EVERY_NODE = "node:__internal_implicit_resource_"  # Serve's cap on replicas: each node has 1 of each.
-_NOT_A_MEASURE_OF_SIZE = ("memory", "object_store_memory", "accelerator_type:", "node:")
-_ACCELERATORS = frozenset({"GPU", "TPU", "neuron_cores", "HPU", "NPU"})
 
 
-@dataclass(frozen=True)
-class Need:
-    """A request with one of its selectors chosen."""
-
-    resources: tuple[tuple[str, float], ...]
-    selector: Selector = ()
-    apart: str | None = None  # No two needs with this mark share a node.
-
-    @classmethod
-    def of(cls, request: Request, choice: int = 0, apart: str | None = None) -> "Need":
-        return cls(request.resources, request.selectors[min(choice, len(request.selectors) - 1)], apart)
-
-    @property
-    def difficulty(self) -> tuple[object, ...]:
-        amounts = dict(self.resources)
-        largest_first = sorted(amounts.values(), reverse=True)
-        return bool(self.selector), has_accelerator(amounts), len(amounts), largest_first
-
-
-@dataclass
+@dataclass(slots=True)
 class Room:
     """What is left of one node."""
 
     left: dict[str, float]
     labels: Labels
-    marks: set[str] = field(default_factory=set)
+    marks: frozenset[str] = frozenset()
+    # By accelerator: what is left on each device that is partly taken. Ray puts a fraction on one device.
+    shared: Mapping[str, tuple[float, ...]] | None = None
 
     def copy(self) -> "Room":
-        return Room(dict(self.left), self.labels, set(self.marks))
+        return Room(dict(self.left), self.labels, self.marks, self.shared)
 
     def capacity(self, need: Need, most: int) -> int:
         for name, amount in need.resources:
             left = self.left.get(name)
             if left is None:
                 left = 1.0 if name.startswith(_ON_EVERY_NODE) else 0.0
-            left += _SLACK
+            left += SLACK
             if left < amount:
                 return 0
             if left < amount * most:
                 most = int(left / amount)
-        if need.apart in self.marks:
-            return 0
+        for name, amount in need.accelerators:
+            free, parts = self._devices(name)
+            on_free = free * int((1 + SLACK) / amount) if amount < 1 else int(free / amount)
+            most = min(most, on_free + sum(int((part + SLACK) / amount) for part in parts))
         if need.selector and not all(term.holds(self.labels) for term in need.selector):
             return 0
-        return min(most, 1) if need.apart else most
+        return most if need.apart is None else min(most, int(need.apart not in self.marks))
 
     def take(self, need: Need, most: int) -> int:
         count = self.capacity(need, most)
         if count:
+            for name, amount in need.accelerators:
+                if amount < 1:
+                    self._share(name, amount, count)
             for name, amount in need.resources:
                 self.left[name] = self.left.get(name, 1.0) - amount * count
             if need.apart:
-                self.marks.add(need.apart)
+                self.marks |= {need.apart}
         return count
 
+    def _devices(self, name: str) -> tuple[int, tuple[float, ...]]:
+        """How many are free, and what is left of the others. Ray tells only the sum, so this is at best."""
+        left = self.left[name]
+        if self.shared and name in self.shared:
+            return round(left - sum(self.shared[name])), self.shared[name]
+        part = left - int(left + SLACK)
+        return int(left + SLACK), (part,) if part > SLACK else ()
 
-def has_accelerator(resources: Resources) -> bool:
-    return any(resources[name] > 0 for name in _ACCELERATORS.intersection(resources))
+    def _share(self, name: str, amount: float, count: int) -> None:
+        """As Ray does: the fullest device that has the room."""
+        free, parts = self._devices(name)
+        after = []
+        for part in (*sorted(parts), *[1.0] * free):
+            taken = min(int((part + SLACK) / amount), count)
+            count -= taken
+            if SLACK < part - taken * amount < 1:
+                after.append(part - taken * amount)
+        self.shared = {**(self.shared or {}), name: tuple(after)}
+
+
+def accelerators_in(resources: Resources) -> float:
+    return sum(resources[name] for name in ACCELERATORS.intersection(resources))
 
 
 def could_be_anywhere(name: str) -> bool:
@@ -78,43 +83,33 @@ def could_be_anywhere(name: str) -> bool:
 def least_of(needs: Iterable[Need]) -> Need:
     """A room that cannot take this can take none of them."""
     amounts = [dict(need.resources) for need in needs]
-    shared = set(amounts[0]).intersection(*amounts) if amounts else ()
+    shared = set(amounts[0]).intersection(*amounts) - ACCELERATORS if amounts else ()
     return Need(tuple((name, min(each[name] for each in amounts)) for name in sorted(shared)))
 
 
-def fill(room: Room, needs: Iterable[tuple[Need, int]], least: Need) -> Iterator[tuple[Need, int]]:
-    """Takes what fits, in order."""
-    for need, count in needs:
-        if taken := room.take(need, count):
-            yield need, taken
-            if not room.capacity(least, 1):
-                return
-
-
-def trial(
-    resources: Resources, labels: Labels, needs: Iterable[tuple[Need, int]], least: Need
-) -> tuple[float, int]:
-    """Fills a new node with `needs`. Gives the share of it that is used, and how many needs it took."""
-    room = Room(dict(resources), labels)
-    taken = sum(count for _, count in fill(room, needs, least))
-    shares = [
-        1 - room.left[name] / total
-        for name, total in resources.items()
-        if total > 0 and not name.startswith(_NOT_A_MEASURE_OF_SIZE)
-    ]
-    memory = 1 - room.left["memory"] / resources["memory"] if resources.get("memory") else 0.0
-    return round(max(sum(shares) / max(len(shares), 1), memory), 4), taken
-
-
-def merged(requests: Iterable[Request]) -> Need:
+def on_one_node(bundles: Iterable[Request]) -> Need:
     total: dict[str, float] = {}
     terms: Selector = ()
-    for request in requests:
-        terms += tuple(term for term in request.selectors[0] if term not in terms)
-        for name, amount in request.resources:
-            total[name] = total.get(name, 0) + amount
-    return Need(tuple(sorted(total.items())), terms)
+    fractions: dict[str, list[float]] = {}
+    for bundle in bundles:
+        terms += tuple(term for term in bundle.selectors[0] if term not in terms)
+        for name, amount in bundle.resources:
+            if name in ACCELERATORS and amount < 1:
+                fractions.setdefault(name, []).append(amount)
+            else:
+                total[name] = total.get(name, 0) + amount
+    for name, amounts in fractions.items():
+        room = Room({name: len(amounts)}, {})
+        for amount in sorted(amounts, reverse=True):
+            room.take(Need(((name, amount),)), 1)
+        devices = len(amounts) - room._devices(name)[0]
+        total[name] = total.get(name, 0) + (devices if devices > 1 or name in total else sum(amounts))
+    return Need(tuple(sorted(total.items())), terms, purpose=Purpose.GROUP)
 
 
 def hardest_first(counts: Mapping[Need, int]) -> dict[Need, int]:
-    return dict(sorted(counts.items(), key=lambda entry: entry[0].difficulty, reverse=True))
+    def difficulty(need: Need) -> tuple[object, ...]:
+        amounts = sorted((amount for _, amount in need.resources), reverse=True)
+        return -need.purpose, bool(need.selector), bool(need.accelerators), len(amounts), amounts
+
+    return {need: counts[need] for need in sorted(counts, key=difficulty, reverse=True)}

@@ -4,22 +4,36 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.model.demand import Request
+from orchestrator.model.demand import Gang, Need, Purpose
 from orchestrator.model.plan import Pending, Wait
 from orchestrator.model.text import names
-from orchestrator.policy.scaling.packing import Need, could_be_anywhere, has_accelerator
-from orchestrator.policy.scaling.supply import Bin, Offer, Stock, may_fit
+from orchestrator.policy.scaling.bins import JUST_ORDERED, Bin
+from orchestrator.policy.scaling.packing import accelerators_in, could_be_anywhere
+from orchestrator.policy.scaling.supply import Offer, Stock, may_fit
 
-JUST_ORDERED = "being launched"
 _MOST_NAMES = 5
 
 
+def launched_for(gangs: Sequence[Gang], need: Need) -> str:
+    if need.purpose is not Purpose.GROUP:
+        return (
+            f"{'pending work needs' if need.purpose is Purpose.TASK else 'request_resources asks for'} {need}"
+        )
+    ids = names([gang.id[:8] for gang in gangs], 3)
+    return f"placement group {ids} is pending" if len(gangs) == 1 else f"placement groups {ids} are pending"
+
+
 def waiting_on(used: Sequence[Bin], to_learn: bool = False) -> Wait:
-    coming = Counter(f"{each.name} ({each.coming})" for each in dict.fromkeys(used) if each.coming)
+    coming = Counter[tuple[str, str]]()
+    for each in dict.fromkeys(used):
+        if each.coming:
+            coming[each.name, each.coming] += each.nodes
     if not coming:
         roomy = list(dict.fromkeys(each.name for each in used))
         return Wait("ray", f"there is room on {names(roomy, _MOST_NAMES)}; Ray is placing it")
-    nodes = names([text if n == 1 else f"{n} x {text}" for text, n in coming.items()], _MOST_NAMES)
+    nodes = names(
+        [f"{f'{n} x ' * (n > 1)}{name} ({doing})" for (name, doing), n in coming.items()], _MOST_NAMES
+    )
     if to_learn:
         fix = "give the node type its `resources`"
         return Wait("node", f"waiting for {nodes}, to learn what it has", fix)
@@ -36,25 +50,18 @@ def held_back(pending: Pending, paused: str | None, speed: float) -> Pending:
 
 def without_needless_accelerators(offers: list[Offer], need: Need, stock: Stock) -> list[Offer]:
     """Plain work gets a GPU node only where no other kind of node could ever run it."""
-    if has_accelerator(dict(need.resources)) or not any(has_accelerator(o.shape.resources) for o in offers):
-        return offers
-    types = stock.view.spec.node_types
-    plain = (
-        o for o in stock.offers if types[o.node_type].max_workers and not has_accelerator(o.shape.resources)
-    )
-    if any(offer.fits(need) or may_fit(offer.expectation, need) for offer in plain):
-        return [offer for offer in offers if not has_accelerator(offer.shape.resources)]
-    return offers
+    plain = [offer for offer in offers if not accelerators_in(offer.shape.resources)]
+    return plain if len(plain) < len(offers) and stock.is_plain(need) else offers
 
 
-def unplaced(need: Need, stock: Stock, bins: Sequence[Bin]) -> Wait:
+def unplaced(need: Need, stock: Stock, bins: Sequence[Bin], is_excused: bool = False) -> Wait:
     types = stock.view.spec.node_types
     fitting = [
         o
         for o in stock.offers
         if o.fits(need) or (types[o.node_type].max_workers and may_fit(o.expectation, need))
     ]
-    usable = without_needless_accelerators(fitting, need, stock)
+    usable = fitting if is_excused else without_needless_accelerators(fitting, need, stock)
     kinds = list(dict.fromkeys(offer.node_type for offer in usable))
     allowed = [name for name in kinds if types[name].max_workers] or kinds
     waits = list(dict.fromkeys(filter(None, map(stock.obstacle, allowed))))
@@ -82,5 +89,4 @@ def _no_type(need: Need, stock: Stock) -> Wait:
             has_example = term.values and not term.negated
             example = f" with `labels: {{{term.key}: {term.values[0]}}}`" if has_example else ""
             return Wait("no-type", f"no node type has the label {term}", f"add a node type{example}")
-    whole = Request(need.resources, (need.selector,))
-    return Wait("no-type", f"no one node type has all of {whole}", "add a node type that does")
+    return Wait("no-type", f"no one node type has all of {need}", "add a node type that does")

@@ -1,42 +1,17 @@
-"""The planner's two sides of supply: nodes that exist or are on their way, and what may still be launched."""
+"""What may still be launched."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from orchestrator.model.demand import Shape
-from orchestrator.model.failures import Cause
-from orchestrator.model.nodes import LEAVING, PIPELINE, Node, State
+from orchestrator.model.demand import Need, Shape
 from orchestrator.model.plan import Wait
-from orchestrator.model.ray_state import RayNode
 from orchestrator.model.text import duration
 from orchestrator.model.view import View
-from orchestrator.policy import backoff
-from orchestrator.policy.node.health import Health, health, is_shut_out, live_raylet
-from orchestrator.policy.scaling.packing import Need, Room, could_be_anywhere
+from orchestrator.policy.scaling.packing import Room, accelerators_in, could_be_anywhere
 from orchestrator.policy.scaling.shapes import Expectation, Shapes
-
-
-@dataclass(eq=False)
-class Bin:
-    """A node that work can be counted on. Pending work fills `free`, and request_resources fills `whole`."""
-
-    name: str
-    free: Room
-    whole: Room
-    size: Room
-    coming: str | None = None  # What it is doing, until it is in Ray.
-    expectation: Expectation | None = None
-
-    @classmethod
-    def expected(cls, name: str, expectation: Expectation, coming: str, ip: str | None = None) -> "Bin":
-        shape = expectation.shape
-        room = Room({**shape.resources, **({f"node:{ip}": 1.0} if ip else {})}, shape.labels)
-        return cls(name, room, room.copy(), room.copy(), coming, expectation)
-
-    @classmethod
-    def running(cls, name: str, raylet: RayNode) -> "Bin":
-        size = Room(dict(raylet.total), raylet.labels)
-        return cls(name, Room(dict(raylet.available), raylet.labels, set(raylet.marks)), size.copy(), size)
+from orchestrator.policy.spending import cap_obstacle, headroom
 
 
 def may_fit(expectation: Expectation, need: Need) -> bool:
@@ -50,56 +25,24 @@ def may_fit(expectation: Expectation, need: Need) -> bool:
     return all(t.holds(labels) or (expectation.is_open and t.key not in labels) for t in need.selector)
 
 
-def is_on_its_way(view: View, node: Node) -> bool:
-    """A node whose setup will be tried again counts, or each failure would buy another node."""
-    if node.state is State.FAILED and node.trouble.failure:
-        will_retry = node.trouble.retry_at != backoff.NEVER
-        return will_retry and not (is_shut_out(view, node) or node.trouble.failure.cause is Cause.PORT)
-    return node.state in PIPELINE
-
-
-def bins(view: View, shapes: Shapes) -> list[Bin]:
-    """The head and busy nodes come first, so that what is counted on them leaves the idle ones free to go."""
-    running: list[tuple[str, RayNode]] = []
-    coming = []
-    ours, types = set(), view.spec.node_types
-    for node in view.nodes.values():
-        raylet = live_raylet(view, node)
-        ours.add(raylet.id if raylet else None)
-        if node.state in LEAVING or (raylet and raylet.draining):
-            continue
-        if raylet and health(view, node) is not Health.DEAD:
-            running.append((node.id, raylet))
-        elif is_on_its_way(view, node) and not node.is_head and node.machine.node_type in types:
-            expectation = shapes.expect(node.machine.node_type, node.id)
-            coming.append(Bin.expected(node.id, expectation, node.state.value, node.host.ip))
-    if view.ray:
-        strangers = (n for n in view.ray.nodes if not n.instance_id and n.id not in ours)
-        running += [(n.ip, n) for n in strangers if n.alive and not n.draining]
-    for intent in view.intents.values():
-        request = intent.request
-        hosts = [host for host in request.hosts if host not in intent.arrived]
-        for n in range(intent.outstanding if request.node_type in types else 0):
-            expectation = shapes.expect(request.node_type, hosts[n] if n < len(hosts) else None)
-            doing = f"requested; {intent.error}" if intent.error else "requested"
-            coming.append(Bin.expected(f"a new {request.node_type} node", expectation, doing))
-    running.sort(key=lambda each: (not each[1].is_head, each[1].idle_since is not None, each[0]))
-    return [Bin.running(name, raylet) for name, raylet in running] + coming
-
-
 @dataclass(frozen=True)
 class Offer:
     node_type: str
     priority: int
     expectation: Expectation
     host: str | None = None
+    pool: str = ""  # Listed hosts that look alike are one choice.
 
     @property
     def shape(self) -> Shape:
         return self.expectation.shape
 
+    @cached_property
+    def room(self) -> Room:
+        return Room(dict(self.shape.resources), self.shape.labels)
+
     def fits(self, need: Need) -> bool:
-        return Room(dict(self.shape.resources), self.shape.labels).capacity(need, 1) == 1
+        return self.room.capacity(need, 1) == 1
 
 
 @dataclass
@@ -110,47 +53,81 @@ class Stock:
     now: float
     offers: list[Offer]
     counts: Counter[str]
-    hosts_in_use: set[str]
-    launched: list[tuple[Offer, str]] = field(default_factory=list)
+    free_hosts: dict[str, list[str]]  # By pool.
+    headroom: float  # Under max_hourly_cost.
+    launched: list[tuple[str, str | None, str]] = field(default_factory=list)  # A type, a host and a reason.
+    heeds_bars: bool = True
 
     @classmethod
     def of(cls, view: View, shapes: Shapes, now: float) -> "Stock":
-        spec = view.spec
         counts = view.counts_toward_limits()
         in_use = set(view.nodes)
         for intent in view.intents.values():
             counts[intent.request.node_type] += intent.outstanding
             in_use.update(intent.request.hosts)
-        # Hosts that fewer types can use go first, which leaves the others for any.
-        listed = sorted(spec.worker_hosts, key=lambda h: (view.failed_hosts.get(h.id, -1), len(h.node_types)))
-        offers = []
-        for name, node_type in spec.node_types.items():
-            hosts = [h.id for h in listed if name in h.node_types] if spec.traits.fixed_hosts else [None]
-            offers += [Offer(name, node_type.priority, shapes.expect(name, host), host) for host in hosts]
-        return cls(view, now, offers, counts, in_use)
+        offers, pools = _offers(view, shapes)
+        free = {pool: [host for host in hosts if host not in in_use] for pool, hosts in pools.items()}
+        return cls(view, now, offers, counts, free, headroom(view))
+
+    @classmethod
+    def at_best(cls, view: View, shapes: Shapes, now: float) -> "Stock":
+        """If the cluster had no worker node, and no type were barred."""
+        offers, pools = _offers(view, shapes)
+        cap, head = view.spec.settings.max_hourly_cost, view.prices.of_machine(view.head.machine)
+        return cls(
+            view, now, offers, Counter(), pools, math.inf if cap is None else cap - (head or 0), [], False
+        )
 
     def copy(self) -> "Stock":
-        counts, in_use = self.counts.copy(), set(self.hosts_in_use)
-        return replace(self, counts=counts, hosts_in_use=in_use, launched=list(self.launched))
+        free = {pool: list(hosts) for pool, hosts in self.free_hosts.items()}
+        return replace(self, counts=self.counts.copy(), free_hosts=free, launched=list(self.launched))
 
-    def take(self, offer: Offer, reason: str) -> None:
-        self.counts[offer.node_type] += 1
-        self.launched.append((offer, reason))
+    def take(self, offer: Offer, reason: str, nodes: int = 1) -> None:
+        self.counts[offer.node_type] += nodes
+        self.headroom -= (self.view.prices.of_type(offer.node_type) or 0) * nodes
         if offer.host:
-            self.hosts_in_use.add(offer.host)
+            self.launched += [
+                (offer.node_type, self.free_hosts[offer.pool].pop(0), reason) for _ in range(nodes)
+            ]
+        else:
+            self.launched += [(offer.node_type, None, reason)] * nodes
 
     def available(self) -> list[Offer]:
-        """One for each different shape: hosts that look alike are one choice."""
         open_types = {name for name in self.view.spec.node_types if self.obstacle(name) is None}
-        distinct: dict[object, Offer] = {}
-        for offer in self.offers:
-            if offer.node_type in open_types and offer.host not in self.hosts_in_use:
-                own_shape = offer.host if offer.expectation.is_seen else None
-                distinct.setdefault((offer.node_type, own_shape), offer)
-        return list(distinct.values())
+        offers = (offer for offer in self.offers if offer.node_type in open_types)
+        return [offer for offer in offers if offer.host is None or self.free_hosts[offer.pool]]
+
+    def limits(self) -> dict[str, float]:
+        """How much is left of each, under the names that `uses` gives."""
+        spec = self.view.spec
+        most = min(spec.max_workers, len(spec.worker_hosts)) if spec.traits.fixed_hosts else spec.max_workers
+        left: dict[str, float] = {"nodes": most - self.counts.total(), "cost": self.headroom}
+        for name, node_type in spec.node_types.items():
+            bar = self.view.bars.get(name) if self.heeds_bars else None
+            left[f"type {name}"] = 1 if bar and bar.is_setup else node_type.max_workers - self.counts[name]
+        return left | {f"pool {pool}": len(hosts) for pool, hosts in self.free_hosts.items()}
+
+    def uses(self, offer: Offer) -> list[tuple[str, float]]:
+        price = self.view.prices.of_type(offer.node_type)
+        pool = [(f"pool {offer.pool}", 1.0)] if offer.host else []
+        return [
+            ("nodes", 1.0),
+            (f"type {offer.node_type}", 1.0),
+            *([("cost", price)] if price else []),
+            *pool,
+        ]
+
+    def is_plain(self, need: Need) -> bool:
+        """It needs no accelerator, and a type that has none could run it, if only later."""
+        types = self.view.spec.node_types
+        return not need.accelerators and any(
+            offer.fits(need) or may_fit(offer.expectation, need)
+            for offer in self.offers
+            if types[offer.node_type].max_workers and not accelerators_in(offer.shape.resources)
+        )
 
     def obstacle(self, name: str) -> Wait | None:
-        spec, bar = self.view.spec, self.view.bars.get(name)
+        spec, bar = self.view.spec, self.view.bars.get(name) if self.heeds_bars else None
         most, total = spec.node_types[name].max_workers, self.counts.total()
         if spec.traits.fixed_hosts and total >= len(spec.worker_hosts):
             return Wait("limit", f"all {total} listed hosts are in use", "add hosts to `provider.worker_ips`")
@@ -166,8 +143,30 @@ class Stock:
             return Wait("capacity", reason, fix)
         if bar and bar.is_setup and self._is_probing(name):
             return Wait("capacity", f"one {name} node is trying its setup again, after: {bar.reason}")
-        return None
+        return cap_obstacle(self.view, name, self.headroom)
 
     def _is_probing(self, name: str) -> bool:
         proven = sum(n.machine.node_type == name and n.cluster_id is not None for n in self.view.machines)
         return self.counts[name] > proven
+
+
+def _offers(view: View, shapes: Shapes) -> tuple[list[Offer], dict[str, list[str]]]:
+    """With the listed hosts of each pool."""
+    types = view.spec.node_types
+    if not view.spec.traits.fixed_hosts:
+        return [Offer(name, each.priority, shapes.expect(name)) for name, each in types.items()], {}
+    offers: list[Offer] = []
+    pools: dict[str, list[str]] = {}
+    # Hosts that fewer types can use go first, which leaves the others for any.
+    for host in sorted(
+        view.spec.worker_hosts, key=lambda h: (view.failed_hosts.get(h.id, -1), len(h.node_types))
+    ):
+        expected = {name: shapes.expect(name, host.id) for name in host.node_types if name in types}
+        is_apart = host.id in view.failed_hosts or any(each.is_seen for each in expected.values())
+        pool = f"host {host.id}" if is_apart else repr(host.node_types)
+        if pool not in pools:
+            offers += [
+                Offer(name, types[name].priority, each, host.id, pool) for name, each in expected.items()
+            ]
+        pools.setdefault(pool, []).append(host.id)
+    return offers, pools

@@ -1,0 +1,54 @@
+"""List prices in US dollars an hour, for a machine alone. One that is not known is None, and never 0."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from orchestrator.config.spec import NodeType
+from orchestrator.model.machines import Machine
+from orchestrator.model.text import digest
+
+
+@dataclass(frozen=True)
+class Price:
+    hourly: float  # The highest among the zones where a launch may end up.
+    machine_type: str = ""
+    is_spot: bool = False
+    by_zone: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PriceList:
+    """A provider's answer, by node type."""
+
+    found: Mapping[str, Price] = field(default_factory=dict)
+    why_unknown: Mapping[str, str] = field(default_factory=dict)
+
+
+def price_key(node_type: NodeType) -> str:
+    """A machine keeps the price of the node_config that it was made from."""
+    return f"{node_type.name}/{digest(node_type.node_config)}"
+
+
+@dataclass
+class PriceBook:
+    """All that a coordinator knows of prices."""
+
+    found: Mapping[str, Price] = field(default_factory=dict)  # By price key.
+    stated: Mapping[str, float] = field(default_factory=dict)  # In `rayfleet.prices`, by price key.
+    keys: dict[str, str] = field(default_factory=dict)  # By node type.
+    why_unknown: dict[str, str] = field(default_factory=dict)  # By node type.
+
+    def of_type(self, name: str) -> float | None:
+        key = self.keys.get(name, "")
+        return self.stated.get(key, self.found[key].hourly if key in self.found else None)
+
+    def of_machine(self, machine: Machine) -> float | None:
+        current = self.keys.get(machine.node_type, "")
+        key = f"{machine.node_type}/{machine.launch_digest}" if machine.launch_digest else current
+        if key in self.stated:
+            return self.stated[key]
+        price, kind = self.found.get(key), (machine.machine_type, machine.is_spot)
+        # One that Ray's launcher made has no digest, and may be of another kind than the file now names.
+        if price and (machine.launch_digest or kind == (price.machine_type, price.is_spot)):
+            return price.by_zone.get(machine.zone, price.hourly)
+        return self.stated.get(current)

@@ -1,0 +1,96 @@
+"""The nodes that work can be counted on: those that run, and those on their way."""
+
+from dataclasses import dataclass, replace
+from typing import cast
+
+from orchestrator.model.demand import ACCELERATORS
+from orchestrator.model.failures import Cause
+from orchestrator.model.nodes import LEAVING, PIPELINE, Node, State
+from orchestrator.model.ray_state import RayNode
+from orchestrator.model.view import View
+from orchestrator.policy import backoff
+from orchestrator.policy.node.health import Health, health, is_shut_out, live_raylet
+from orchestrator.policy.scaling.packing import Room
+from orchestrator.policy.scaling.shapes import Expectation, Shapes
+from orchestrator.policy.scaling.weights import cheapest_first
+
+# Ray goes on listing work as pending for a moment after a node has taken it.
+SETTLING_SECONDS = 4.0
+JUST_ORDERED = "being launched"
+
+
+@dataclass(eq=False, slots=True)
+class Bin:
+    """Pending work is counted on `free`, and request_resources on `size`. Neither is ever changed."""
+
+    name: str
+    node_type: str
+    free: Room
+    size: Room
+    coming: str | None = None  # What it is doing, until it is in Ray.
+    expectation: Expectation | None = None
+    is_named: bool = True  # Otherwise it has no machine yet.
+    is_idle: bool = False
+    is_stuck: bool = False  # Some of its accelerators are in use, and Ray has had time to use the rest.
+    is_ordered: bool = False  # By this plan. Such a bin stands for all the `nodes` that have the same load.
+    nodes: int = 1
+
+    @classmethod
+    def expected(
+        cls, node_type: str, expectation: Expectation, coming: str, node: Node | None = None
+    ) -> "Bin":
+        shape = expectation.shape
+        own = {f"node:{node.host.ip}": 1.0} if node and node.host.ip else {}
+        room, name = Room({**shape.resources, **own}, shape.labels), f"a new {node_type} node"
+        return cls(node.id if node else name, node_type, room, room, coming, expectation, node is not None)
+
+    def apart(self) -> list["Bin"]:
+        return [replace(self, nodes=1) for _ in range(self.nodes)]
+
+
+def is_on_its_way(view: View, node: Node) -> bool:
+    """A node whose setup will be tried again counts, or each failure would buy another node."""
+    if node.state is State.FAILED and node.trouble.failure:
+        will_retry = node.trouble.retry_at != backoff.NEVER
+        return will_retry and not (is_shut_out(view, node) or node.trouble.failure.cause is Cause.PORT)
+    return node.state in PIPELINE
+
+
+def bins(view: View, shapes: Shapes, now: float) -> list[Bin]:
+    """The head and busy nodes come first and then the cheap, which leaves dear idle ones free to go."""
+    busy: list[tuple[Node | None, RayNode]] = []
+    idle: list[tuple[Node, RayNode]] = []
+    coming = []
+    ours, types = set(), view.spec.node_types
+    for node in view.nodes.values():
+        raylet, node_type = live_raylet(view, node), node.machine.node_type
+        ours.add(raylet.id if raylet else None)
+        if node.state in LEAVING or (raylet and raylet.draining):
+            continue
+        if raylet and health(view, node) is not Health.DEAD:
+            (busy if raylet.idle_since is None or node.is_head else idle).append((node, raylet))
+        elif is_on_its_way(view, node) and not node.is_head and node_type in types:
+            coming.append(Bin.expected(node_type, shapes.expect(node_type, node.id), node.state.value, node))
+    if view.ray:
+        strangers = (n for n in view.ray.nodes if not n.instance_id and n.id not in ours)
+        busy += [(None, n) for n in strangers if n.alive and not n.draining]
+    for intent in view.intents.values():
+        request = intent.request
+        hosts = [host for host in request.hosts if host not in intent.arrived]
+        for n in range(intent.outstanding if request.node_type in types else 0):
+            expectation = shapes.expect(request.node_type, hosts[n] if n < len(hosts) else None)
+            doing = f"requested; {intent.error}" if intent.error else "requested"
+            coming.append(Bin.expected(request.node_type, expectation, doing))
+    running = [_running(view, *each, now) for each in sorted(busy, key=lambda each: not each[1].is_head)]
+    return running + [_running(view, *each, now) for each in cheapest_first(view, idle)] + coming
+
+
+def _running(view: View, node: Node | None, raylet: RayNode, now: float) -> Bin:
+    available, total = cast(dict[str, float], raylet.available), cast(dict[str, float], raylet.total)
+    name, node_type = (node.id, node.machine.node_type) if node else (raylet.ip, "")
+    found = Bin(name, node_type, Room(available, raylet.labels, raylet.marks), Room(total, raylet.labels))
+    found.is_idle = raylet.idle_since is not None and not raylet.is_head
+    if steady := view.steady_since.get(raylet.id):
+        is_shared = any(available.get(each, 0) < total[each] for each in ACCELERATORS.intersection(total))
+        found.is_stuck = is_shared and now - steady[1] > SETTLING_SECONDS
+    return found

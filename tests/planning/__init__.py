@@ -1,0 +1,1 @@
+"""Seeded cases for the planner, and the two judges of its choices: an exact solver, and Ray."""
