@@ -41,6 +41,7 @@ __all__ = [
     "ShortOfWorkers",
     "check",
     "create_or_update_cluster",
+    "get_cost",
     "get_docker_host_mount_location",
     "get_head_node_ip",
     "get_status",
@@ -173,6 +174,13 @@ def get_status(cluster_config: Source) -> dict[str, Any]:
     """What `rayfleet status --json` prints."""
     with _head(cluster_config) as head:
         return head.status().model_dump(mode="json")
+
+
+def get_cost(cluster_config: Source) -> dict[str, Any]:
+    """What `rayfleet cost --json` prints."""
+    with _head(cluster_config) as head:
+        found = head.costs()
+    return {"cluster": found.cluster, **found.cost.model_dump(mode="json")}
 
 
 def get_docker_host_mount_location(cluster_name: str) -> str:

@@ -12,12 +12,11 @@ from pathlib import Path
 from orchestrator.config.ray_start import only_ray_start
 from orchestrator.config.spec import ClusterSpec, Container
 from orchestrator.content.selection import Selection
-from orchestrator.jobs.inspect import shown_command
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, node_called, open_session
 from orchestrator.launcher.loading import find_head, heads_here, locate, read
 from orchestrator.model.machines import Machine
-from orchestrator.model.text import slug
+from orchestrator.model.text import shown_command, slug
 from orchestrator.providers.registry import connect, plugin_of
 from orchestrator.remote.session import Session, on_each
 from orchestrator.remote.transfer.download import Download, find

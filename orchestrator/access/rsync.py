@@ -34,6 +34,7 @@ def rsync_up(
     head: Head, sessions: Iterable[Session], source: str | None, target: str | None, audience: Audience
 ) -> None:
     """With no paths, all file mounts."""
+    head.use("rsync-up")
     paths, deployment = _both(source, target), head.deployed()
     with _paths(head, deployment, *paths, audience) if paths else _mounts(head, deployment, audience) as send:
         for session in sessions:
@@ -44,6 +45,8 @@ def rsync_up(
 def rsync_down(
     head: Head, session: Session, source: str | None, target: str | None, audience: Audience
 ) -> None:
+    head.use("rsync-down")
+
     def fetch(remote: str, local: str) -> int:
         meter = Meter(f"fetching {remote}", audience.progress)
         return Download(selection_of(head.spec), meter).run(session.inside, remote, local)

@@ -66,6 +66,7 @@ def no_command(forwards_ports: bool) -> str:
 
 def submit(head: Head, script: str, arguments: Sequence[str], audience: Audience) -> str:
     """A script that is not in the workdir goes to the home directory. Gives the command that runs it."""
+    head.use("submit")
     if head.spec.settings.workdir and (inside := sync(head, audience, script)):
         return f"cd {WORKDIR_PATH} && {shlex.join(['python', f'./{inside}', *arguments])}"
     name = os.path.basename(script)
@@ -102,6 +103,7 @@ def capture(
 
 def run_everywhere(head: Head, run: Run, show: Callable[[str, bytes, bool], None]) -> dict[str, int]:
     """`show` gets a node, one line, and whether that is standard error. Gives each node's exit status."""
+    head.use("exec")
     nodes = running_nodes(head)
     statuses = {node.id: UNREACHABLE for node in nodes}
 
@@ -175,6 +177,7 @@ class _WayIn:
 
 
 def _prepared(head: Head, session: Session, run: Run) -> tuple[str, _WayIn]:
+    head.use("exec")
     spec, container = head.spec, head.spec.head_commands.container
     if run.environment == "docker" and container is None:
         raise UsageError("--run-env docker needs a `docker` section in the cluster file")

@@ -29,6 +29,7 @@ _RESTART_SECONDS = 15.0
 
 def sync(head: Head, audience: Audience, script: str = "") -> str | None:
     """Returns once every ready node has the workdir. Gives the name of `script` in it, if any."""
+    head.use("sync")
     with local_store(head.spec) as store:
         snapshot = _snapshot(head, store, audience)
         audience.say(summary(WORKDIR_PATH, head.spec.settings.workdir or "", snapshot))

@@ -54,17 +54,27 @@ def up(yes: bool, dry_run: bool, processes: Any, disable_usage_stats: bool, **wa
 @options.as_json
 def plan(no_restart: bool, restart_only: bool, force: bool, as_json: bool, **wanted: Any) -> None:
     """Show what `up` would create, set up again, restart or remove."""
-    from orchestrator.cli.console import say
+    from orchestrator.cli.console import complain, say
     from orchestrator.cli.launching import spec_to_launch
+    from orchestrator.config.diagnostics import Severity
     from orchestrator.launcher import update
+    from orchestrator.launcher.cost_words import range_of
+    from orchestrator.launcher.prices import PriceLookup
 
     spec = spec_to_launch(**wanted)
+    prices = PriceLookup(spec)
     changes = update.plan(spec, update.Update(no_restart, restart_only, force))
+    if trouble := prices.trouble_with_cap():
+        complain("; ".join(trouble), Severity.BLOCKER)
+    cost = prices.estimate()
     if as_json:
-        click.echo(json.dumps({"cluster": spec.name, "changes": list(map(vars, changes))}, indent=2))
+        found = {"cluster": spec.name, "changes": list(map(vars, changes))}
+        click.echo(json.dumps(found | {"cost": cost.model_dump(mode="json", exclude_unset=True)}, indent=2))
     else:
         but = " but the workdir, where that differs" * bool(spec.settings.workdir)
         say("\n".join(update.describe(changes)) or f"`up` would change nothing{but}.")
+        for line in range_of(cost):
+            say(line)
 
 
 @click.command()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from rich.color import ColorSystem
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from orchestrator.config.diagnostics import Diagnostic, Severity
@@ -31,6 +32,14 @@ def choose_color(wanted: bool) -> None:
 def say(text: str, style: str = "", wrap: bool = True) -> None:
     text = plain_text(text)
     out.print(Text(_wrapped(text, out) if wrap else text, style), soft_wrap=True)
+
+
+def print_table(table: Table) -> None:
+    if not out.is_terminal:
+        out.width = 1000  # A script should find each row on one line.
+    with out.capture() as captured:
+        out.print(table)
+    out.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
 
 
 def complain(text: str, severity: Severity = Severity.ERROR) -> None:

@@ -134,9 +134,29 @@ def why(file: str | None, node: str | None, cluster_name: str | None, as_json: b
     only = None if node is None else node_called(node, found)
     if as_json:
         shown = found.model_copy(update={"nodes": [only]} if only else {})
-        click.echo(json.dumps(shown.model_dump(mode="json", include={"demand", "nodes"}), indent=2))
+        click.echo(
+            json.dumps(
+                shown.model_dump(mode="json", include={"demand", "nodes", "choices", "capped", "autostop"}),
+                indent=2,
+            )
+        )
     else:
         print_why(found, only)
 
 
-COMMANDS = (validate, status, why, logs, monitor, get_head_ip, get_worker_ips)
+@click.command()
+@options.optional_cluster
+@options.as_json
+def cost(file: str | None, cluster_name: str | None, as_json: bool) -> None:
+    """Show what the cluster has cost, by node type and over time."""
+    from orchestrator.cli.cost import print_cost
+    from orchestrator.launcher.loading import find_head
+
+    found = find_head(file, cluster_name).costs()
+    if as_json:
+        click.echo(json.dumps({"cluster": found.cluster, **found.cost.model_dump(mode="json")}, indent=2))
+    else:
+        print_cost(found)
+
+
+COMMANDS = (validate, status, why, cost, logs, monitor, get_head_ip, get_worker_ips)

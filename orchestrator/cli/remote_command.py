@@ -80,6 +80,7 @@ class RemoteCommand:
 
     def attach(self, new: bool, node: str | None) -> int:
         run, head = running.attaching(self._program, new), self.head()
+        head.use("attach")
         session = head.reach_node(node_called(node, head.status())) if node else head.session
         with running.forwarded(session, self._ports, warn):
             return running.interact(head, session, run)
@@ -96,6 +97,7 @@ class RemoteCommand:
 
 
 def hold_dashboard(head: Head, port: int, remote_port: int | None) -> None:
+    head.use("dashboard")
     start = only_ray_start(head.deployed().spec.head_commands.start)
     if not remote_port and start and start.turns_dashboard_off:
         remedy = "set `provider.dashboard: true`" if head.spec.traits.shares_our_machine else "remove it"

@@ -4,13 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
-from orchestrator.cli.console import complain, out, say
+from orchestrator.cli.console import complain, out, print_table, say
 from orchestrator.cli.errors import FAILED, SHORT_OF_WORKERS
 from orchestrator.cli.tables import node_table, tally
 from orchestrator.config.diagnostics import Severity
+from orchestrator.launcher.cost_words import range_of, rate_of
 from orchestrator.launcher.verdict import folded_failures, label, left_from_trials, troubles, unproven
 from orchestrator.model.control import NodeRow, ProcessRow, Status
 from orchestrator.model.text import counted, duration, names
+
+_MOST_HOLDERS = 5
 
 
 def print_status(status: Status, clear: bool = False) -> None:
@@ -20,22 +23,19 @@ def print_status(status: Status, clear: bool = False) -> None:
     say(f"{status.cluster}: {tally(status.nodes)}", "bold")
     if ray:
         say(f"Ray {ray.version} at {ray.address}")
+    for line in (*rate_of(status.cost, status.time), *_on_autostop(status)):
+        say(line)
     say(f"coordinator PID {coordinator.pid}: {_usage(coordinator)}")
     for process in coordinator.processes:
         say(f"  worker process {process.pid}: {counted(process.jobs, 'job')}, {_usage(process)}")
     if phases := _launch_time(status):
         say(f"a node's way to ready, median: {phases}")
     say("")
-    if not out.is_terminal:
-        out.width = 1000  # A script should find each node on one line.
     nodes = status.nodes
     scrolls = out.is_terminal and len(nodes) > out.height - 10
     if scrolls:  # What matters must be on the last screen.
         nodes = sorted(nodes, key=lambda node: node.state != "ready")
-    table = node_table(nodes, status.time)
-    with out.capture() as captured:
-        out.print(table)
-    out.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+    print_table(node_table(nodes, status.time))
     if scrolls:
         say(tally(nodes), "bold")
     if status.demand:
@@ -46,6 +46,20 @@ def print_status(status: Status, clear: bool = False) -> None:
         notes.append(f"the disks of {names(status.stopped)}, stopped, bill until `rayfleet down --terminate`")
     for block in (*notes, *troubles(status), *_on_orphans(status)):
         say(f"\n{block}")
+
+
+def _on_autostop(status: Status) -> Iterator[str]:
+    if (autostop := status.autostop) is None or status.is_closing:
+        return
+    if autostop.stops_at is not None:
+        left = autostop.stops_at - status.time
+        when = f"goes down in {duration(left)}" if left > 0 else "goes down after a last look"
+        yield f"autostop: nothing uses the cluster, so it {when}"
+    else:
+        yield f"autostop: {autostop.minutes:g} min after the last use. The cluster is kept up because"
+        yield from (f"  {each}" for each in autostop.held_by[:_MOST_HOLDERS])
+        if (more := len(autostop.held_by) - _MOST_HOLDERS) > 0:
+            yield f"  and {more} more"
 
 
 def _on_orphans(status: Status) -> Iterator[str]:
@@ -99,6 +113,10 @@ def summarize(status: Status, target: str) -> int:
             others = [name for name in status.trials if name not in passed]
             what = f"no node of type {' or '.join(others)} got ready"
         say(f"\n{status.cluster} is up with the head and {ready}, but {what}.", "bold yellow")
+    for line in range_of(status.cost):
+        say(line)
+    if status.autostop:
+        say(f"It takes itself down after {status.autostop.minutes:g} min without use (`autostop_minutes`).")
     for aim, how in {
         "run a script": f"rayfleet exec {target} 'python my_script.py'",
         "connect": f"ray.init() on the head; the GCS is at {status.ray and status.ray.address}",
@@ -122,6 +140,14 @@ def print_why(status: Status, only: NodeRow | None) -> None:
     if only is None:
         say("Pending:" if status.demand else "Nothing is pending.")
         print_demand(status)
+        for name, reason in status.capped.items():
+            say(f"\n{name} is below its min_workers: {reason}")
+        if status.choices:
+            say("\nLast purchases:")
+        for choice in status.choices:
+            say(f"  {duration(status.time - choice.at)} ago, {choice}")
+        for line in _on_autostop(status):
+            say(line if line.startswith(" ") else f"\n{line}")
         say("\nNodes:")
     nodes = [only] if only else status.nodes
     for node in nodes:

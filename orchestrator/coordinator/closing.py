@@ -1,10 +1,11 @@
-"""The coordinator's own teardown: after a detached --stop, or for a `down` that did not finish."""
+"""The coordinator's own teardown: for autostop, a detached --stop, or a `down` that did not finish."""
 
 from functools import partial
 
+from orchestrator.config.costs import money
 from orchestrator.coordinator.duty import Duty, Shared
 from orchestrator.coordinator.journal import Remembered
-from orchestrator.model.jobs import HasEnded, ProviderReply, TearDown
+from orchestrator.model.jobs import Autostopped, HasEnded, ProviderReply, TearDown
 from orchestrator.policy.backoff import NEVER
 
 GRACE_SECONDS = 30.0  # For the `down` that set the mark to stop us, and do the work itself.
@@ -18,6 +19,7 @@ class Closing(Duty):
         self._commands = Remembered(self._journal, "stop-after", HasEnded)
         self._look_at: dict[str, float] = {}
         self._closed = Remembered[bool](self._journal, "closing")  # By deployment, so that a new one is open.
+        self._autostopped = Remembered(self._journal, "autostopped", Autostopped)  # By deployment too.
         self._begin_at = 0.0
         self._job_id: str | None = None
         self.is_finished = False
@@ -29,9 +31,17 @@ class Closing(Duty):
         self._closed.put(self._view.deployment.id, True)
         self._update(now, grace)
 
+    def autostop(self, total: float | None, now: float) -> None:
+        minutes = self._view.spec.settings.autostop_minutes
+        spent = "" if total is None else f". It has cost {money(total)}"
+        self._tell(f"nobody has used the cluster for {minutes:g} min (`autostop_minutes`){spent}", now)
+        self._autostopped.put(self._view.deployment.id, Autostopped(total))
+        self.close(now, grace=0)
+
     def reopen(self, now: float) -> None:
         for deployment_id in list(self._closed):
             self._closed.put(deployment_id, None)
+            self._autostopped.put(deployment_id, None)
         self._update(now)
 
     def send_due_jobs(self, now: float) -> None:
@@ -43,7 +53,9 @@ class Closing(Duty):
         is_settled = view.listed_at is not None and not view.intents  # No machine is unknown to us.
         if view.is_closing and is_settled and self._job_id is None and now >= self._begin_at:
             keys = {node.id: view.host_keys(node) for node in view.workers}
-            job = TearDown(tuple(node.machine for node in view.machines), keys)
+            job = TearDown(
+                tuple(node.machine for node in view.machines), keys, self._autostopped.get(view.deployment.id)
+            )
             self._job_id = self._dispatcher.send(job, None, self._on_end, self._tell)
 
     def _update(self, now: float, grace: float = GRACE_SECONDS) -> None:

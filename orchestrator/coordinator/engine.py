@@ -3,7 +3,11 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from orchestrator.coordinator.accounts import Accounts
+from orchestrator.coordinator.autostop import Autostop
+from orchestrator.coordinator.choices import Choices
 from orchestrator.coordinator.closing import Closing
+from orchestrator.coordinator.cost_report import cost_of
 from orchestrator.coordinator.dispatch import Dispatcher, Executor
 from orchestrator.coordinator.freshness import Freshness
 from orchestrator.coordinator.intents import Intents
@@ -13,10 +17,12 @@ from orchestrator.coordinator.lessons import Lessons
 from orchestrator.coordinator.machines import Machines
 from orchestrator.coordinator.nodes import Nodes
 from orchestrator.coordinator.orphans import Orphans
+from orchestrator.coordinator.prices import Prices
 from orchestrator.coordinator.records import Records
 from orchestrator.coordinator.sync import FileSync
 from orchestrator.coordinator.trials import Trials
 from orchestrator.coordinator.workdir import WorkdirSync
+from orchestrator.model.cost_rows import Cost
 from orchestrator.model.demand import ACCELERATORS, Request
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.nodes import Node, State
@@ -58,7 +64,9 @@ class Engine:
         self._launches = Launches(shared, self._lessons, intents, self._machines)
         self._orphans, self._freshness = Orphans(shared, self._nodes), Freshness(shared, now)
         self.trials = Trials(shared, intents, self._launches, now)
-        self.workdir = WorkdirSync(shared)
+        self.workdir, self.choices = WorkdirSync(shared), Choices(shared)
+        self.prices, self.accounts = Prices(shared, now), Accounts(shared, now)
+        self.autostop = Autostop(shared, now)
         self.plan = Plan()
         self._silent_since: float | None = None
         self._applied: str | None = None
@@ -74,6 +82,8 @@ class Engine:
         view.deployment, view.head_asked, view.has_had_up = deployment, True, True
         view.head_had_failed = view.head.state is State.FAILED
         self._lessons.forgive()
+        self.prices.follow(is_new=True)
+        self.autostop.note_up(now)
         view.listed_head = view.trials = None
         self.closing.reopen(now)
         self._orphans.start_counting_again(now)
@@ -89,6 +99,10 @@ class Engine:
 
     def read_records(self) -> Records:
         return Records(self.view, self._dispatcher)
+
+    def cost(self, now: float, with_history: bool = False) -> Cost:
+        self.accounts.count(now, is_asked=True)
+        return cost_of(self.view, self.accounts.ledger, with_history)
 
     def observe(self, observation: Observation, now: float) -> None:
         view = self.view
@@ -109,6 +123,7 @@ class Engine:
                 self._dispatcher.deliver(observation, now)
 
     def decide(self, now: float) -> None:
+        self.accounts.count(now)
         self.closing.send_due_jobs(now)
         if self.view.is_closing:
             self._stand_still(now)
@@ -116,6 +131,9 @@ class Engine:
             self._orphans.count_down(now)
             self._steer_all(now)
             self._scale(now)
+            self.prices.send_due_call(now)
+            if self.autostop.is_due(self.plan, now):
+                self.closing.autostop(self.cost(now).total, now)
         self._machines.send_due_listing(now)
 
     def _stand_still(self, now: float) -> None:
@@ -148,8 +166,8 @@ class Engine:
         self._orphans.send_due_words(now)
         self._launches.check_journal(now)
         self.plan = planner.plan(view, now, self.plan)
-        for order in self.plan.orders:
-            self._launches.order(order, now)
+        if [order for order in self.plan.orders if self._launches.order(order, now)] and self.plan.choice:
+            self.choices.note(self.plan.choice)
         self.trials.advance(now)  # With the room that work has left.
         self._put_all(after_trials(view, self.plan, now), now)
         self._put_all(retirement.retire(view, self.plan, now), now)

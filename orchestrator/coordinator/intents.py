@@ -27,7 +27,7 @@ class Intents:
         self.open[request.token] = Intent(request, now)
 
     def withdraw(self, tokens: Iterable[str], now: float) -> None:
-        for token in [each for each in tokens if self.open[each].withdrawn_at is None]:
+        for token in [each for each in dict.fromkeys(tokens) if self.open[each].withdrawn_at is None]:
             self._change(replace(self.open[token], withdrawn_at=now))
 
     def answer(self, token: str, reply: ProviderReply, now: float, listings_work: bool) -> Verdict:

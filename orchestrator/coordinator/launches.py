@@ -25,10 +25,10 @@ class Launches(Duty):
         self._lessons, self._intents, self._machines = lessons, intents, machines
         self._write_again_at = 0.0
 
-    def order(self, order: Order, now: float) -> None:
+    def order(self, order: Order, now: float) -> bool:
         asked = (each.request for each in self._intents.open.values() if each.withdrawn_at is None)
         if any(each.is_reduced and each.node_type == order.node_type for each in asked):
-            return  # Or each half that is left out would be asked for, and halved, in its turn.
+            return False  # Or each half that is left out would be asked for, and halved, in its turn.
         lately = (key for key, at in self._view.sold_out.items() if now - at < _SOLD_OUT_SECONDS)
         avoid = tuple(place for node_type, place in lately if node_type == order.node_type)
         token = TRIAL * order.is_trial + self._intents.new_token()
@@ -37,6 +37,7 @@ class Launches(Duty):
             text = f"launching {counted(order.count, 'node')} of type {order.node_type}: {order.reason}"
             self._journal.record(now, text)
             self._dispatcher.announce(Notice(text))
+        return token in self._intents.open
 
     def check_journal(self, now: float) -> None:
         if now >= self._write_again_at:

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from itertools import product
 
 from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from orchestrator.model.control import Event, Status
+from orchestrator.model.cost_rows import Spent
+from orchestrator.model.ledger import PHASES
 from orchestrator.model.nodes import PIPELINE
 
 _UPDATING = {state.value for state in PIPELINE}
@@ -56,6 +59,15 @@ class Metrics(Collector):
             counter = CounterMetricFamily(f"autoscaler_{name}", text, labels=["SessionName"])
             counter.add_metric([session], self._counts[name])
             yield counter
+        labels = ["SessionName", "NodeType", "phase"]
+        dollars = CounterMetricFamily("rayfleet_cost_dollars", "What machines have cost", labels=labels)
+        seconds = CounterMetricFamily("rayfleet_machine_seconds", "How long machines have run", labels=labels)
+        for (name, each), phase in product(status.cost.node_types.items(), PHASES):
+            spent: Spent = getattr(each, phase)
+            seconds.add_metric([session, name, phase], spent.machine_hours * 3600)
+            if spent.total is not None:
+                dollars.add_metric([session, name, phase], spent.total)
+        yield from (dollars, seconds)
 
 
 def _gauges(status: Status) -> Iterator[tuple[str, str, str, Mapping[str, float]]]:
@@ -81,3 +93,15 @@ def _gauges(status: Status) -> Iterator[tuple[str, str, str, Mapping[str, float]
     yield "autoscaler_pending_resources", "Resources on their way", "resource", status.pending_resources
     yield "rayfleet_nodes", "Nodes by state", "state", Counter(node.state for node in status.nodes)
     yield "rayfleet_pending_requests", "Pending demand by what it waits for", "waits_for", waiting
+    cost, stops_at = status.cost, status.autostop and status.autostop.stops_at
+    prices = {name: each.price for name, each in cost.node_types.items()}
+    yield "rayfleet_hourly_cost_dollars", "What the cluster costs an hour", "", _known({"": cost.hourly})
+    yield "rayfleet_max_hourly_cost_dollars", "The cap on that", "", _known({"": cost.max_hourly_cost})
+    yield "rayfleet_node_price_dollars", "What one more machine costs an hour", "NodeType", _known(prices)
+    left = _known({"": max(stops_at - status.time, 0) if stops_at else None})
+    yield "rayfleet_autostop_seconds", "Until autostop, while nothing uses the cluster", "", left
+
+
+def _known(values: Mapping[str, float | None]) -> dict[str, float]:
+    """An unknown price has no sample, since 0 would pass for free."""
+    return {key: value for key, value in values.items() if value is not None}

@@ -17,7 +17,7 @@ from orchestrator.coordinator.journal import Journal, Unwritable, event_log
 from orchestrator.coordinator.pace import Pace
 from orchestrator.coordinator.records import Records
 from orchestrator.coordinator.status import describe, usage
-from orchestrator.gcs.client import GcsError
+from orchestrator.gcs.client import GcsClient, GcsError
 from orchestrator.gcs.endpoint import Hints, join_address, listener_address
 from orchestrator.gcs.prober import Prober
 from orchestrator.gcs.reporter import Reporter
@@ -30,11 +30,12 @@ from orchestrator.model.control import (
     AskTrials,
     Changes,
     CoordinatorRow,
+    GivePrices,
     Status,
 )
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles
-from orchestrator.model.jobs import Drain, Job, OnNode
+from orchestrator.model.jobs import Drain, Job, ListRayWork, OnNode
 from orchestrator.model.machines import node_marker
 from orchestrator.model.nodes import State
 from orchestrator.policy.node.health import probe_targets
@@ -98,7 +99,9 @@ class Server:
 
     def submit(self, job_id: str, job: Job, key: str | None, timeout: float | None) -> None:
         if isinstance(job, OnNode) and isinstance(job.job, Drain):
-            threading.Thread(target=self._drain, args=(job_id, job.job), daemon=True).start()
+            self._ask_gcs(job_id, "drain", partial(GcsClient.drain, job=job.job))
+        elif isinstance(job, ListRayWork):
+            self._ask_gcs(job_id, "listing", GcsClient.work)
         else:
             self._pool.submit(job_id, (self._deployment, job), key=key, timeout=timeout)
 
@@ -128,12 +131,14 @@ class Server:
             return ""
         return listener_address(settings.metrics_host, settings.metrics_port, self._deployment.head.ip)
 
-    def _drain(self, job_id: str, job: Drain) -> None:
-        client = self._watcher.client
-        try:
-            self._inbox.put(Done(job_id, client.drain(job) if client else None))
-        except GcsError as error:
-            self._inbox.put(Failed(job_id, "raised", f"the drain call failed: {error}"))
+    def _ask_gcs(self, job_id: str, what: str, call: Callable[[GcsClient], object]) -> None:
+        def ask(client: GcsClient | None) -> None:
+            try:
+                self._inbox.put(Done(job_id, call(client) if client else None))
+            except GcsError as error:
+                self._inbox.put(Failed(job_id, "raised", f"the {what} call failed: {error}"))
+
+        threading.Thread(target=ask, args=(self._watcher.client,), daemon=True).start()
 
     def _post_request(self, call: control.Call) -> None:
         """On the control socket's thread, which may wait for the GCS where the loop may not."""
@@ -177,7 +182,7 @@ class Server:
 
     def _answer(self, call: control.Call) -> None:
         engine = self._engine
-        after = call.request.after if isinstance(call.request, Ask | AskTrials) else None
+        after = call.request.after if isinstance(call.request, Ask | AskTrials | GivePrices) else None
         match call.request:
             case AskPlan(deployment=deployment):
                 self._plans.append((call, deployment, engine.read_records()))
@@ -191,6 +196,8 @@ class Server:
             case AskTrials(node_types=node_types):
                 engine.trials.ask(node_types, self.now())
                 engine.decide(self.now())
+            case GivePrices(prices=prices, keys=keys):
+                engine.prices.take(prices, keys)
             case Ask(op="apply"):
                 after = self._last_before_start if after is None else after
                 self._deployment = self._stored_deployment()
@@ -203,7 +210,7 @@ class Server:
             case Ask(op="close"):
                 engine.closing.close(self.now())
         events = engine.journal.events(after, 20 if after is None else _MOST_EVENTS)
-        status = describe(engine.view, engine.plan, self.now(), self._own_row())
+        status = describe(engine, self.now(), self._own_row(), call.request.op == "cost")
         for node in status.nodes:
             node.actors.extend(call.actors.get(node.ray_node_id or "", ()))
         last_event = events[-1].seq if events else engine.journal.last_event()

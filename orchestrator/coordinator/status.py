@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import psutil
 
+from orchestrator.coordinator.engine import Engine
 from orchestrator.model.control import CoordinatorRow, DemandRow, NodeRow, RayRow, Status
 from orchestrator.model.demand import Gang, Resources
 from orchestrator.model.machines import Refusal
@@ -22,7 +23,8 @@ from orchestrator.policy.rollout import rollout, shortfall
 from orchestrator.policy.trials import are_under_way
 
 
-def describe(view: View, plan: Plan, now: float, coordinator: CoordinatorRow) -> Status:
+def describe(engine: Engine, now: float, coordinator: CoordinatorRow, with_history: bool = False) -> Status:
+    view, plan = engine.view, engine.plan
     ray, ready = view.ray, ready_counts(view)
     nodes = [_node(view, node, _held_by(view, plan, node, ready, now), now) for node in view.nodes.values()]
     return Status(
@@ -45,6 +47,10 @@ def describe(view: View, plan: Plan, now: float, coordinator: CoordinatorRow) ->
         trials=view.trials or {},
         are_trials_under_way=are_under_way(view, now),
         demand=list(map(_pending, plan.pending)),
+        choices=engine.choices.latest(),
+        capped={name: f"{wait.reason}; to change it: {wait.fix}" for name, wait in plan.short.items()},
+        cost=engine.cost(now, with_history),
+        autostop=engine.autostop.row(),
         coordinator=coordinator,
     )
 
@@ -136,6 +142,7 @@ def _node(view: View, node: Node, held_by: str | None, now: float) -> NodeRow:
         cannot_power_off=node.cannot_power_off,
         is_refused=trouble.refusal is not None and trouble.refusal.refusal is not Refusal.RETRY,
         is_trial=node.lease.is_trial,
+        hourly_cost=view.prices.of_machine(node.machine),
     )
 
 

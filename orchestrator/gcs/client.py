@@ -1,21 +1,24 @@
 """Calls to one GCS."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import grpc
 
-from orchestrator.gcs.codec import write_config, write_report
+from orchestrator.gcs.codec import actor_name, read_actors, read_drivers, write_config, write_report
 from orchestrator.gcs.endpoint import Endpoint
 from orchestrator.gcs.wire import MESSAGES
 from orchestrator.model.inspection import Versions
 from orchestrator.model.jobs import Drain, DrainReply
+from orchestrator.model.ray_state import RayWork
 from orchestrator.model.report import Report
 
 _NODES = "ray.rpc.NodeInfoGcsService"
 _STORE = "ray.rpc.InternalKVGcsService"
 _AUTOSCALER = "ray.rpc.autoscaler.AutoscalerStateService"
 _ACTORS = "ray.rpc.ActorInfoGcsService"
+_JOBS = "ray.rpc.JobInfoGcsService"
 _V2_KEY = b"__autoscaler_v2_enabled"
 _NO_SUCH_KEY = 17
 _IDLE_DRAIN, _PREEMPTION_DRAIN = 1, 2
@@ -85,10 +88,15 @@ class GcsClient:
         found: dict[str, list[str]] = {}
         for actor in self._call(_ACTORS, "GetAllActorInfo", "ActorsReply").actors:
             if actor.state == _ALIVE_ACTOR:
-                name = f" {actor.name!r}" if actor.name else ""
-                text = f"{actor.class_name}{name}{' (detached)' if actor.detached else ''}"
-                found.setdefault(actor.address.node_id.hex(), []).append(text)
+                found.setdefault(actor.address.node_id.hex(), []).append(actor_name(actor))
         return found
+
+    def work(self) -> RayWork:
+        request = MESSAGES["JobsRequest"](without_submissions=True, without_asking_drivers=True)
+        work = read_drivers(self._call(_JOBS, "GetAllJobInfo", "JobsReply", request).jobs)
+        if work.drivers:
+            return work
+        return replace(work, actors=read_actors(self._call(_ACTORS, "GetAllActorInfo", "ActorsReply").actors))
 
     def get(self, key: bytes, namespace: bytes = b"") -> bytes | None:
         request = MESSAGES["GetRequest"](key=key, namespace=namespace)

@@ -8,12 +8,22 @@ from typing import Any
 
 from orchestrator.gcs.wire import MESSAGES
 from orchestrator.model.demand import Counted, Demand, Gang, Request, Term
-from orchestrator.model.ray_state import RayNode
+from orchestrator.model.ray_state import RayNode, RayWork
 from orchestrator.model.report import Group, Report
+from orchestrator.model.text import one_line, shown_command
 
 _DEATHS = {1: "it was stopped", 2: "it stopped answering the GCS", 3: "preempted", 4: "drained"}
 DEAD, _IDLE, _DRAINING = 2, 3, 4
 _IN, _NOT_IN = 1, 2
+_DEAD_ACTOR = 4
+# Data, Train and the LLM libraries leave these behind for the next job. Serve's controller is not among them.
+_HOUSEKEEPING = frozenset(
+    {
+        *("_StatsActor", "_StatsSummaryActor", "_UsageCollectionActor", "_MemActor", "ActorLocationTracker"),
+        *("AutoscalingRequester", "AutoscalingCoordinator", "_AutoscalingCoordinatorActor"),
+        *("TrainStateActor", "TelemetryAgent", "_TelemetryAgent"),
+    }
+)
 
 
 def read_node(info: Any, state: Any, at: float) -> RayNode:
@@ -40,6 +50,26 @@ def read_demand(state: Any, stored_request: bytes | None) -> Demand:
     else:
         floor = _stored_floor(stored_request)
     return Demand(_counted(state.tasks), tuple(_gang(gang) for gang in state.gangs if gang.requests), floor)
+
+
+def read_drivers(jobs: Iterable[Any]) -> RayWork:
+    """The dashboard is a driver too, from its first use on."""
+    own = [job for job in jobs if not job.config.namespace.startswith("_ray_internal")]
+    running = (job for job in own if not job.is_dead)
+    drivers = (f"job {j.id.hex()}, PID {j.pid} ({one_line(shown_command(j.entrypoint))})" for j in running)
+    return RayWork(tuple(drivers), (), max((max(job.started_ms, job.ended_ms) for job in own), default=0))
+
+
+def read_actors(actors: Iterable[Any]) -> tuple[str, ...]:
+    """Those that wait to be placed or restarted too. A Serve application is named before its controller."""
+    live = (each for each in actors if each.state != _DEAD_ACTOR and each.class_name not in _HOUSEKEEPING)
+    return tuple(
+        map(actor_name, sorted(live, key=lambda each: not each.class_name.startswith("ServeReplica")))
+    )
+
+
+def actor_name(actor: Any) -> str:
+    return f"{actor.class_name}{f' {actor.name!r}' * bool(actor.name)}{' (detached)' * actor.detached}"
 
 
 def _stored_floor(stored: bytes | None) -> Counted:

@@ -50,6 +50,11 @@ _FIELDS = {
     "Address": "1 node_id bytes",
     "Actor": "6 state int32, 9 address Address, 11 detached bool, 12 name string, 23 class_name string",
     "ActorsReply": "1 status Status, 2 actors Actor[]",
+    "JobsRequest": "3 without_submissions bool, 4 without_asking_drivers bool",
+    "JobConfig": "5 namespace string",
+    "Job": """1 id bytes, 2 is_dead bool, 5 pid int64, 6 config JobConfig, 7 started_ms uint64,
+        8 ended_ms uint64, 9 entrypoint string""",
+    "JobsReply": "1 status Status, 2 jobs Job[]",
     "HealthRequest": "1 service string",
     "HealthReply": "1 status int32",
 }

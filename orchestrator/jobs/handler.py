@@ -12,6 +12,7 @@ from orchestrator.jobs.diagnose import explain
 from orchestrator.jobs.head_copy import HeadCopy
 from orchestrator.jobs.inspect import inspect, measure
 from orchestrator.jobs.mounts import NodeFiles, snapshots_on_head
+from orchestrator.jobs.people import find_use
 from orchestrator.jobs.prepare import Preparation
 from orchestrator.jobs.record import Opened, read_record
 from orchestrator.jobs.sources import Sources
@@ -47,6 +48,8 @@ class Handler:
 
     def __call__(self, order: tuple[Deployment, jobs.Job], context: JobContext) -> object:
         deployment, job = order
+        if isinstance(job, jobs.ListRayWork):
+            raise TypeError("that is a call to the GCS, which the coordinator makes")
         if isinstance(job, jobs.OnNode):
             return self._on_node(deployment, job, context)
         try:
@@ -64,12 +67,11 @@ class Handler:
         hosts = OwnHosts(deployment, self._files, reach, context.report)
         client = connect(deployment.spec, self._files, deployment.head)
         clock = Clock(sleep=context.sleep)
-        return Teardown(client, client.machines, hosts, hosts, clock, known=list(job.known)).run_on_head()
+        return Teardown(client, client.machines, hosts, hosts, clock).run_on_head(job)
 
     def _on_node(self, deployment: Deployment, order: jobs.OnNode, context: JobContext) -> object:
-        patience = (
-            PATIENCE if isinstance(order.job, jobs.Vacate | jobs.ReadRecord | jobs.SyncWorkdir) else None
-        )
+        is_brief = isinstance(order.job, jobs.Vacate | jobs.ReadRecord | jobs.SyncWorkdir | jobs.FindUse)
+        patience = PATIENCE if is_brief else None
         with self._line(deployment, order.host) as line:
             session = Session(deployment.spec, order.host, line, order.host_keys, context, patience)
             try:
@@ -184,6 +186,8 @@ def _run_beside(files: NodeFiles, job: jobs.SideJob, head_copy: HeadCopy) -> obj
             return bool((session if on_host else session.inside).call("is_ours", flag))
         case jobs.GiveWord():
             return give_word(session)
+        case jobs.FindUse():
+            return find_use(session)
         case jobs.KeepFresh():
             keep_fresh(session)
             return None
@@ -206,6 +210,8 @@ def call_provider(provider: Client, job: jobs.ProviderJob) -> jobs.ProviderReply
                 return jobs.ProviderReply(tuple(provider.machines()))
             case LaunchRequest():
                 return provider.launch(job)
+            case jobs.LookUpPrices(node_types):
+                return jobs.ProviderReply(prices=provider.prices(node_types))
             case jobs.Release(machines, disk):
                 return jobs.ProviderReply(outcomes=provider.release(machines, disk))
     except ProviderError as error:

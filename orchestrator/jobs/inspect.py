@@ -9,14 +9,13 @@ from typing import cast
 import psutil
 
 from orchestrator.model.inspection import Inspection, Owner, ProcessUse, Sample, Socket
-from orchestrator.model.text import plain_text
+from orchestrator.model.text import shown_command
 from orchestrator.remote.calls import NoContainer, Reply
 from orchestrator.remote.session import Session
 
 Processes = dict[int, tuple[str, str]]  # The user and the command line, by PID.
 
 _LISTEN = "0A"
-_SECRET = re.compile(r"((?:pass|token|secret|key)[\w-]*[= ]|://[^:/@ ]*:)[^\s@]+", re.I)
 
 
 def inspect(session: Session) -> Inspection:
@@ -82,10 +81,6 @@ def _socket(
         pid = max(named, default=None)
     owner, command = processes.get(pid or 0, (user, ""))
     return Socket(port, listening, owner, pid, shown_command(command), guessing)
-
-
-def shown_command(command: str) -> str:
-    return _SECRET.sub(r"\1***", plain_text(command).strip())[:300]
 
 
 def measure(session: Session) -> Sample:

@@ -10,7 +10,7 @@ from orchestrator.model.audience import Audience, Clock
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import HostError
 from orchestrator.model.head_files import HeadFiles
-from orchestrator.model.jobs import Ending
+from orchestrator.model.jobs import Autostopped, Ending, TearDown
 from orchestrator.model.machines import Disk, Host, Machine, Outcome, ProviderError, Refusal
 from orchestrator.model.text import counted, names
 from orchestrator.policy import backoff
@@ -66,6 +66,7 @@ class Teardown:
     is_on_head: bool = False
     known: list[Machine] = field(default_factory=list)  # They go even if no listing shows them.
     is_certain: bool = True  # No launch was under way.
+    autostopped: Autostopped | None = None
 
     # How it went.
     listed: list[Machine] = field(default_factory=list)
@@ -135,7 +136,10 @@ class Teardown:
             self.audience.say(f"taking down {running} {IF_CUT_SHORT}")
         try:
             mark = max(int(self.clock.now()), (head.closing_since or 0) + 1)
-            self.client.tag(head, {tags.CLOSING: str(mark)})
+            why = (
+                {tags.AUTOSTOP: tags.autostop_value(mark, self.autostopped.total)} if self.autostopped else {}
+            )
+            self.client.tag(head, {tags.CLOSING: str(mark)} | why)
         except ProviderError as error:
             self.audience.warn(f"an `up` that runs elsewhere is not told to stop: {error}")
         try:
@@ -191,8 +195,8 @@ class Teardown:
             elif outcome.error.refusal is not Refusal.RETRY:
                 self.refused[machine.id] = str(outcome.error)
 
-    def run_on_head(self) -> Ending:
-        self.is_on_head = True
+    def run_on_head(self, job: TearDown) -> Ending:
+        self.is_on_head, self.known, self.autostopped = True, list(job.known), job.autostopped
         try:
             return "done" if self.run() or not self._traits.bills else "unfinished"
         except Reopened:

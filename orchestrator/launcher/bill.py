@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from orchestrator.config.spec import ClusterSpec
+from orchestrator.launcher.cost_words import autostop_note
 from orchestrator.model.machines import Machine, ProviderError
 from orchestrator.model.text import counted, names
 from orchestrator.providers.contract import Client
@@ -60,6 +61,12 @@ class Bill:
     def _look(self) -> None:
         with contextlib.suppress(ProviderError):
             self.machines()
+
+
+def not_running(name: str, remedy: str = "`rayfleet up` starts it") -> str:
+    bill = current.get()
+    note = autostop_note(bill.listed or ()) if bill else ""
+    return f"{name} is not running{f': {note}' * bool(note)}; {remedy}"
 
 
 def still_billing() -> str | None:

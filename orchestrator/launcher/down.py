@@ -6,6 +6,7 @@ from orchestrator.coordinator.journal import Journal
 from orchestrator.jobs.teardown import Hosts, Teardown
 from orchestrator.jobs.vacate import PATIENCE, vacate_for_good
 from orchestrator.launcher.bill import Bill
+from orchestrator.launcher.cost_words import autostop_note, total_of
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, Refused, open_session
 from orchestrator.launcher.head_launch import launch_journal
@@ -34,7 +35,10 @@ def down(cluster: Cluster, audience: Audience, terminate: bool = False) -> None:
     bill = Bill.of(spec)
     if spec.traits.fixed_hosts:
         bill.client.resolve()
-    take_down(bill, _Logins(bill.client, audience), launch_journal(spec), audience, Clock(), terminate)
+    logins = _Logins(bill.client, audience)
+    take_down(bill, logins, launch_journal(spec), audience, Clock(), terminate)
+    if logins.has_found_head and (spec.traits.bills or (logins.status and logins.status.cost.applies)):
+        audience.say(total_of(logins.status))
     drop_local_store(spec)
 
 
@@ -64,6 +68,8 @@ def take_down(
     released = counted(len({m.id for m in teardown.released if m.phase == "up"}), "machine")
     if spec.traits.bills:
         audience.say(f"{spec.name} is down: {released} released, and none runs")
+        if note := autostop_note(teardown.listed):
+            audience.say(note)
         _name_what_is_left(teardown, audience)
     else:
         done = f"{spec.name} is down: nothing of it runs on {released}"
@@ -97,11 +103,15 @@ class _Logins:
         self._heads: dict[str, Head] = {}  # Those that let us in.
         self._head_ip, self._made_by_ray = "", False
         self._never_reached: set[str] = set()
+        self.has_found_head = False
+        self.status: Status | None = None  # The coordinator's last.
 
     def stop_launches(self, head: Machine) -> tuple[Sequence[Machine], bool]:
         self._spec, self._head_ip = self._client.for_head(head), head.ip
+        self.has_found_head = True
         link = Head.at(self._spec, head, PATIENCE)
         status, traits = _last_status(link), self._spec.traits
+        self.status = self.status or status
         earlier = link.deployment() if traits.fixed_hosts else None
         link.stop_coordinator()
         self._made_by_ray = not traits.shares_our_machine and stop_rays_autoscaler(link, self._audience)

@@ -71,6 +71,7 @@ class Head:
         self.read, self.write, self.script = session.get, session.put, session.script
         self.is_here = is_here
         self._conversation: Conversation | None = None
+        self._use: Conversation | None = None
 
     @classmethod
     def here(cls, spec: ClusterSpec, machine: Machine) -> "Head":
@@ -181,6 +182,14 @@ class Head:
             raise self.silence()
         return status
 
+    def costs(self) -> Status:
+        """A status with the history of its cost."""
+        if self.status().cost.since is None:
+            raise LaunchError(
+                "its coordinator is of a release that knows no prices; `rayfleet up` replaces it"
+            )
+        return self.status("cost")
+
     def _is_supervised(self) -> bool:
         marker = f"{COORDINATOR_MARKER}={self.files.root}"
         return bool(self.script('[[ ! $(with_variable "$1") ]] || reply runs', marker))
@@ -193,14 +202,23 @@ class Head:
         tail = "".join(f"\n  | {line}" for line in log.splitlines())
         return LaunchError(f"no coordinator answers on {self.machine.id}; `rayfleet up` starts it{tail}")
 
+    def use(self, command: str) -> None:
+        """Keeps autostop off until this link is closed. Commands that only look do not call it."""
+        if self.spec.settings.autostop_minutes and self._use is None:
+            self._use = self.session.retrying(lambda caller: caller.hold("stay_in_use", command))
+
     def close(self) -> None:
         self._hang_up()
+        if self._use:
+            self._use.close()
         self.session.line.hang_up()
 
     def _exchange(self, request: str, silence: float, caller: Caller) -> str | None:
         if self._conversation is None:
             files = self.files
-            self._conversation = caller.converse(str(files.program), "internal", "relay", str(files.root))
+            self._conversation = caller.converse(
+                "env", "RAYFLEET_RELAYED=1", str(files.program), "internal", "relay", str(files.root)
+            )
         try:
             line = self._conversation.ask(request, silence)
         except Silent:  # The coordinator is frozen. Were it the line, the next call would find that out.

@@ -9,6 +9,7 @@ from orchestrator.coordinator.intents import Intents
 from orchestrator.coordinator.journal import Journal, Unwritable
 from orchestrator.jobs.teardown import DEADLINE_SECONDS, IF_CUT_SHORT, patient_listing
 from orchestrator.launcher.bill import Bill
+from orchestrator.launcher.cost_words import autostop_note
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.model.audience import Audience, Clock
 from orchestrator.model.machines import Disk, Intent, LaunchRequest, Machine, oldest_head, outside_address
@@ -137,6 +138,8 @@ class HeadLaunch:
     def _next_intent(self, heads: list[Machine]) -> Intent:
         if not self._intents.open:
             head_type, others = self._client.spec.head_node_type, self._bill.running
+            if note := autostop_note(heads):
+                self._audience.say(f"{self._client.spec.name} has run before: {note}")
             cost = f"it costs money until `down`{f', like {others}' if others else ''}"
             self._audience.say(f"launching the head, of type {head_type}; {cost}")
             stopped = tuple(each.id for each in heads if each.phase == "stopped")

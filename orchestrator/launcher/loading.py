@@ -116,5 +116,5 @@ def find_head(source: Source | None, cluster_name: str | None = None) -> Head:
         raise UsageError("this machine is no cluster's head and runs no sandbox; give the cluster file")
     if head is None:
         file = "FILE" if isinstance(source, Mapping) else source
-        raise LaunchError(f"{spec.name} is not running; `rayfleet up {file}` starts it")
+        raise LaunchError(bill.not_running(spec.name, f"`rayfleet up {file}` starts it"))
     return head

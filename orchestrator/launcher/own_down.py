@@ -3,6 +3,7 @@
 import time
 
 from orchestrator.jobs.teardown import DEADLINE_SECONDS
+from orchestrator.launcher.cost_words import total_of
 from orchestrator.launcher.deploy import stop_after
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head
@@ -14,9 +15,12 @@ def own_down(head: Head, audience: Audience, terminate: bool = False) -> None:
     if terminate and spec.traits.bills:
         raise UsageError("--terminate needs the cluster's own file; without it, `down` works from here")
     flag = stop_after(head, on_host=True)
-    after = head.status().last_event
+    last = head.status()
+    after = last.last_event
     head.write(flag, b"")
     audience.say(f"the coordinator takes {spec.name} down, and this machine last")
+    if last.cost.applies:  # Now, as this process may end with the machine.
+        audience.say(total_of(last))
     seconds = DEADLINE_SECONDS + len(settings.release_commands) * settings.release_command_minutes * 60
     deadline, has_begun = time.monotonic() + seconds, False
     while status := head.ask("status", after, patience=15):

@@ -24,6 +24,7 @@ from orchestrator.launcher.deploy import deploy, files_on, local_token, new_depl
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head
 from orchestrator.launcher.mounts import Mounts
+from orchestrator.launcher.prices import PriceLookup
 from orchestrator.launcher.takeover import stop_rays_autoscaler
 from orchestrator.model.audience import Audience
 from orchestrator.model.control import Status
@@ -74,6 +75,8 @@ def _start(
     machine = oldest_head(bill.machines())
     if machine is None:
         raise UsageError("no machine is tagged as this cluster's head; `rayfleet up` makes one")
+    prices = PriceLookup(spec)
+    prices.require_room_under_cap()
     spec = bill.client.resolve()
     head = Head.here(spec, machine)
     head.require_usable(audience)
@@ -89,6 +92,7 @@ def _start(
     deployment = new_deployment(
         spec, machine, mounts.listed, takes_over=takes_over, manages_head=False, gcs_host=host, gcs_port=port
     )
+    deployment = deployment.model_copy(update={"prices": prices.for_deployment()})
     files_on(head, deployment, mounts).send_workdir(Opened([]), inside=False)
     return head, deploy(head, deployment, earlier, mounts, token, audience)
 

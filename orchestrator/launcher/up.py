@@ -10,11 +10,13 @@ from orchestrator.coordinator.intents import Intents
 from orchestrator.jobs.inspect import inspect
 from orchestrator.launcher.bill import Bill
 from orchestrator.launcher.check.key import require_key
+from orchestrator.launcher.cost_words import range_of
 from orchestrator.launcher.deploy import deploy, local_token, new_deployment
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, open_session
 from orchestrator.launcher.head_launch import HeadLaunch, LostRace, launch_journal
 from orchestrator.launcher.mounts import Mounts
+from orchestrator.launcher.prices import PriceLookup
 from orchestrator.launcher.runtime.install import install_runtime
 from orchestrator.launcher.takeover import stop_rays_autoscaler
 from orchestrator.launcher.update import Update, changes_on, describe
@@ -40,18 +42,22 @@ def up(spec: ClusterSpec, audience: Audience, update: Update) -> Status:
 
 
 def _up(spec: ClusterSpec, mounts: Mounts, audience: Audience, update: Update) -> Status:
-    bill = Bill.of(spec)
+    bill, prices = Bill.of(spec), PriceLookup(spec)
     if spec.traits.bills:
         audience.say(f"checking the {spec.provider.type} account")
     require_key(bill)
+    prices.require_room_under_cap()
     bill.client.resolve()
     for warning in bill.client.warnings:
         audience.warn(warning)
+    if not (estimate := prices.estimate(patience=0)).why_unknown:  # Otherwise the summary has it.
+        for line in range_of(estimate):
+            audience.say(line)
     head = HeadLaunch(bill, Intents(launch_journal(spec), spec.traits.longest_lag), audience, Clock())
     while True:
         with contextlib.suppress(LostRace):
             machine = head.acquire()
-            status = _launch(bill.client.for_head(machine), head, mounts, audience, update)
+            status = _launch(bill.client.for_head(machine), head, mounts, prices, audience, update)
             break
         audience.say("another `up` made its head first; released ours, and going on with that one")
     if status.rollout != "failed":
@@ -61,7 +67,12 @@ def _up(spec: ClusterSpec, mounts: Mounts, audience: Audience, update: Update) -
 
 
 def _launch(
-    spec: ClusterSpec, launch: HeadLaunch, mounts: Mounts, audience: Audience, update: Update
+    spec: ClusterSpec,
+    launch: HeadLaunch,
+    mounts: Mounts,
+    prices: PriceLookup,
+    audience: Audience,
+    update: Update,
 ) -> Status:
     machine, check_head = launch.machine, launch.check_when
     told: set[str] = set()
@@ -81,6 +92,7 @@ def _launch(
     session = open_session(spec, machine.host, spec.traits.boot_seconds)
     with contextlib.closing(Head(replace(session, context=JobContext(on_progress)))) as head:
         head.require_usable(audience)
+        head.use("up")
         earlier, seen = _earlier_deployment(head, audience), inspect(head.session)
         # The coordinator checks every port before each start. This one is worth knowing before all else.
         if taken := taken_gcs_port(spec.head_commands.start, seen, port_rules(spec)):
@@ -100,11 +112,12 @@ def _launch(
                     f"{place} is no longer in the file: running nodes keep it, and new ones will lack it"
                 )
             _announce(changes, audience)
+        deployment = deployment.model_copy(update={"prices": prices.for_deployment()})
         status = deploy(head, deployment, earlier, mounts, _token(head, changes, takes_over), audience)
         check_head(True)
         if not spec.traits.shares_our_machine and not install_boot_hook(head.session, head.files):
             audience.warn("the head runs no cron for this user, so run `rayfleet up` again after its reboot")
-        status = follow(head, status, deployment, audience)
+        status = follow(head, status, deployment, audience, prices.late)
         if update.check_workers and status.rollout != "failed":
             return follow_trials(head, status, deployment, audience)
         return status.model_copy(update={"trials": {}})  # They would be another `up`'s.

@@ -32,6 +32,7 @@ def troubles(status: Status) -> list[str]:
     failures = folded_failures([node for node in status.nodes if node.id not in tried.values()])
     bars = ((name, reason) for name, reason in status.barred.items() if name not in tried)
     barred = [f"{name} is not launched for now: {reason}" for name, reason in bars]
+    barred += [f"{name} is below its min_workers: {reason}" for name, reason in status.capped.items()]
     stuck = {f"{n.type}: {n.reason}" for n in status.nodes if n.state == "requested" and n.attempts}
     head_is_up = any(node.head and node.state == "ready" for node in status.nodes)
     paused = [f"nothing is launched or released: {status.paused}"] if status.paused and head_is_up else []

@@ -1,13 +1,14 @@
 """Follows a deployment until it is decided."""
 
 import time
+from collections.abc import Callable
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head
 from orchestrator.launcher.login import log_in_if_asked
 from orchestrator.model.audience import Audience
-from orchestrator.model.control import Ask, AskTrials, Request, Status
+from orchestrator.model.control import Ask, AskTrials, GivePrices, Request, Status
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.trials import Trial
 
@@ -16,10 +17,19 @@ _POLL_SECONDS = (0.15, 1.0)
 _NODES_A_SECOND = 100  # A status has every node in it, so a large cluster is asked less often.
 
 
-def follow(head: Head, status: Status, deployment: Deployment, audience: Audience) -> Status:
+def follow(
+    head: Head,
+    status: Status,
+    deployment: Deployment,
+    audience: Audience,
+    late_prices: Callable[[int], GivePrices | None] = lambda _: None,
+) -> Status:
     while True:
         _check_whose(head, status, deployment)
         audience.show(status)
+        if prices := late_prices(status.last_event):
+            status = _next_status(head, status, prices)
+            continue
         if status.rollout != "working":
             return status
         log_in_if_asked(head, status, audience)

@@ -6,13 +6,16 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from orchestrator.config.frozen import Frozen
+from orchestrator.model.cost_rows import Cost
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Failure
 from orchestrator.model.jobs import HasEnded
 from orchestrator.model.machines import Machine
+from orchestrator.model.plan import Choice
+from orchestrator.model.prices import PriceList
 from orchestrator.model.trials import Trial
 
-Verb = Literal["status", "why", "apply", "shed", "close"]
+Verb = Literal["status", "why", "cost", "apply", "shed", "close"]
 SyncStep = Literal["look", "begin", "wait"]
 Rollout = Literal["working", "ready", "short", "failed"]  # When short, the head is up but the minimum is not.
 
@@ -45,13 +48,22 @@ class AskTrials(Frozen):
     after: int | None = None
 
 
+class GivePrices(Frozen):
+    """Those that came too late for the deployment. Answered with a status."""
+
+    op: Literal["prices"]
+    prices: PriceList
+    keys: dict[str, str]  # What they are the prices of, as another `up` may have come since.
+    after: int | None = None
+
+
 class Synced(Frozen):
     done: int
     waiting: dict[str, str]  # By node: how far it has got.
     failed: dict[str, str]
 
 
-Request = Annotated[Ask | AskPlan | AskStop | AskSync | AskTrials, Field(discriminator="op")]
+Request = Annotated[Ask | AskPlan | AskStop | AskSync | AskTrials | GivePrices, Field(discriminator="op")]
 
 
 @dataclass(frozen=True)
@@ -103,6 +115,7 @@ class NodeRow(Frozen):
     cannot_power_off: str = ""
     is_refused: bool = False  # The provider will not release it.
     is_trial: bool = False
+    hourly_cost: float | None = None  # Of its machine.
     actors: list[str] = Field(default_factory=list)  # Only for `why`.
 
 
@@ -142,6 +155,12 @@ class CoordinatorRow(ProcessRow):
     metrics: dict[str, str] | None = None  # Its address, and an error.
 
 
+class AutostopRow(Frozen):
+    minutes: float
+    stops_at: float | None  # None while something keeps the cluster up.
+    held_by: tuple[str, ...]
+
+
 class Status(Frozen):
     cluster: str
     deployment: str
@@ -162,6 +181,12 @@ class Status(Frozen):
     trials: dict[str, Trial] = Field(default_factory=dict)
     are_trials_under_way: bool = False
     demand: list[DemandRow]
+    choices: tuple[Choice, ...] = ()  # The last purchases.
+    capped: dict[str, str] = Field(
+        default_factory=dict
+    )  # Why max_hourly_cost keeps a type below its minimum.
+    cost: Cost = Cost()
+    autostop: AutostopRow | None = None
     coordinator: CoordinatorRow
     events: tuple[Event, ...] = ()
     last_event: int = 0

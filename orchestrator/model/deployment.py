@@ -8,6 +8,7 @@ from pydantic import model_validator
 from orchestrator.config.frozen import Frozen, FrozenDict, FrozenMap
 from orchestrator.config.spec import CLOUD, HOST_LIST, THIS_MACHINE, ClusterSpec
 from orchestrator.model.machines import Machine
+from orchestrator.model.prices import PriceList
 
 FORMAT = 1
 WORKDIR_PATH = "~/workdir"
@@ -45,6 +46,7 @@ class Deployment(Frozen):
     keeps_ray: bool = False  # --no-restart
     gcs_port: int | None = None  # None where the start commands hide it.
     gcs_host: str | None = None  # Where it is not the head's address.
+    prices: PriceList = PriceList()  # Those that the launcher had by then.
 
     @model_validator(mode="before")
     @classmethod

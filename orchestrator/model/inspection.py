@@ -72,6 +72,15 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class Use:
+    """All on a node that may keep a cluster up."""
+
+    sample: Sample
+    people: tuple[str, ...] = ()  # Their logins, and what runs in their terminals.
+    last_visit: str = ""  # It changes with each.
+
+
+@dataclass(frozen=True)
 class Activity:
     """What the last two samples of a node showed."""
 

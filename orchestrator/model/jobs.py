@@ -6,6 +6,7 @@ from typing import Literal
 
 from orchestrator.model.inspection import Moves, Versions
 from orchestrator.model.machines import Disk, Host, LaunchRequest, Machine, Outcome, ProviderError
+from orchestrator.model.prices import PriceList
 from orchestrator.model.recipes import SetupRecipe, StartRecipe
 
 
@@ -113,13 +114,23 @@ class Measure:
     """Gives a Sample."""
 
 
+@dataclass(frozen=True)
+class FindUse:
+    """Gives a Use."""
+
+
+@dataclass(frozen=True)
+class ListRayWork:
+    """A call to the GCS, which the coordinator makes itself. Gives a RayWork."""
+
+
 # The year 2100. Given no deadline, Train assumes two minutes and then restarts all its workers.
 NO_HURRY = 4_102_444_800.0
 
 
 @dataclass(frozen=True)
 class Drain:
-    """The one job that the coordinator does itself, as a call to the GCS. Gives a DrainReply."""
+    """A call to the GCS, which the coordinator makes itself. Gives a DrainReply."""
 
     ray_id: str
     only_if_idle: bool  # Otherwise Ray places no more work there, and the raylet exits once it is empty.
@@ -141,7 +152,7 @@ class Vacate:
 
 
 # These run beside a node's own job.
-SideJob = ReadRecord | HasEnded | GiveWord | KeepFresh | Survey | Sync | SyncWorkdir
+SideJob = ReadRecord | HasEnded | GiveWord | KeepFresh | Survey | Sync | SyncWorkdir | FindUse
 NodeJob = Prepare | Inspect | StopRay | Start | Diagnose | Measure | Drain | Vacate | SideJob
 
 
@@ -168,16 +179,29 @@ class Release:
 
 
 @dataclass(frozen=True)
+class LookUpPrices:
+    """Gives a ProviderReply."""
+
+    node_types: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Autostopped:
+    total: float | None  # What the cluster has cost.
+
+
+@dataclass(frozen=True)
 class TearDown:
     """On the head: takes the cluster down, with these machines even if unlisted. Gives an Ending."""
 
     known: tuple[Machine, ...]
     host_keys: Mapping[str, tuple[str, ...]]
+    autostopped: Autostopped | None = None
 
 
 Ending = Literal["done", "unfinished", "reopened"]
-ProviderJob = ListMachines | LaunchRequest | Release
-Job = OnNode | ProviderJob | TearDown
+ProviderJob = ListMachines | LaunchRequest | Release | LookUpPrices
+Job = OnNode | ProviderJob | TearDown | ListRayWork
 
 
 @dataclass(frozen=True)
@@ -188,6 +212,7 @@ class ProviderReply:
     has_more: bool = False
     is_restart: bool = False  # They were stopped machines.
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # Of a release, by machine.
+    prices: PriceList = field(default_factory=PriceList)
 
 
 @dataclass(frozen=True)

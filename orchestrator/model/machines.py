@@ -35,12 +35,15 @@ class Machine:
     zone: str = ""
     machine_type: str = ""
     created_at: float = 0.0
+    started_at: float = 0.0  # When it last began to bill.
     is_spot: bool = False
     is_preempted: bool = False  # The cloud is taking it back, or has.
     taken_at: float = 0.0  # When it will, if its notice says.
     is_vouched: bool = False  # Ray's launcher made it, and tagged it as set up.
     fault: str = ""  # Why the cloud ended it, where that was no preemption and nobody's wish.
     closing_since: int | None = None
+    was_autostopped: bool = False  # Of a head: autostop began that teardown,
+    final_cost: float | None = None  # when the cluster had cost this.
     key_name: str = ""
     network: str = ""  # Or its subnet, where that leads to the network.
     spot_request: str = ""

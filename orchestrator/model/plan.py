@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from orchestrator.config.costs import per_hour
 from orchestrator.model.demand import Counted, Demand, Gang, Need, Request
 
 
@@ -50,6 +51,10 @@ class Basket:
     nodes: Mapping[str, int]  # By type.
     hourly: float | None
 
+    def __str__(self) -> str:
+        cost = "an unknown price" if self.hourly is None else per_hour(self.hourly)
+        return f"{' and '.join(f'{count} x {name}' for name, count in self.nodes.items())} at {cost}"
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -62,6 +67,10 @@ class Choice:
     runner_up: Basket | None = None
     by: Literal["price", "size", "priority"] = "price"
 
+    def __str__(self) -> str:
+        other = f"the runner-up was {self.runner_up}" if self.runner_up else "no other type serves as much"
+        return f"chose {self.chosen} for {self.demand}{f', by {self.by}' * bool(self.runner_up)}; {other}"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -70,6 +79,7 @@ class Plan:
     wanted: frozenset[str] = frozenset()  # Nodes that pending work is counted on.
     reserved: frozenset[str] = frozenset()  # Nodes that request_resources is counted on.
     loads: tuple[Load, ...] = ()
+    in_vain: frozenset[object] = frozenset()  # Searches that failed, and would again.
     choice: Choice | None = None
     short: Mapping[str, Wait] = field(default_factory=dict)  # Types that the cap keeps below min_workers.
 

@@ -42,13 +42,16 @@ class PriceBook:
         key = self.keys.get(name, "")
         return self.stated.get(key, self.found[key].hourly if key in self.found else None)
 
+    def key_of(self, machine: Machine) -> str:
+        key = f"{machine.node_type}/{machine.launch_digest}"
+        return key if machine.launch_digest else self.keys.get(machine.node_type, key)
+
     def of_machine(self, machine: Machine) -> float | None:
-        current = self.keys.get(machine.node_type, "")
-        key = f"{machine.node_type}/{machine.launch_digest}" if machine.launch_digest else current
+        key = self.key_of(machine)
         if key in self.stated:
             return self.stated[key]
         price, kind = self.found.get(key), (machine.machine_type, machine.is_spot)
         # One that Ray's launcher made has no digest, and may be of another kind than the file now names.
         if price and (machine.launch_digest or kind == (price.machine_type, price.is_spot)):
             return price.by_zone.get(machine.zone, price.hourly)
-        return self.stated.get(current)
+        return self.stated.get(self.keys.get(machine.node_type, ""))

@@ -78,6 +78,15 @@ def _recency(node: RayNode) -> tuple[bool, int]:
 
 
 @dataclass(frozen=True)
+class RayWork:
+    """The user's, and not what Ray's dashboard and libraries keep for themselves."""
+
+    drivers: tuple[str, ...] = ()
+    actors: tuple[str, ...] = ()  # Asked for only where no driver runs.
+    last_driver: int = 0  # When one last began or ended.
+
+
+@dataclass(frozen=True)
 class RayOutage:
     at: float
     reason: str

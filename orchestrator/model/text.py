@@ -9,6 +9,7 @@ from typing import Any
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[@-_])")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SECRET = re.compile(r"((?:pass|token|secret|key)[\w-]*[= ]|://[^:/@ ]*:)[^\s@]+", re.I)
 
 
 def digest(*parts: object) -> str:
@@ -38,6 +39,10 @@ def plain_text(output: str) -> str:
     """Without terminal escapes, and with only the last state of a line that was redrawn."""
     lines = _ESCAPES.sub("", output).split("\n")
     return _CONTROLS.sub("", "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
+
+
+def shown_command(command: str) -> str:
+    return _SECRET.sub(r"\1***", plain_text(command).strip())[:300]
 
 
 def one_line(text: str, width: int = 80) -> str:

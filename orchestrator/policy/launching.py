@@ -8,6 +8,7 @@ from orchestrator.model.machines import Intent, ProviderError, Refusal
 from orchestrator.model.nodes import DEADLINES, State
 from orchestrator.model.view import View
 from orchestrator.policy import backoff
+from orchestrator.policy.spending import headroom
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ def _unanswered(intent: Intent, error: ProviderError, now: float, listings_work:
 
 def beyond_limits(view: View) -> Iterator[str]:
     """The tokens of launches that the limits have no room for any more."""
+    if headroom(view) < 0:  # One that is withdrawn may still have made machines, so that frees no room.
+        yield from view.intents
     counts = view.counts_toward_limits()
     for token, intent in view.intents.items():
         name = intent.request.node_type

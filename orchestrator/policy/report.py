@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from orchestrator.config.costs import ROUNDING
 from orchestrator.model.nodes import PIPELINE, State
 from orchestrator.model.plan import Plan
 from orchestrator.model.report import FailedNodes, Group, PendingNode, Report
@@ -37,6 +38,10 @@ def _groups(view: View) -> tuple[Group, ...]:
     hosts: list[str | None] = [host.id for host in spec.worker_hosts] or [None]
     for name, node_type in spec.node_types.items():
         most = min(node_type.max_workers, spec.max_workers)
+        if (cap := spec.settings.max_hourly_cost) and (price := view.prices.of_type(name)):
+            most = min(
+                most, max(int((cap + ROUNDING - (view.prices.of_machine(view.head.machine) or 0)) / price), 0)
+            )
         expected = [shapes.expect(name, host) for host in hosts] if most else []
         if any(not each.is_seen and "CPU" not in each.declared for each in expected):
             return ()

@@ -1,10 +1,15 @@
-"""What the cluster costs an hour, and what `max_hourly_cost` leaves of that."""
+"""What the cluster costs an hour and for what, and what `max_hourly_cost` leaves of that."""
 
 import math
+from collections.abc import Iterator
 
 from orchestrator.config.costs import ROUNDING, money, per_hour
+from orchestrator.model.ledger import Phase
+from orchestrator.model.machines import Machine
+from orchestrator.model.nodes import LEAVING, Node, State
 from orchestrator.model.plan import Wait
 from orchestrator.model.view import View
+from orchestrator.policy.node.health import live_raylet
 
 
 def committed(view: View) -> float:
@@ -36,3 +41,25 @@ def cap_obstacle(view: View, node_type: str, left: float) -> Wait | None:
     reason = f"another {node_type} would take the cluster to {per_hour(needed)}"
     fix = f"`rayfleet.max_hourly_cost: {math.ceil(round(needed * 100, 6)) / 100:g}`, or more"
     return Wait("limit", f"{reason}, and max_hourly_cost is {money(cap)}", fix)
+
+
+def phases(view: View) -> Iterator[tuple[Machine, Phase]]:
+    """Of every machine. The head works while any node does."""
+    is_at_work = False
+    for first in (*view.machines, view.head):
+        nodes = view.nodes_with(first)
+        works = any(_is_at_work(view, node) for node in nodes) or (first.is_head and is_at_work)
+        is_at_work = is_at_work or works
+        has_started = all(
+            node.state is State.READY or (node.state in LEAVING and node.cluster_id) for node in nodes
+        )
+        yield first.machine, "working" if works else "idle" if has_started else "starting"
+
+
+def _is_at_work(view: View, node: Node) -> bool:
+    raylet = live_raylet(view, node)
+    return (
+        bool(raylet and raylet.idle_since is None and not raylet.draining)
+        or bool(raylet and raylet.used)
+        or bool(node.activity and node.activity.was_busy)
+    )

@@ -163,6 +163,7 @@ class Cloud(Client):
             raise ProviderError(Refusal.NOT_HERE, f"the stopped head {name} {why}")
         digest = launch_digest(self.spec.node_types[request.node_type])
         fresh: dict[str, Any] = {"token": request.token, "launch_digest": digest, "closing_since": None}
+        fresh |= {"started_at": 0.0, "was_autostopped": False, "final_cost": None}
         started = (machine for machine, error in zip(chosen, errors, strict=True) if error is None)
         return running + [replace(m, phase="up", public_ip=None, is_vouched=False, **fresh) for m in started]
 
@@ -189,12 +190,16 @@ class Cloud(Client):
 def tagged(values: Mapping[str, str], **fields: Any) -> Machine:
     """A Machine from its tags, and the fields that each cloud reads in its own way."""
     closing = values.get(tags.CLOSING, "")
+    mark, _, cents = values.get(tags.AUTOSTOP, "").partition("-")
+    was_autostopped = closing.isdecimal() and mark == closing
     return Machine(
         is_head=values.get(tags.KIND) == tags.HEAD,
         token=values.get(tags.TOKEN, ""),
         launch_digest=values.get(tags.LAUNCH_DIGEST, ""),
         is_vouched=tags.TOKEN not in values and values.get(tags.STATUS) == tags.UP_TO_DATE,
         closing_since=int(closing) if closing.isdecimal() else None,
+        was_autostopped=was_autostopped,
+        final_cost=int(cents) / 100 if was_autostopped and cents.isdecimal() else None,
         **{"node_type": values.get(tags.NODE_TYPE, ""), **fields},
     )
 

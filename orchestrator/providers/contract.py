@@ -2,7 +2,7 @@
 
 import abc
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator.config.defaults import ProviderRules
@@ -13,6 +13,7 @@ from orchestrator.model.checks import Check
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import Disk, Host, LaunchRequest, Machine, Outcome, ProviderError, Refusal
+from orchestrator.model.prices import PriceList
 from orchestrator.remote.login import log_in
 from orchestrator.remote.shell import Shell
 
@@ -52,6 +53,10 @@ class Client(abc.ABC):
     @abc.abstractmethod
     def release(self, machines: Sequence[Machine], disk: Disk = "usual") -> dict[str, Outcome]:
         """By id. One that is already gone counts as released, and one's refusal holds up no other."""
+
+    def prices(self, node_types: Collection[str]) -> PriceList:
+        """It needs no `resolve` and creates nothing. It never raises: a missing price gets a reason."""
+        return PriceList()
 
     def tag(self, machine: Machine, values: Mapping[str, str]) -> None:  # noqa: B027 - not all have tags
         pass

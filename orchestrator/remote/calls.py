@@ -93,6 +93,12 @@ class Caller:
         """Hand the stream over to a program that talks in lines."""
         return Conversation(self.open(f"exec {shlex.join(words)}"))
 
+    def hold(self, *words: str) -> "Conversation":
+        """For a function that says one line of JSON, and then stays until the stream is closed."""
+        held = Conversation(self.open(shlex.join(words)))
+        held.ask("", SILENCE_SECONDS)
+        return held
+
     def _in_shared_session(self, call: str) -> Stream:
         try:
             stream = self.shell.idle_streams.pop()

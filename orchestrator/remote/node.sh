@@ -33,6 +33,7 @@ with_variable() { matching environ -xF -e "$1"; }
 RAY_SCRIPTS='_private/(log_monitor|ray_process_reaper|workers/[a-z_]+|runtime_env/agent/main)'
 RAY_SCRIPTS+='|dashboard/(dashboard|agent)|autoscaler/(_private|v2)/monitor'
 RAY_DAEMONS='/ray/(_private/(log_monitor|runtime_env/agent/main)|dashboard/agent)\.py$|^ray::(Dashboard|RuntimeEnv)Agent'
+RAY_DAEMONS+='|/ray/(dashboard/dashboard|autoscaler/(_private|v2)/monitor)\.py$|^ray-dashboard-|^ray\.util\.client\.server$'
 
 # Prints "PID OWNER" for each Ray process of this user.
 ray_processes() {
@@ -288,14 +289,14 @@ count_gpus() {
     fi
 }
 
-# list_usage ONLY_MARKED: "usage PID START TICKS" for this user's processes, but not for Ray's daemons or this call.
+# list_usage ONLY_MARKED: "usage PID START TICKS" for this user's processes, but not for Ray's daemons or ours.
 list_usage() {
-    local uptime pid pids daemons folders=()
-    read -r uptime _ </proc/uptime
-    reply clock "$uptime" "$(getconf CLK_TCK 2>/dev/null || echo 100)"
+    local pid pids daemons folders=()
+    reply_clock
     if [[ $1 ]]; then pids=$(with_variable "$marker"); else pids=$(matching comm -vxE 'sshd.*'); fi
     [[ ! $(matching comm -x raylet) ]] || reply raylet
-    daemons=$'\n'$(matching comm -x raylet; matching cmdline -E "$RAY_DAEMONS|^rayfleet-call\$")$'\n'
+    daemons=$'\n'$(matching comm -xE 'raylet|gcs_server'; matching environ -E '^RAYFLEET_(COORDINATOR|RELAYED)='
+        matching cmdline -E "$RAY_DAEMONS|^rayfleet-call\$")$'\n'
     for pid in $pids; do [[ $daemons == *$'\n'$pid$'\n'* ]] || folders+=("/proc/$pid"); done
     [[ $folders ]] || return 0
     list_commands "${folders[@]}"
@@ -305,6 +306,36 @@ list_usage() {
     timeout 10 nvidia-smi --query-gpu=utilization.gpu --format=csv,noheader,nounits |
         awk '$1 ~ /^[0-9]+$/ { print "@rf\tgpu\t" $1 }'
     timeout 10 nvidia-smi --query-compute-apps=pid --format=csv,noheader | awk '{ print "@rf\tgpu-process\t" $1 }'
+}
+
+reply_clock() {
+    local uptime
+    read -r uptime _ </proc/uptime
+    reply clock "$uptime" "$(getconf CLK_TCK 2>/dev/null || echo 100)"
+}
+
+# list_people all|own|marked: "process PID PARENT TERMINAL START NAME", and "visit TIME" for what a short stay leaves.
+list_people() {
+    local folder folders=() files=("$node_dir/used")
+    reply_clock
+    case $1 in
+    all) folders=(/proc/[0-9]*) files+=(/var/log/wtmp) ;;
+    marked) for folder in $(with_variable "$marker"); do folders+=("/proc/$folder"); done ;;
+    # A login's sshd is this user's, but its files in /proc are root's.
+    own) for folder in $(grep -lsE "^Uid:.$UID\b" /proc/[0-9]*/status); do folders+=("${folder%/*}"); done ;;
+    esac
+    stat -c $'@rf\tvisit\t%y' "${files[@]}" 2>/dev/null
+    [[ $folders ]] || return 0
+    list_commands "${folders[@]}"
+    grep -ash '' "${folders[@]/%//stat}" | awk '{ pid = $1; name = $0; sub(/^[^(]*\(/, "", name); sub(/\) [^)]*$/, "", name)
+        gsub(/\t/, " ", name); sub(/.*\) /, ""); print "@rf\tprocess\t" pid "\t" $2 "\t" $5 "\t" $20 "\t" name }'
+}
+
+# stay_in_use COMMAND: until the caller goes, autostop sees that this command of rayfleet's is running.
+stay_in_use() {
+    touch "$node_dir/used" 2>/dev/null
+    echo '{"ok": true}'
+    exec env "$marker" bash --norc -c 'while read -r; do :; done' rayfleet-use "$1"
 }
 
 # ---- Leaving ----

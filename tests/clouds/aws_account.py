@@ -10,7 +10,7 @@ from moto.iam import models as iam
 ACCOUNT = "123456789012"
 LAUNCHER = f"arn:aws:iam::{ACCOUNT}:user/launcher"
 XML = {"Content-Type": "text/xml"}
-_JSON = {"Content-Type": "application/x-amz-json-1.1"}
+JSON = {"Content-Type": "application/x-amz-json-1.1"}
 
 
 def error(status, code, message):
@@ -22,7 +22,7 @@ def _listed(value):
     return value if isinstance(value, list) else [value]
 
 
-def _values(fields, name):
+def values_of(fields, name):
     return [value for key, value in fields.items() if re.fullmatch(rf"{name}(\.member)?\.\d+", key)]
 
 
@@ -86,7 +86,7 @@ class Account:
             f"<member><EvalActionName>{action}</EvalActionName><EvalDecision>"
             f"{'allowed' if is_allowed and self.may(arn, action) else 'implicitDeny'}</EvalDecision>"
             f"<OrganizationsDecisionDetail>{by_organisation}</OrganizationsDecisionDetail></member>"
-            for action in _values(fields, "ActionNames")
+            for action in values_of(fields, "ActionNames")
         )
         result = f"<EvaluationResults>{members}</EvaluationResults>"
         return (
@@ -102,11 +102,11 @@ class Account:
 
     def _GetServiceQuota(self, request, fields):
         value = self.limits.get(fields["QuotaCode"], 10_000)
-        return 200, _JSON, json.dumps({"Quota": {"QuotaCode": fields["QuotaCode"], "Value": value}}).encode()
+        return 200, JSON, json.dumps({"Quota": {"QuotaCode": fields["QuotaCode"], "Value": value}}).encode()
 
     def _DescribeInstanceTypes(self, request, fields):
         """moto knows every type in every region."""
-        if unknown := [name for name in _values(fields, "InstanceType") if not self.zones_of(name)]:
+        if unknown := [name for name in values_of(fields, "InstanceType") if not self.zones_of(name)]:
             return error(
                 400, "InvalidInstanceType", f"The following supplied instance types do not exist: {unknown}"
             )
@@ -119,7 +119,7 @@ class Account:
         assert (fields["LocationType"], fields["Filter.1.Name"]) == ("availability-zone", "instance-type")
         items = "".join(
             f"<item><instanceType>{name}</instanceType><location>{zone}</location></item>"
-            for name in _values(fields, "Filter.1.Value")
+            for name in values_of(fields, "Filter.1.Value")
             for zone in sorted(self.zones_of(name))
         )
         return 200, XML, f"<R><instanceTypeOfferingSet>{items}</instanceTypeOfferingSet></R>".encode()

@@ -27,7 +27,7 @@ def _methods(service):
 
 
 def find_method(verb, path):
-    for service in ("compute", "iam", "cloudresourcemanager"):
+    for service in ("compute", "iam", "cloudresourcemanager", "cloudbilling"):
         for pattern, method in _methods(service):
             is_near = method["httpMethod"] == verb and pattern.count("/") - pattern.count(
                 "[^/"

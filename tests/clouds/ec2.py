@@ -15,7 +15,8 @@ from moto.iam import models as iam
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.test import Client
 
-from tests.clouds.aws_account import ACCOUNT, XML, Account, error
+from tests.clouds.aws_account import ACCOUNT, JSON, XML, Account, error
+from tests.clouds.aws_prices import PriceLists
 from tests.clouds.emulator import ADDRESS, Emulator, Vm, public_twin
 
 REGION, PORT = "us-west-2", 5000
@@ -41,7 +42,7 @@ iam.aws_managed_policies_data = json.dumps(
 )
 
 
-class Ec2(Account, Emulator):
+class Ec2(Account, PriceLists, Emulator):
     kind = "aws"
     zones = ("us-west-2a", "us-west-2b")
     create_call = bulk_call = "RunInstances"
@@ -60,6 +61,7 @@ class Ec2(Account, Emulator):
         self.refusals = {}  # By zone: the code with which it refuses every launch.
         self.profiles_in_use = {}
         self._launches = {}
+        self.open_price_lists()
         super().__init__(lab, PORT, **options)
         ubuntu = self.backend.register_image("ubuntu/images/hvm-ssd/ubuntu-jammy-22.04-amd64-server-20260101")
         ubuntu.owner_id, ubuntu.architecture, ubuntu.state = "099720109477", "x86_64", "available"
@@ -113,6 +115,12 @@ class Ec2(Account, Emulator):
 
     def deny(self, name, service="ec2"):
         code = "UnauthorizedOperation" if service == "ec2" else "AccessDenied"
+        if "GetProducts" in name:
+            refusal = {
+                "__type": "AccessDeniedException",
+                "Message": "not authorized to perform: pricing:GetProducts",
+            }
+            return 400, JSON, json.dumps(refusal).encode()
         permission = name if ":" in name else f"{service}:{name}"
         return error(403, code, f"You are not authorized to perform: {permission}")
 

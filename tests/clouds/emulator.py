@@ -31,6 +31,7 @@ class Emulator:
         self.drop_chance = self.throttle_chance = 0
         self.operation_seconds = 0  # Where the cloud has operations.
         self.denied = set()
+        self.nonsense = {}  # A body that is given with a status of 200, as by a proxy.
         self.protected = set()  # Instances that cannot be terminated.
         self.late_listings = 0  # A new instance is missing from this many listings.
         self.capacity = {}  # How many more instances a zone, or a machine type, has to give.
@@ -68,6 +69,8 @@ class Emulator:
                 return self.throttle()
             if self.throttle_chance and name != "token" and self._random.random() < self.throttle_chance:
                 return self.throttle()
+            if name in self.nonsense:
+                return 200, {}, self.nonsense[name]
             reply = self.deny(name) if name in self.denied else serve()
             is_lost = self.lost[name] > 0 or self._random.random() < self.drop_chance / 2
             self.lost[name] = max(self.lost[name] - 1, 0)

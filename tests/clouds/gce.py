@@ -15,9 +15,12 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.clouds import discovery
 from tests.clouds.emulator import ADDRESS, Emulator, Vm, public_twin
+from tests.clouds.google_prices import Catalogue
 from tests.clouds.google_project import LINK, PROJECT, UBUNTU, Project, Refused, last
 
-_NAMES = [f"{name}.googleapis.com" for name in ("compute", "iam", "cloudresourcemanager", "oauth2")]
+_NAMES = [
+    f"{name}.googleapis.com" for name in ("compute", "iam", "cloudresourcemanager", "cloudbilling", "oauth2")
+]
 _LABEL = re.compile(r"[a-z0-9_-]{0,63}")
 _PAGE = 500
 
@@ -47,7 +50,7 @@ def _key_files():
         return {path.name: path.read_text() for path in Path(folder).iterdir()}
 
 
-class Gce(Project, Emulator):
+class Gce(Project, Catalogue, Emulator):
     kind = "gcp"
     zones = ("us-west1-a", "us-west1-b")
     create_call, bulk_call = "instances.insert", "instances.bulkInsert"
@@ -56,6 +59,7 @@ class Gce(Project, Emulator):
 
     def __init__(self, lab, **options):
         self.open_project()
+        self.open_catalogue()
         self.vms, self.identities, self.violations = {}, {}, []
         self.checks_up_front = True  # Or every launch is accepted, and its VMs are listed until it fails.
         self.zones_down, self.disabled_apis = set(), set()
@@ -109,7 +113,7 @@ class Gce(Project, Emulator):
 
     def in_process_environment(self, identity=True):
         """The test's own process does not see the lab's /etc/hosts."""
-        bases = {"COMPUTE": "compute/v1/", "IAM": "", "CLOUDRESOURCEMANAGER": ""}
+        bases = {"COMPUTE": "compute/v1/", "IAM": "", "CLOUDRESOURCEMANAGER": "", "CLOUDBILLING": ""}
         endpoints = {
             f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{k}": f"https://{ADDRESS}/{base}" for k, base in bases.items()
         }
@@ -288,6 +292,7 @@ class Gce(Project, Emulator):
     def _start(self, name):
         vm = self.vms[name]
         vm["status"] = "RUNNING"
+        vm["lastStartTimestamp"] = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
         items = [*self.metadata["items"], *vm.get("metadata", {}).get("items", ())]
         lines = (line for item in items if item["key"] == "ssh-keys" for line in item["value"].splitlines())
         ip = vm["networkInterfaces"][0]["networkIP"]

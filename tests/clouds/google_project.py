@@ -87,7 +87,11 @@ class Project:
 
     def _needs(self, method, where, query, body):
         service, *_, kind, verb = method.split(".")
-        if verb == "testIamPermissions" or kind == "roles" or where.get("project", PROJECT) != PROJECT:
+        if (
+            verb == "testIamPermissions"
+            or kind in ("roles", "skus")
+            or where.get("project", PROJECT) != PROJECT
+        ):
             return []
         if verb in ("insert", "bulkInsert"):
             template = query.get("sourceInstanceTemplate") or body.get("sourceInstanceTemplate")

@@ -83,10 +83,7 @@ class OwnTeardown(Process):
 
     def _run(self, job, report):
         try:
-            teardown = Teardown(
-                self.client, self.client.machines, self, self, self.clock, known=list(job.known)
-            )
-            report(teardown.run_on_head())
+            report(Teardown(self.client, self.client.machines, self, self, self.clock).run_on_head(job))
         except ProviderError as error:
             report(ProviderReply(error=error))
         except Killed:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from orchestrator.coordinator.journal import Journal
 from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import Machine, ProviderError, Refusal
+from orchestrator.model.prices import Price, PriceList
 from orchestrator.model.recipes import launch_digest
 from orchestrator.providers import tags
-from orchestrator.providers.cloud import Cloud
+from orchestrator.providers.cloud import Cloud, tagged
 
 NEVER = float("inf")
 
@@ -40,6 +41,9 @@ class Instance:
     processes: list = field(default_factory=list)
     words: list = field(default_factory=list)  # When a coordinator told its watchdog that it lives.
     disk: object = None  # A head's.
+    people: tuple = ()
+    visits: int = 0
+    sent: tuple | None = None  # Of the call that made it: its number, and the cap and the prices known then.
 
     @property
     def host(self):
@@ -63,7 +67,10 @@ class HeadDisk:
 
 
 class ModelCloud:
-    def __init__(self, world, boot_seconds=10, listing_lag=0, zones=("a",), head_boot_seconds=45):
+    def __init__(
+        self, world, boot_seconds=10, listing_lag=0, zones=("a",), head_boot_seconds=45, prices=(), spot=()
+    ):
+        self.prices, self.spot, self.sent = dict(prices), spot, None  # By type.
         self.world, self.boot_seconds, self.listing_lag = world, boot_seconds, listing_lag
         self.zones, self.head_boot_seconds = zones, head_boot_seconds
         self.instances, self.heads = [], []
@@ -114,7 +121,15 @@ class ModelCloud:
     def tag(self, machine, values):
         if tags.CLOSING in values:
             instance = self._latest[machine.id]
-            instance.machine = replace(instance.machine, closing_since=int(values[tags.CLOSING] or 0) or None)
+            read = tagged(values, id=machine.id, ip="")
+            marks = {key: getattr(read, key) for key in ("closing_since", "was_autostopped", "final_cost")}
+            instance.machine = replace(instance.machine, **marks)
+
+    def price_list(self, names):
+        found = {
+            name: Price(self.prices[name], is_spot=name in self.spot) for name in names if name in self.prices
+        }
+        return PriceList(found, {name: "it is not listed" for name in names if name not in found})
 
     def release(self, machine, keep):
         if machine.id in self.protected:
@@ -178,6 +193,8 @@ class ModelCloud:
             public_ip=f"public-{name}",
             launch_digest="" if spec.traits.fixed_hosts else launch_digest(node_type),
             created_at=now,
+            started_at=now,
+            is_spot=request.node_type in self.spot,
             more_hosts=tuple(f"ip-{name}-{n}" for n in range(1, self.hosts_of.get(request.node_type, 1))),
         )
         hardware = self.world.hardware.get(name) or self.world.hardware.get(request.node_type, {})
@@ -187,7 +204,7 @@ class ModelCloud:
             Instance(machine, hardware | node_type.resources, booted_at, listed_from, host.number)
             for host in machine.hosts
         )
-        first.more = more
+        first.more, first.sent = more, self.sent
         self.add(first)
         self.world.check_limits(spec)
         return first
@@ -223,6 +240,12 @@ class ModelClient(Cloud):
 
     def tag(self, machine, values):
         self._call("Tag", lambda: self._cloud.tag(machine, values))
+
+    def prices(self, node_types):
+        try:
+            return self._call("LookUpPrices", lambda: self._cloud.price_list(node_types))
+        except ProviderError as error:
+            return PriceList({}, dict.fromkeys(node_types, str(error)))
 
     def launch(self, request):
         if self.spec.traits.bills:

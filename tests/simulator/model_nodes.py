@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from orchestrator.model import jobs
 from orchestrator.model.failures import Cause, Failure
-from orchestrator.model.inspection import Inspection, ProcessUse, Record, Sample, StartRecord
+from orchestrator.model.inspection import Inspection, ProcessUse, Record, Sample, StartRecord, Use
 
 START_SECONDS = 3
 GIVE_UP_SECONDS = 20  # `ray start` keeps trying a GCS that is not there.
@@ -30,12 +30,17 @@ def _do(world, instance, order, report):
             return (yield from _prepare(world, instance, job, report))
         case jobs.Start() as job:
             return (yield from _start(world, instance, job, report))
-        case jobs.Measure():
+        case jobs.Measure() | jobs.FindUse() as job:
             process = ProcessUse(7, "python train.py", instance.cpu_seconds(world.now))
-            return Sample(
+            sample = Sample(
                 world.now,
                 {"7@1": process},
                 has_raylet=bool(instance.raylet and instance.raylet.condition == "serving"),
+            )
+            return (
+                sample
+                if isinstance(job, jobs.Measure)
+                else Use(sample, instance.people, str(instance.visits))
             )
         case jobs.GiveWord():
             instance.words.append(world.now)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from orchestrator.model.demand import Demand, Gang, Request
 from orchestrator.model.inspection import Versions
 from orchestrator.model.jobs import DrainReply
-from orchestrator.model.ray_state import Answer, RayNode, RayOutage, RayState
+from orchestrator.model.ray_state import Answer, RayNode, RayOutage, RayState, RayWork
 
 DEATH_DELAY = {"killed": 12, "silent": 63}
 DEMAND_LAG = 1.0
@@ -51,6 +51,7 @@ class ModelRay:
         self.version = "2.61.0"
         self.cluster_id, self.unreachable_until = None, 0
         self.raylets, self.work, self.floor = [], [], []
+        self.drivers, self.actors, self.last_driver = (), (), 0
         self._ids = itertools.count(1)
         self._recent_demand, self._by_id = deque(), {}
 
@@ -115,6 +116,10 @@ class ModelRay:
         demand = Demand(self._recent_demand[0][1] if self._recent_demand else (), gangs, floor)
         nodes = tuple(self._describe(raylet) for raylet in self.raylets if now < raylet.listed_dead_at + 30)
         return RayState(now, self.cluster_id, "head:6379", Versions(self.version, "3.11.0"), nodes, demand)
+
+    def list_work(self):
+        is_silent = isinstance(self.look(), RayOutage)
+        return None if is_silent else RayWork(self.drivers, self.actors, self.last_driver)
 
     def probe(self, ray_id):
         raylet = self._by_id.get(ray_id)

@@ -6,7 +6,7 @@ import itertools
 import json
 import random
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from orchestrator.coordinator.engine import Engine
@@ -16,8 +16,9 @@ from orchestrator.jobs.handler import call_provider
 from orchestrator.model import jobs
 from orchestrator.model.control import CoordinatorRow
 from orchestrator.model.deployment import Deployment
-from orchestrator.model.machines import Machine
+from orchestrator.model.machines import LaunchRequest, Machine
 from orchestrator.model.ray_state import Probe
+from orchestrator.model.recipes import launch_digest
 from orchestrator.policy.node.health import probe_targets
 from procs.messages import Done, Failed, Progress
 from tests.reading import AWS, read
@@ -48,7 +49,7 @@ class Coordinator:
 
     def __init__(self, world):
         self.world, self.cancelled, self.notices = world, set(), []
-        disk = world.head.disk
+        disk, self._sent = world.head.disk, {}
         self.engine = Engine(
             disk.deployment, disk.journal, self, world.ray.look(), world.now, world.new_token
         )
@@ -59,6 +60,8 @@ class Coordinator:
             OwnTeardown(self, job_id, job, lambda ending: self._tell(Done(job_id, ending)))
             return
         delay = world.random.uniform(1, 20) if world.befalls("delay") else 0.05
+        if isinstance(job, LaunchRequest):
+            self._sent[job_id] = next(world.sends), world.spec.settings.max_hourly_cost, dict(world.told)
         steps = self._perform(job_id, job, world.head.disk.deployment.spec)
         world.at(delay, lambda: self._advance(job_id, steps, world.now + (timeout or NEVER)))
         if isinstance(getattr(job, "job", None), jobs.Drain) and world.befalls("ambush"):
@@ -96,7 +99,10 @@ class Coordinator:
 
     def _effect(self, job_id, job, spec):
         world = self.world
+        if isinstance(job, jobs.ListRayWork):
+            return world.ray.list_work()
         if not isinstance(job, jobs.OnNode):
+            world.cloud.sent = self._sent.get(job_id)
             # A request that has left is served even if we have died.
             return call_provider(ModelClient(world.cloud, spec), job)
         if world.coordinator is not self:
@@ -129,11 +135,15 @@ class World:
         self._events, self._order, self.inbox = [], itertools.count(), []
         self.ray, self.cloud = ModelRay(self), ModelCloud(self, **cloud or {})
         self.head = self.coordinator = None
+        self.told, self.sends = {}, itertools.count()  # The prices that a coordinator has been given.
         self.launch_journal, self.commands = Journal(None), []  # Of the launching machine.
         self.keys = {"provider": AWS, "setup_commands": []}
         self.edit(**keys)
         if has_head:
             machine = Machine("head", self.spec.head_node_type, "ip-head", is_head=True, public_ip="public")
+            if self.cloud.prices:
+                digest = launch_digest(self.spec.node_types[machine.node_type])
+                machine = replace(machine, token="first", started_at=self.now, launch_digest=digest)
             self.head = self.cloud.add(Instance(machine, {}, self.now, self.now))
             self.up()
 
@@ -162,6 +172,9 @@ class World:
         )
 
     def deploy(self, head, deployment):
+        prices = self.cloud.price_list(deployment.spec.node_types)
+        deployment = deployment.model_copy(update={"prices": prices})
+        self._learn(prices)
         if head is not self.head:
             self.head, self.coordinator, self.inbox = head, None, []
         head.disk = head.disk or HeadDisk(deployment)
@@ -218,7 +231,7 @@ class World:
 
     def report(self):
         engine = self.coordinator.engine
-        return describe(engine.view, engine.plan, self.now, CoordinatorRow(pid=1))
+        return describe(engine, self.now, CoordinatorRow(pid=1))
 
     def status(self):
         return self.report().model_dump(mode="json")
@@ -258,6 +271,21 @@ class World:
                 f"{each.machine.id} bills with no owner\n{self.story()}"
             )
 
+    def _learn(self, prices):
+        self.told |= {name: price.hourly for name, price in prices.found.items()} | self.spec.settings.prices
+
+    def check_cap(self):
+        """Gives all that bills, at the prices known when the last call that made any of it was sent."""
+        if self.spec.settings.max_hourly_cost is None:
+            return 0
+        billing = self.cloud.billing
+        _, cap, prices = max(
+            (each.sent for each in billing if each.sent), key=lambda sent: sent[0], default=(0, None, None)
+        )
+        hourly = sum(prices[each.machine.node_type] for each in billing) if cap else 0
+        assert hourly <= (cap or 0) + 1e-6, f"the cap is exceeded: {hourly}\n{self.story()}"
+        return hourly
+
     def check_limits(self, spec):
         heads = [each.machine.id for each in self.cloud.heads if each.ended_at == NEVER]
         assert len(heads) <= 1, f"the head is doubled: {heads}\n{self.story()}"
@@ -288,6 +316,7 @@ class World:
             self.now, _, action = heapq.heappop(self._events)
             action()
             self.check_owners()
+            self.check_cap()
             has_company = self.batches and self._events and self._events[0][0] <= self.now
             if self.inbox and not has_company:
                 self._turn()
@@ -308,6 +337,8 @@ class World:
                 if isinstance(observation, Done) and self.befalls("crash"):
                     raise Crash
                 engine.observe(observation, self.now)
+                if isinstance(observation, Done) and isinstance(observation.value, jobs.ProviderReply):
+                    self._learn(observation.value.prices)
             engine.decide(self.now)
         except Crash:
             self.crash()

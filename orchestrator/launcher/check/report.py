@@ -8,6 +8,8 @@ from orchestrator.config.diagnostics import Severity
 from orchestrator.config.reader import Reading
 from orchestrator.launcher.check.hosts import check_hosts, check_this_machine
 from orchestrator.launcher.check.key import check_key
+from orchestrator.launcher.cost_words import range_of
+from orchestrator.launcher.prices import PriceLookup
 from orchestrator.model.checks import Check, Result
 from orchestrator.model.machines import ProviderError, oldest_head
 from orchestrator.providers.contract import Client
@@ -30,7 +32,10 @@ class Report:
 
 
 def check(reading: Reading) -> Report:
-    return Report(reading.spec.name, (*_in_file(reading), *check_key(reading.spec), *_at_provider(reading)))
+    return Report(
+        reading.spec.name,
+        (*_in_file(reading), *check_key(reading.spec), *_at_provider(reading), *_cap(reading)),
+    )
 
 
 def _in_file(reading: Reading) -> Iterator[Check]:
@@ -53,6 +58,17 @@ def _at_provider(reading: Reading) -> list[Check]:
             return [Check("provider", "", "unknown", f"not checked: {error}", "mend the file first")]
         fix = "mend that, and run `rayfleet check` again: nothing else could be checked"
         return [Check("provider", "", "failed", str(error), fix)]
+
+
+def _cap(reading: Reading) -> Iterator[Check]:
+    """Only a cap makes a launch depend on prices. The file's own are held against it as it is read."""
+    spec = reading.spec
+    if spec.traits.bills and spec.settings.max_hourly_cost is not None:
+        prices = PriceLookup(spec)
+        if trouble := prices.trouble_with_cap():
+            yield Check("cost", "", "failed", *trouble)
+        else:
+            yield Check("cost", "", "ok", range_of(prices.estimate())[0].removeprefix("cost: "))
 
 
 def _on_hosts(client: Client) -> list[Check]:

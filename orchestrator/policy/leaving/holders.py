@@ -12,6 +12,7 @@ from orchestrator.model.text import duration
 from orchestrator.model.view import View
 from orchestrator.policy.leaving.surplus import is_outdated
 from orchestrator.policy.node.health import Health, health, live_raylet
+from orchestrator.policy.spending import cap_obstacle, headroom
 
 
 def ready_counts(view: View) -> Counter[str]:
@@ -82,6 +83,7 @@ def _awaited_successor(view: View, node: Node, ready: Counter[str]) -> str | Non
     same_type = [each for each in view.machines if each.machine.node_type == node_type.name]
     serving = sum(each.state is State.READY for each in same_type)
     is_full = len(same_type) >= node_type.max_workers or len(view.machines) >= view.spec.max_workers
+    is_full = is_full or cap_obstacle(view, node_type.name, headroom(view)) is not None
     if serving > node_type.min_workers or (is_full and serving == len(same_type)):
         return None
     return "it is outdated, and waits for its replacement"

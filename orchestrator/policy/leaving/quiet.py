@@ -12,6 +12,8 @@ from orchestrator.model.view import View
 
 _WINDOWS = (2.0, 30.0)
 _BUSY_GPU_PERCENT = 10
+# A raylet keeps about a worker a CPU, each using 1% as it waits. One counts only if it is busy by itself.
+_RAY_WORKER_PERCENT = 5
 
 
 def window(view: View, node: Node) -> float:
@@ -43,7 +45,7 @@ def after_sample(view: View, earlier: Activity | None, result: Sample | Failure,
         return Activity(now, None, unknown, held_since, is_blind=result.cause is Cause.UNREACHABLE)
     if earlier is None or earlier.sample is None or result.uptime <= earlier.sample.uptime:
         return replace(earlier or Activity(now, None), at=now, sample=result, is_quiet=False, is_blind=False)
-    holder = _holder(earlier.sample, result, view.spec.settings.busy_cpu_percent)
+    holder = busy_process(earlier.sample, result, view.spec.settings.busy_cpu_percent)
     if result.has_raylet and view.outage and not view.outage.is_down:
         holder = holder or "its raylet runs, so Ray may be at work though the GCS does not answer us"
     if holder is None:
@@ -51,10 +53,12 @@ def after_sample(view: View, earlier: Activity | None, result: Sample | Failure,
     return Activity(now, result, holder, held_since, was_busy=True)
 
 
-def _holder(before: Sample, after: Sample, threshold: float) -> str | None:
+def busy_process(before: Sample, after: Sample, threshold: float) -> str | None:
     seconds = after.uptime - before.uptime
     earlier = {key: process.cpu_seconds for key, process in before.processes.items()}
     used = {key: max(each.cpu_seconds - earlier.get(key, 0), 0) for key, each in after.processes.items()}
+    floor = max(threshold, _RAY_WORKER_PERCENT) / 100 * seconds
+    used = {k: n for k, n in used.items() if n > floor or not after.processes[k].command.startswith("ray::")}
     if (total := sum(used.values()) / seconds * 100) > threshold:
         busiest = after.processes[max(used, key=used.__getitem__)]
         return f"PID {busiest.pid} ({one_line(busiest.command)}) is busy; {total:.0f}% of a CPU is in use"

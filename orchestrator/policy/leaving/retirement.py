@@ -42,7 +42,10 @@ def retire(view: View, plan: Plan, now: float) -> Iterator[Node]:
         return
     yield from _surplus_nodes(view, now)
     ready = ready_counts(view)
-    for node in (view.nodes[each.id] for each in view.workers):  # A move takes a machine's other nodes along.
+    dearest_first = sorted(view.workers, key=lambda each: -(view.prices.of_machine(each.machine) or 0))
+    for node in (
+        view.nodes[each.id] for each in dearest_first
+    ):  # A move takes a machine's other nodes along.
         decided = node
         if node.state is State.DRAINING:
             decided = _finish_drain(view, node, now)

@@ -6,6 +6,7 @@ from orchestrator.model.nodes import LEAVING, Node
 from orchestrator.model.recipes import is_of_old_config
 from orchestrator.model.view import View
 from orchestrator.policy.node.health import live_raylet
+from orchestrator.policy.scaling.weights import size
 
 
 def is_outdated(view: View, node: Node) -> bool:
@@ -13,7 +14,7 @@ def is_outdated(view: View, node: Node) -> bool:
 
 
 def surplus(view: View) -> dict[str, str]:
-    """Machine ids, with the reason. Where there is a choice, those that hold the least go."""
+    """Machine ids, with the reason. Where there is a choice, those that hold least and cost most go."""
     spec = view.spec
     listed = {host.id: host.node_types for host in spec.worker_hosts}
     found = {}
@@ -45,7 +46,12 @@ def surplus(view: View) -> dict[str, str]:
 
 
 def worth(view: View, node: Node) -> tuple[object, ...]:
-    raylet = live_raylet(view, node)
+    """Of those that hold as much, the dearest is worth least."""
+    raylet, price = live_raylet(view, node), view.prices.of_machine(node.machine)
+    node_type = view.spec.node_types.get(node.machine.node_type)
+    resources = raylet.total if raylet else node_type.all_resources if node_type else {}
+    cheapness = price is not None, -(price or 0), -size(resources)
     if raylet is None:
-        return 0, -node.lease.created_at, node.id
-    return 1 + (raylet.idle_since is None), raylet.used.get("GPU", 0), raylet.used.get("CPU", 0), node.id
+        return 0, cheapness, -node.lease.created_at, node.id
+    used = raylet.used.get("GPU", 0), raylet.used.get("CPU", 0)
+    return 1 + (raylet.idle_since is None), used, cheapness, node.id

@@ -1,10 +1,10 @@
 """One way to serve some needs: on the nodes that there are, and then on new ones."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.model.demand import Need, Purpose
-from orchestrator.model.plan import Choice, Load
+from orchestrator.model.plan import Choice, Plan
 from orchestrator.policy.scaling import reasons
 from orchestrator.policy.scaling.bins import JUST_ORDERED, Bin
 from orchestrator.policy.scaling.packing import Room, accelerators_in, hardest_first
@@ -23,8 +23,9 @@ class Ground:
     bins: Sequence[Bin]
     stock: Stock
     shapes: Shapes
-    earlier: Sequence[Load]  # Of the last pass.
+    earlier: Plan
     overdue: Collection[Need]  # Ray has had time to place them.
+    in_vain: set[object] = field(default_factory=set)  # This pass's.
 
 
 class Attempt:
@@ -32,7 +33,7 @@ class Attempt:
         self.bins, self.stock = list(ground.bins), ground.stock.copy()
         self.explorers: list[tuple[Offer, str]] = []
         self.items: list[Item] = []  # Of its last purchase.
-        self._has_bought = False
+        self._ground, self._has_bought = ground, False
         self.placement = _on_existing(ground, needs)
 
     def buy(
@@ -52,7 +53,11 @@ class Attempt:
         needs = hardest_first(placement.left)
         purchase = Purchase(self.stock, needs, excused, movable[-_MOST_AT_HAND:])
         if effort is None:
-            self.items = purchase.any_that_serves([at_hand])
+            # A group may wait for days, and must not cost a search in each pass.
+            problem = purchase.problem()
+            self.items = purchase.any_that_serves(
+                [at_hand], effort=problem not in self._ground.earlier.in_vain
+            )
         else:
             self.items, choice = purchase.cheapest([at_hand, start], effort)
         for item in self.items:
@@ -61,6 +66,8 @@ class Attempt:
                 where = self.launch(where, reason(item.load[0][0]), item.nodes)
             for need, count in item.load:
                 placement.count(where, need, count)
+        if effort is None and placement.left:
+            self._ground.in_vain.add(problem)
         return choice
 
     def launch(self, offer: Offer, reason: str, nodes: int = 1) -> Bin:
@@ -99,9 +106,9 @@ def _on_existing(ground: Ground, needs: Mapping[Need, int]) -> Placement:
     bins, overdue = ground.bins, ground.overdue
     tasks = {need for need in overdue if need.purpose is Purpose.TASK and need.accelerators}
     placement = Placement(needs).first_fit(bins, tasks)
-    if placement.left and ground.earlier:
+    if placement.left and ground.earlier.loads:
         usable = [each for each in bins if not (each.is_stuck and tasks)]
-        again = Placement(needs).repeat(ground.earlier, usable).first_fit(bins, tasks)
+        again = Placement(needs).repeat(ground.earlier.loads, usable).first_fit(bins, tasks)
         if not _is_ignored_by_ray(again, overdue) and _waiting(again, needs) < _waiting(placement, needs):
             placement = again
     if _is_ignored_by_ray(placement, overdue):

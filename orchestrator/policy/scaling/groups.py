@@ -72,6 +72,8 @@ class Admission:
             return set()
         heads = [each for each in ground.bins if each.name == stock.view.head.id]
         best = Stock.at_best(stock.view, ground.shapes, stock.now)
-        attempt = Attempt(replace(ground, bins=heads, stock=best, earlier=()), plain)
+        attempt = Attempt(
+            replace(ground, bins=heads, stock=best, earlier=replace(ground.earlier, loads=())), plain
+        )
         attempt.buy(())
         return set() if all(map(attempt.explore, attempt.placement.left)) else set(plain) - self.excused

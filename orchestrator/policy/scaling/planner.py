@@ -35,15 +35,15 @@ def plan(view: View, now: float, earlier: Plan = Plan()) -> Plan:  # noqa: B008 
     if view.ray is None or view.ray.demand == Demand():  # As in most passes.
         return Plan(_orders(stock.launched), short=short)
     ordered = [Bin.expected(offer.node_type, offer.expectation, JUST_ORDERED) for offer in minimum]
-    ground = Ground(bins(view, shapes, now) + ordered, stock, shapes, earlier.loads, _overdue(view, now))
+    ground = Ground(bins(view, shapes, now) + ordered, stock, shapes, earlier, _overdue(view, now))
     allowed = 0 if paused else _ramp(view)
     planner = _Planner(ground, view.ray.demand, effort=1 if allowed else 0)
     launched, pending, choice = planner.attempt.stock.launched, planner.pending, planner.choice
     if allowed < len(launched) - len(minimum):
         launched, choice = launched[: len(minimum) + int(allowed)], choice if allowed else None
         pending = [reasons.held_back(each, paused, view.spec.upscaling_speed) for each in pending]
-    loads = planner.attempt.placement.summary()
-    return Plan(_orders(launched), tuple(pending), planner.wanted(), planner.reserved(), loads, choice, short)
+    counted = planner.wanted(), planner.reserved(), planner.attempt.placement.summary()
+    return Plan(_orders(launched), tuple(pending), *counted, frozenset(ground.in_vain), choice, short)
 
 
 def _meet_minimums(stock: Stock) -> tuple[list[Offer], dict[str, Wait]]:

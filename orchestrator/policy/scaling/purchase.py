@@ -50,9 +50,13 @@ class Purchase:
         self._all = range(len(self._sources))
         self._search = Search(self._options, needs, self._plain)
 
-    def any_that_serves(self, starts: Sequence[Sequence[Item]]) -> list[Item]:
+    def problem(self) -> object:
+        """All that a search depends on."""
+        return repr((self._needs, sorted(map(repr, self._plain)), self._limits, self._options))
+
+    def any_that_serves(self, starts: Sequence[Sequence[Item]], effort: float) -> list[Item]:
         """Stops at the first set that leaves nothing waiting."""
-        return self._items(self._solve(starts, 1, until_served=True))
+        return self._items(self._solve(starts, effort, until_served=True))
 
     def cheapest(self, starts: Sequence[Sequence[Item]], effort: float) -> tuple[list[Item], Choice | None]:
         """It serves no less than any of `starts`."""

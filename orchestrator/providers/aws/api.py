@@ -26,6 +26,7 @@ _IN_EVERY_ZONE = (
     *("InvalidAMI", "InvalidKeyPair", "InvalidLaunchTemplate", "InvalidBlockDeviceMapping"),
 )
 _PASSING = (exceptions.ConnectionError, exceptions.HTTPClientError)
+_PRICE_LISTS = {"eu-": "eu-central-1", "ap-": "ap-south-1"}  # Three regions serve the prices of all.
 _MODELS = botocore.loaders.create_loader()  # Read-only descriptions of the API, which take 30 MB.
 
 
@@ -43,9 +44,11 @@ class Api:
     call = patiently(once)
 
     def pages(self, operation: str, key: str, **arguments: Any) -> Iterator[Any]:
+        return (item for page in self.each_page("ec2", operation, **arguments) for item in page[key])
+
+    def each_page(self, service: str, operation: str, **arguments: Any) -> Iterator[Any]:
         while True:
-            page = self.call("ec2", operation, **arguments)
-            yield from page[key]
+            yield (page := self.call(service, operation, **arguments))
             if not page.get("NextToken"):
                 return
             arguments["NextToken"] = page["NextToken"]
@@ -54,8 +57,11 @@ class Api:
         if service not in self._clients:
             self._session = self._session or _new_session(self._provider.region)
             config = Config(connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 1})
+            options = dict(self._provider.aws_credentials or {})
+            if service == "pricing":
+                options["region_name"] = _PRICE_LISTS.get(str(self._provider.region)[:3], "us-east-1")
             try:
-                client = self._session.client(service, config=config, **self._provider.aws_credentials or {})
+                client = self._session.client(service, config=config, **options)
             except (TypeError, ValueError) as error:
                 raise fatal(f"check `provider.aws_credentials`: {error}") from error
             self._clients[service] = client

@@ -1,18 +1,21 @@
 """Launches, lists and releases EC2 instances."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.machines import LaunchRequest, Machine, Phase, ProviderError, Refusal
+from orchestrator.model.prices import PriceList
 from orchestrator.providers import tags
 from orchestrator.providers.aws.api import Api, filters, may_be_zonal
 from orchestrator.providers.aws.check import check
 from orchestrator.providers.aws.identity import ROLE, key_path, known_key, opens
+from orchestrator.providers.aws.prices import price_lookup
 from orchestrator.providers.aws.resolve import resolve
 from orchestrator.providers.cloud import Cloud, Config, Errors, tagged
 from orchestrator.providers.errors import ApiError, ignoring
+from orchestrator.providers.pricing import price_each
 from orchestrator.providers.survey import Survey
 
 _PHASES: dict[str, Phase] = {
@@ -64,6 +67,9 @@ class AwsProvider(Cloud):
         return [
             replace(m, is_preempted=True, taken_at=doomed[m.id]) if m.id in doomed else m for m in machines
         ]
+
+    def prices(self, node_types: Collection[str]) -> PriceList:
+        return price_each(self._written, node_types, price_lookup(self._api, self.spec.provider))
 
     def _key_file(self, head: Machine) -> str | None:
         return str(key_path(head.key_name)) if head.key_name else None
@@ -180,6 +186,7 @@ class AwsProvider(Cloud):
             zone=instance.get("Placement", {}).get("AvailabilityZone", ""),
             machine_type=instance.get("InstanceType", ""),
             created_at=instance["LaunchTime"].timestamp(),
+            started_at=instance["LaunchTime"].timestamp(),
             is_spot=instance.get("InstanceLifecycle") == "spot",
             is_preempted=phase != "up" and code.startswith("Server.Spot"),
             fault=reason.get("Message", code) if phase != "up" and is_unusual else "",

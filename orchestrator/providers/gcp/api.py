@@ -8,6 +8,7 @@ import queue
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -48,7 +49,9 @@ _USED: dict[str, dict[str, tuple[str, ...]]] = {
         "acceleratorTypes": ("get",),
         "instanceTemplates": ("get",),
         "regionInstanceTemplates": ("get",),
+        "advice": ("capacityHistory",),
     },
+    "cloudbilling": {"services.skus": ("list",)},
     "iam": {
         "projects.serviceAccounts": ("get", "create"),
         "roles": ("get",),
@@ -144,8 +147,18 @@ def each_at_once(act: Callable[[Item], Result], items: Iterable[Item]) -> list[R
         return list(threads.map(guarded, items))
 
 
+def has_method(method: str) -> bool:
+    """An older release of Google's client lacks the newest."""
+    service, *path, name = method.split(".")
+    return hasattr(_collection(service, tuple(path)), name)
+
+
 def last_part(link: str) -> str:
     return link.rpartition("/")[2]
+
+
+def seconds_of(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp.replace("Z", "+00:00")).timestamp()
 
 
 def error_in(operation: Any) -> ApiError | None:
@@ -195,9 +208,9 @@ def _service(name: str) -> Any:
     for path, methods in _USED[name].items():
         source, target = document, trimmed
         for part in path.split("."):
-            source = source["resources"][part]
+            source = source["resources"].get(part, {"methods": {}})
             target = target.setdefault("resources", {}).setdefault(part, {})
-        target["methods"] = {method: source["methods"][method] for method in methods}
+        target["methods"] = {method: each for method, each in source["methods"].items() if method in methods}
     document |= trimmed | {"schemas": {schema: {"type": "object"} for schema in document["schemas"]}}
     options = {"api_endpoint": os.environ.get(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{name.upper()}")}
     return discovery.build_from_document(document, http=httplib2.Http(), client_options=options)

@@ -10,7 +10,7 @@ from orchestrator.providers.gcp.api import Api, last_part
 from orchestrator.providers.gcp.bodies import label
 
 _FIELDS = (
-    "name,zone,status,labels,machineType,creationTimestamp,scheduling,"
+    "name,zone,status,labels,machineType,creationTimestamp,lastStartTimestamp,scheduling,"
     "disks(autoDelete,source),networkInterfaces(network,subnetwork,networkIP,accessConfigs/natIP)"
 )
 

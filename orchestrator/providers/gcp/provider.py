@@ -3,23 +3,25 @@
 import re
 import time
 import uuid
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.machines import LaunchRequest, Machine, Phase, ProviderError, Refusal
+from orchestrator.model.prices import PriceList
 from orchestrator.providers import tags
 from orchestrator.providers.cloud import Cloud, Config, Errors, tagged
 from orchestrator.providers.errors import ignoring, until
 from orchestrator.providers.gcp import account, bodies
-from orchestrator.providers.gcp.api import Api, each_at_once, error_in, last_part
+from orchestrator.providers.gcp.api import Api, each_at_once, error_in, last_part, seconds_of
 from orchestrator.providers.gcp.bodies import label
 from orchestrator.providers.gcp.check import check
 from orchestrator.providers.gcp.listing import Listing
 from orchestrator.providers.gcp.network import link_in, region_of
+from orchestrator.providers.gcp.prices import Prices
 from orchestrator.providers.gcp.resolve import resolve
+from orchestrator.providers.pricing import price_each
 from orchestrator.providers.survey import Survey
 
 _Made = tuple[int, ProviderError | None]  # How many were made, and why the others were not.
@@ -43,6 +45,7 @@ class GcpProvider(Cloud):
         granted_at = spec.resolved.get("granted_at") if head else None
         due_at = max(granted_at, head.created_at) + _ROLE_SECONDS if head and granted_at is not None else 0
         self._api = Api(spec.provider, due_at)
+        self._prices = Prices(self._api, spec.provider)
         self._listing = Listing(self._api, spec.name, filter(None, (*spec.provider.zones, self._home)))
 
     def _resolve(self, survey: Survey) -> ClusterSpec:
@@ -56,6 +59,9 @@ class GcpProvider(Cloud):
 
     def namesakes(self) -> list[Machine]:
         return [self._machine(each) for each in self._listing.everywhere() if not self._is_ours(each)]
+
+    def prices(self, node_types: Collection[str]) -> PriceList:
+        return price_each(self._written, node_types, self._prices.lookup())
 
     def _key_file(self, head: Machine) -> str:
         return str(account.key_path(self.spec))
@@ -173,7 +179,7 @@ class GcpProvider(Cloud):
         interface: Config = next(iter(instance.get("networkInterfaces", ())), {})
         is_spot, phase = bodies.is_spot(instance), _PHASES.get(instance["status"], "up")
         written = instance["labels"].get(tags.NODE_TYPE, "")
-        created = datetime.fromisoformat(instance["creationTimestamp"].replace("Z", "+00:00"))
+        created = instance["creationTimestamp"]
         lasting = (disk for disk in instance.get("disks", ()) if not disk.get("autoDelete"))
         return tagged(
             instance["labels"],
@@ -185,7 +191,8 @@ class GcpProvider(Cloud):
             phase=phase,
             zone=last_part(instance["zone"]),
             machine_type=last_part(instance.get("machineType", "")),
-            created_at=created.timestamp(),
+            created_at=seconds_of(created),
+            started_at=seconds_of(instance.get("lastStartTimestamp", created)),
             is_spot=is_spot,
             is_preempted=is_spot and phase != "up",
             network=link_in(instance),

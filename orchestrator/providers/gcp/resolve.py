@@ -60,10 +60,10 @@ def look(api: Api, survey: Survey, project: Any) -> Found:
     found = Found(project, {name: normalized(config) for name, config in cloud.used_types(spec).items()})
     for name, config in found.configs.items():
         with survey.required("type", name):
-            found.seen[name] = _over_template(api, config)
+            found.seen[name] = over_template(api, config)
     for name, config in found.seen.items():
         _look_at_login(survey, name, config, metadata_of(project.get("commonInstanceMetadata", {})))
-    find = cache(partial(_in_zone, api))
+    find = cache(partial(in_zone, api))
     for name, config in found.seen.items():
         if info := _look_at_type(find, survey, name, config):
             found.infos[name] = info
@@ -81,7 +81,7 @@ def look(api: Api, survey: Survey, project: Any) -> Found:
     return found
 
 
-def _over_template(api: Api, config: Config) -> Config:
+def over_template(api: Api, config: Config) -> Config:
     link = config.get("sourceInstanceTemplate")
     if link and "/" not in link:
         link = config["sourceInstanceTemplate"] = f"global/instanceTemplates/{link}"
@@ -101,7 +101,7 @@ def _look_at_login(survey: Survey, name: str, config: Config, project_metadata: 
         survey.fail("key", name, "OS Login is on, so keys in metadata are refused", fix)
 
 
-def _in_zone(api: Api, kind: str, name: str, zone: str) -> Any:
+def in_zone(api: Api, kind: str, name: str, zone: str) -> Any:
     with ignoring(404):
         return api.call(f"compute.{kind}s.get", project=api.project, zone=zone, **{kind: name})
     return None

@@ -1,4 +1,4 @@
-# Compute Engine, with your application default credentials. It costs money until `rayfleet down`.
+# Compute Engine, with your application default credentials. It costs money until it is down.
 cluster_name: my-cluster
 provider:
   type: gcp
@@ -24,6 +24,8 @@ available_node_types:
     min_workers: 0 # Pending work brings more, up to max_workers.
 
 rayfleet:
+  autostop_minutes: 60 # The whole cluster goes down after an hour without use, and what is on its disks with it.
+  # max_hourly_cost: 5 # In dollars. Nothing is launched that would take the cluster above it.
   workdir: . # Mirrored to ~/workdir on every node, less what .gitignore excludes. `rayfleet sync` sends edits.
 file_mounts: {} # REMOTE: LOCAL, such as {~/data: ../data}. A change there runs setup again.
 rsync_exclude: [.git, .env]

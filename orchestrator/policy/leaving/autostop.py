@@ -1,0 +1,63 @@
+"""What keeps a whole cluster up under `autostop_minutes`."""
+
+from collections.abc import Iterator
+
+from orchestrator.model.demand import Gang
+from orchestrator.model.inspection import Use
+from orchestrator.model.nodes import PIPELINE, Node, State
+from orchestrator.model.plan import Plan
+from orchestrator.model.ray_state import RayWork
+from orchestrator.model.text import names
+from orchestrator.model.view import View
+from orchestrator.policy.leaving import quiet
+
+_PAUSES = (2.0, 30.0)
+
+
+def pause(minutes: float) -> float:
+    """Between two looks at Ray, or at a node."""
+    return min(max(minutes * 60 / 4, _PAUSES[0]), _PAUSES[1])
+
+
+def watched(view: View) -> list[Node]:
+    """Those on which something of the user's may run."""
+    return [
+        n for n in view.nodes.values() if n.is_head or not (n.lease.is_unused or n.state is State.RELEASING)
+    ]
+
+
+def pending_work(plan: Plan) -> Iterator[str]:
+    """request_resources() outlives its driver, so it counts only while nodes are coming for it."""
+    for each in plan.pending:
+        if isinstance(each.what, Gang):
+            yield f"placement group {each.what.id[:8]} is pending"
+        elif each.source == "task" or each.wait.on == "node":
+            yield f"{each.count} x {each.what} is pending"
+
+
+def in_ray(before: RayWork | None, after: RayWork) -> str | None:
+    if after.drivers:
+        return f"a driver runs: {names(after.drivers, 3)}"
+    if after.actors:
+        return f"an actor lives: {names(after.actors, 3)}"
+    return "a driver has just run" if before and before.last_driver != after.last_driver else None
+
+
+def on_node(view: View, before: Use | None, after: Use) -> str | None:
+    if after.people:
+        return names(after.people, 3)
+    if before is None or after.sample.uptime <= before.sample.uptime:
+        return None
+    if after.last_visit != before.last_visit:
+        return "somebody has just been there"
+    return quiet.busy_process(before.sample, after.sample, view.spec.settings.busy_cpu_percent)
+
+
+def doubts(view: View, awaits_verdict: bool) -> Iterator[tuple[str, str]]:
+    """Each with a name. These hold it for `busy_hold_minutes` at most, as they may never end."""
+    if view.head.state in PIPELINE or awaits_verdict or view.trials:
+        yield "up", "it is being brought up"
+    if view.listed_at is None:
+        yield "listing", "the provider has not listed its machines yet"
+    if view.outage and not view.outage.is_down:
+        yield "gcs", f"Ray may be at work, though its GCS does not answer us: {view.outage.reason}"
