@@ -14,6 +14,7 @@ from orchestrator.policy.scaling.shapes import Expectation, Shapes
 from orchestrator.policy.scaling.supply import Offer, Stock, may_fit
 
 _MOST_AT_HAND = 4
+_MOST_VAIN_SEARCHES = 3
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,7 @@ class Attempt:
         needs = hardest_first(placement.left)
         purchase = Purchase(self.stock, needs, excused, movable[-_MOST_AT_HAND:])
         if effort is None:
-            # A group may wait for days, and must not cost a search in each pass.
-            problem = purchase.problem()
-            self.items = purchase.any_that_serves(
-                [at_hand], effort=problem not in self._ground.earlier.in_vain
-            )
+            self.items = self._any_that_serves(purchase, at_hand)
         else:
             self.items, choice = purchase.cheapest([at_hand, start], effort)
         for item in self.items:
@@ -66,9 +63,19 @@ class Attempt:
                 where = self.launch(where, reason(item.load[0][0]), item.nodes)
             for need, count in item.load:
                 placement.count(where, need, count)
-        if effort is None and placement.left:
-            self._ground.in_vain.add(problem)
         return choice
+
+    def _any_that_serves(self, purchase: Purchase, at_hand: Sequence[Item]) -> list[Item]:
+        """A group may wait for days, and must not cost a search in each pass. Nor may many hold one up."""
+        failed, earlier = self._ground.in_vain, self._ground.earlier.in_vain
+        if purchase.is_hopeless():
+            return purchase.any_that_serves([at_hand], effort=0)[0]
+        problem = purchase.problem()
+        may_search = problem not in earlier | failed and len(failed - earlier) < _MOST_VAIN_SEARCHES
+        items, serves_all = purchase.any_that_serves([at_hand], effort=may_search)
+        if not serves_all and (may_search or problem in earlier):
+            failed.add(problem)
+        return items
 
     def launch(self, offer: Offer, reason: str, nodes: int = 1) -> Bin:
         self.stock.take(offer, reason, nodes)

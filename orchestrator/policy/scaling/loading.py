@@ -2,7 +2,8 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from orchestrator.model.demand import Need, Purpose
 from orchestrator.policy.scaling.packing import SLACK, Room
 
 _FEW_NEEDS = 16
+_MISSES = 4
 _CANDIDATES = 8  # Of more needs, a new node is filled from so many, from the hardest to the easiest.
 
 Load = tuple[tuple[int, int], ...]  # Needs by their place in the problem, with counts, in the order taken.
@@ -84,6 +86,26 @@ class Loader:
                 least[n] = min(least[n], option.weight * share)
         dearest = max(option.weight for option in self.options)
         return [min(each, dearest) for each in least]
+
+    def is_hopeless(self, draft: Draft) -> bool:
+        """Whether the limits surely allow less of a resource, or fewer nodes apart, than the work needs."""
+        wanted: dict[str, float] = defaultdict(float)
+        for need, count in zip(self.needs, draft.left, strict=True):
+            for name, amount in (*need.resources, *([(need.apart, 1)] if need.apart else ())):
+                wanted[name] += amount * count
+        usable = [(n, each) for n, each in enumerate(self.options) if self.fitting[n]]
+        for name, amount in wanted.items():
+            gives = [
+                (dict(o.uses), o.free.left.get(name, 1), self.affordable(draft, n, 10**9)) for n, o in usable
+            ]
+            bounds = [sum(each * most for _, each, most in gives)]
+            for limit in {limit for uses, _, _ in gives for limit in uses}:
+                best = max(each / uses[limit] for uses, each, _ in gives if limit in uses)
+                others = sum(each * most for uses, each, most in gives if limit not in uses)
+                bounds.append(others + best * draft.limits[limit] if best else others)
+            if min(bounds) + SLACK < amount:
+                return True
+        return False
 
     def affordable(self, draft: Draft, option: int, most: int) -> int:
         for name, amount in self.options[option].uses:
@@ -163,6 +185,8 @@ class Loader:
             if not draft.may_add_accelerators and all(self.is_plain[n] for n, _ in load):
                 return None
         load += self._fill(rooms, _rest(candidates, left, load), worth)
+        if len(self.needs) > _FEW_NEEDS:
+            load += self._sweep(rooms, option, left, {n for n, _ in load})
         return Lot(option, 1, load, rooms) if load else None
 
     def trade_down(self, draft: Draft, first: int, allowed: Iterable[int]) -> None:
@@ -210,6 +234,18 @@ class Loader:
             wanted[best] -= taken
             if not (taken == count and taken and wanted[best]):
                 del wanted[best]
+        return tuple(load)
+
+    def _sweep(self, rooms: Rooms, option: int, left: Sequence[int], had: Collection[int]) -> Load:
+        """A large node has room for more kinds of need than its candidates. The easiest come first."""
+        load, misses = [], 0
+        for n in filter(left.__getitem__, reversed(self.fitting[option])):
+            if n not in had:
+                self.steps += 1
+                if taken := rooms[self._side[n]].take(self.needs[n], left[n]):
+                    load.append((n, taken))
+                elif (misses := misses + 1) == _MISSES:
+                    break
         return tuple(load)
 
     def _pressures(self, rooms: Rooms, needs: Iterable[int]) -> Iterator[tuple[int, float]]:

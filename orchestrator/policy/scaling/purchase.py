@@ -50,13 +50,17 @@ class Purchase:
         self._all = range(len(self._sources))
         self._search = Search(self._options, needs, self._plain)
 
+    def is_hopeless(self) -> bool:
+        return self._search.loader.is_hopeless(self._search.empty(self._limits))
+
     def problem(self) -> object:
         """All that a search depends on."""
         return repr((self._needs, sorted(map(repr, self._plain)), self._limits, self._options))
 
-    def any_that_serves(self, starts: Sequence[Sequence[Item]], effort: float) -> list[Item]:
-        """Stops at the first set that leaves nothing waiting."""
-        return self._items(self._solve(starts, effort, until_served=True))
+    def any_that_serves(self, starts: Sequence[Sequence[Item]], effort: float) -> tuple[list[Item], bool]:
+        """Stops at the first set that leaves nothing waiting. Gives whether it found one."""
+        draft = self._solve(starts, effort, until_served=True)
+        return self._items(draft), not any(draft.left)
 
     def cheapest(self, starts: Sequence[Sequence[Item]], effort: float) -> tuple[list[Item], Choice | None]:
         """It serves no less than any of `starts`."""
