@@ -30,7 +30,8 @@ def init(provider: str, file: str) -> None:
 
     text = plugin_called(provider).starter()
     if workdir_trouble("."):
-        text = re.sub(r"(?m)^(rayfleet:\n)(  workdir: \.)", r"# \1# \2/project", text)
+        text = re.sub(r"(?m)^  workdir: \.", "  # workdir: ./project", text)
+        text = re.sub(r"(?m)^rayfleet:\n(?!(  #.*\n)*  \w)", r"# \g<0>", text)  # If that was its only key.
     if file == "-":
         click.echo(text, nl=False)
         return

@@ -32,6 +32,10 @@ class Closing(Duty):
         self._update(now, grace)
 
     def autostop(self, total: float | None, now: float) -> None:
+        if (
+            self._view.deployment.id in self._closed
+        ):  # Its head has been started again, by an `up` that is coming.
+            return
         minutes = self._view.spec.settings.autostop_minutes
         spent = "" if total is None else f". It has cost {money(total)}"
         self._tell(f"nobody has used the cluster for {minutes:g} min (`autostop_minutes`){spent}", now)

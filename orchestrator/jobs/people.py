@@ -15,7 +15,10 @@ _SSH_SESSION = re.compile(r"sshd(?:-session)?: ([^\s@\[/]+)(@\S+)?")
 _OUR_CALL = re.compile(r" rayfleet-call$| internal relay ")
 _OUR_USE = re.compile(r" rayfleet-use ([\w-]+)$")
 _SHELLS = frozenset({"bash", "sh", "dash", "ash", "zsh", "fish", "ksh", "csh", "tcsh"})
-_WAITING_FOR_A_LOGIN = frozenset({"agetty", "getty", "login"})
+_INITS = frozenset(
+    {"docker-init", "podman-init", "catatonit", "tini", "dumb-init"}
+)  # A container has a terminal.
+_PSEUDO_TERMINALS = range(136, 144)  # By major number. On a console, a getty or a display server waits.
 _OTHER_WAYS_IN = frozenset({"login", "dropbear", "mosh-server", "tailscaled", "teleport", "ssm-session-wor"})
 _FIRST_CALL_SECONDS = 10.0  # A connection of ours has made a call by then, and a tunnel never does.
 
@@ -24,7 +27,7 @@ _FIRST_CALL_SECONDS = 10.0  # A connection of ours has made a call by then, and 
 class Process:
     pid: str
     parent: str
-    has_terminal: bool
+    terminal: int  # Its major number, or 0.
     age: float
     name: str
     command: str
@@ -56,9 +59,9 @@ def people_among(processes: list[Process]) -> Iterator[str]:
             ours = (_OUR_CALL.search(child.command) or _OUR_USE.search(child.command) for child in own)
             if is_tunnel or not all(ours):
                 yield f"{login[1]} is logged in"
-        elif each.name in _OTHER_WAYS_IN and any(child.has_terminal for child in own):
+        elif each.name in _OTHER_WAYS_IN and any(child.terminal for child in own):
             yield f"somebody is logged in through {each.name}"
-        elif each.has_terminal and each.name not in _SHELLS | _WAITING_FOR_A_LOGIN:
+        elif each.terminal in _PSEUDO_TERMINALS and each.name not in _SHELLS | _INITS:
             yield f"PID {each.pid} ({one_line(shown_command(each.command))}) runs in a terminal"
 
 
@@ -67,7 +70,7 @@ def _processes(replies: list[Reply]) -> list[Process]:
     commands = {reply[1]: reply[2].strip() for reply in replies if reply[0] == "command"}
     rows = (reply[1:] for reply in replies if reply[0] == "process")
     return [
-        Process(pid, parent, terminal != "0", uptime - int(began) / rate, name, commands[pid])
+        Process(pid, parent, int(terminal) >> 8 & 0xFFF, uptime - int(began) / rate, name, commands[pid])
         for pid, parent, terminal, began, name in rows
         if pid in commands  # It may have ended meanwhile.
     ]

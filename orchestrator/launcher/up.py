@@ -42,10 +42,11 @@ def up(spec: ClusterSpec, audience: Audience, update: Update) -> Status:
 
 
 def _up(spec: ClusterSpec, mounts: Mounts, audience: Audience, update: Update) -> Status:
-    bill, prices = Bill.of(spec), PriceLookup(spec)
+    bill = Bill.of(spec)
     if spec.traits.bills:
         audience.say(f"checking the {spec.provider.type} account")
     require_key(bill)
+    prices = PriceLookup(spec)
     prices.require_room_under_cap()
     bill.client.resolve()
     for warning in bill.client.warnings:

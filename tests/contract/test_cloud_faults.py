@@ -97,6 +97,7 @@ def test_a_fault_ends_with_exactly_the_right_instances(bare_cloud, fault):
         writes = {
             name for name in bare_cloud.calls if "Describe" not in name and not name.endswith(("get", "List"))
         }
+        writes.discard(bare_cloud.price_call)
         assert (writes, bare_cloud.calls[bare_cloud.bulk_call]) == ({bare_cloud.bulk_call}, 1)
 
 

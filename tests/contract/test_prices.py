@@ -12,6 +12,7 @@ from orchestrator.launcher.prices import PriceLookup
 from orchestrator.providers.aws.api import Api as AwsApi
 from orchestrator.providers.gcp import api as google_api
 from orchestrator.providers.registry import connect
+from tests.clouds.files import HEAD, WORKER, cluster_file, on_head, resolved
 from tests.clouds.google_prices import CORE, RAM, SPOT_SHARE, T4, sku
 from tests.reading import read
 from tests.waiting import until
@@ -52,6 +53,14 @@ def test_on_demand_and_spot_prices_are_found_on_any_page_and_nothing_is_made(bar
     assert spot.by_zone[bare_cloud.zones[0]] == {"aws": 0.03, "gcp": 0.04}[kind]
     assert (bare_cloud.calls[bare_cloud.price_call] > 1) == (page == 1)
     assert set(bare_cloud.calls) <= {bare_cloud.price_call, bare_cloud.spot_call, "token", "machineTypes.get"}
+
+
+def test_the_heads_own_identity_may_refresh_spot_prices(bare_cloud, kind, monkeypatch):
+    head = on_head(bare_cloud, resolved(cluster_file(bare_cloud, spot=True)), monkeypatch)
+    bare_cloud.set_spot_price(0.07)
+    prices = head.prices([HEAD, WORKER])
+    assert prices.found[WORKER].hourly == 0.07
+    assert (HEAD in prices.why_unknown) == (kind == "aws")  # Its role has no right to the Price List.
 
 
 def test_a_refusal_is_the_reason_and_is_not_asked_for_again(bare_cloud):

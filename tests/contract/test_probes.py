@@ -37,8 +37,10 @@ def test_rays_processes_are_found_measured_and_stopped_and_no_others(node):
     until(lambda: owners(node) == {"node": 4, "unmarked": 2, "other": 1})
     sample = measure(node.session())
     commands = {each.command for each in sample.processes.values()}
-    assert (sample.has_raylet, "./gcs_server 300" in commands) == (True, True)
-    assert not [each for each in commands if "raylet" in each or each.endswith("agent.py")]
+    assert (sample.has_raylet, "ray::IDLE 300" in commands) == (True, True)
+    assert not [
+        each for each in commands if each.startswith(("./raylet", "./gcs")) or each.endswith("agent.py")
+    ]
     assert session.call("stop_ray_autoscaler")[0][0] == "stopped"
     session.call("stop_ray", "node")
     assert (owners(node), len(host.processes("agent.py.old"))) == ({"unmarked": 1, "other": 1}, 1)

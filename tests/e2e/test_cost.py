@@ -26,6 +26,29 @@ assert ray.data.range(4).count() == 4  # It leaves actors of its own behind.
 serve.start(proxy_location="Disabled")
 serve.run(serve.deployment(lambda: "hello", name="greeter", ray_actor_options={"num_cpus": 0}).bind())
 """
+FRACTIONS = """
+import ray
+ray.init()
+@ray.remote(num_gpus=0.6, num_cpus=0)
+class Model:
+    def ping(self): pass
+models = [Model.remote() for _ in range(2)]
+ray.get([each.ping.remote() for each in models])
+models.append(Model.remote())
+ray.get(models[-1].ping.remote(), timeout=120)
+"""
+MANY_WORKERS = """
+import os, time, ray
+ray.init()
+@ray.remote
+def meet(n):
+    os.makedirs(f"/tmp/met/{n}")
+    while len(os.listdir("/tmp/met")) < 32:
+        time.sleep(0.5)
+ray.get([meet.remote(n) for n in range(32)])
+print("ran", flush=True)
+time.sleep(600)
+"""
 
 
 def stays_up_only_for(user, words):
@@ -45,17 +68,19 @@ def stays_up_only_for(user, words):
 @pytest.mark.light
 @pytest.mark.long
 def test_money_is_in_view_and_the_cluster_stays_for_its_users_and_then_goes_by_itself(cloud):
-    settings = {"prices": {HEAD: 36}, "max_hourly_cost": 36.01}
-    user = launcher(
-        cloud, cluster_file(cloud, 1, provider={"cache_stopped_nodes": False}, **LIGHT, rayfleet=settings)
-    )
+    settings = {"prices": {HEAD: 36}, "metrics_port": 9090}
+    user = launcher(cloud, cluster_file(cloud, 1, provider={"cache_stopped_nodes": False}, **LIGHT))
+    user.edit(rayfleet=settings | {"max_hourly_cost": 36.01})
     price = {"aws": "36.10", "gcp": "36.09"}[cloud.kind]
     assert f"the minimum of worker nodes cost ${price} an hour" in user.up(expect=2)
     assert cloud.instances() == []
 
-    user.edit(rayfleet=settings | {"max_hourly_cost": 40, "metrics_port": 9090})
+    user.edit(rayfleet=settings)
     assert f"cost: ${price} an hour at the minimum" in user.rayfleet("plan").stdout
+    # The price comes only once the coordinator has launched the worker node without it.
+    cloud.hooks[cloud.price_call].append(lambda: until(lambda: len(cloud.instances()) == 2, seconds=300))
     assert f"cost: ${price} an hour at the minimum" in user.up()
+    cloud.hooks.clear()
     first = user.status()
     head = cloud.hosts[first["nodes"][0]["id"]]
     head.signal("KILL", first["coordinator"]["pid"])
@@ -84,6 +109,10 @@ def test_money_is_in_view_and_the_cluster_stays_for_its_users_and_then_goes_by_i
     assert "takes itself down after 0.1 min" in user.up()
     stays_up_only_for(user, "sleeper.py")
 
+    user.laptop.start(
+        "rayfleet status --watch cluster.yaml >/dev/null & rayfleet logs -f cluster.yaml >/dev/null"
+    )
+    until(lambda: head.processes("internal relay"))
     user.rayfleet("exec", "--tmux", "sleep 3000")
     head.write("done", "")
     stays_up_only_for(user, "(sleep 3000) runs in a terminal")
@@ -117,3 +146,20 @@ def test_a_serve_application_keeps_the_cluster_and_the_actors_of_rays_libraries_
     until(lambda: not box.laptop.ray_processes(), "the cluster to take itself down", 120)
     until(lambda: not box.laptop.processes("internal (supervise|coordinate)"))
     assert "is not running" in box.rayfleet("status", expect=1).stderr
+
+
+@pytest.mark.slow
+def test_a_fraction_that_fits_on_no_one_device_gets_a_node_of_its_own(lab):
+    box = Sandbox(lab, {"gpu": {"resources": {"CPU": 1, "GPU": 2}}})
+    box.up()
+    assert box.launches_for(FRACTIONS) == {"gpu": 2}
+
+
+@pytest.mark.slow
+def test_rays_waiting_workers_do_not_keep_a_large_node(lab):
+    types = {"large": {"resources": {"CPU": 96}, "idle_timeout_s": 20}}
+    box = Sandbox(lab, types, {"environment": {"LAB_STOCK_RAY": "1"}}, rayfleet={"busy_cpu_percent": 3})
+    box.up()
+    read_until(box.begin_python(MANY_WORKERS), "ran")
+    until(lambda: len(box.laptop.processes("ray::IDLE")) >= 32)
+    box.until_empty()

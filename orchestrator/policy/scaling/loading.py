@@ -93,19 +93,10 @@ class Loader:
         for need, count in zip(self.needs, draft.left, strict=True):
             for name, amount in (*need.resources, *([(need.apart, 1)] if need.apart else ())):
                 wanted[name] += amount * count
-        usable = [(n, each) for n, each in enumerate(self.options) if self.fitting[n]]
-        for name, amount in wanted.items():
-            gives = [
-                (dict(o.uses), o.free.left.get(name, 1), self.affordable(draft, n, 10**9)) for n, o in usable
-            ]
-            bounds = [sum(each * most for _, each, most in gives)]
-            for limit in {limit for uses, _, _ in gives for limit in uses}:
-                best = max(each / uses[limit] for uses, each, _ in gives if limit in uses)
-                others = sum(each * most for uses, each, most in gives if limit not in uses)
-                bounds.append(others + best * draft.limits[limit] if best else others)
-            if min(bounds) + SLACK < amount:
-                return True
-        return False
+        usable = [
+            (o, self.affordable(draft, n, 10**9)) for n, o in enumerate(self.options) if self.fitting[n]
+        ]
+        return any(_most_of(name, usable, draft.limits) + SLACK < amount for name, amount in wanted.items())
 
     def affordable(self, draft: Draft, option: int, most: int) -> int:
         for name, amount in self.options[option].uses:
@@ -259,6 +250,18 @@ class Loader:
                     break
                 pressure += amount / left
             yield n, pressure
+
+
+def _most_of(resource: str, options: Sequence[tuple[Option, int]], limits: Mapping[str, float]) -> float:
+    """With all of each option that can be had, or one limit all spent on what gives most for it."""
+    total, under, best = 0.0, defaultdict[str, float](float), defaultdict[str, float](float)
+    for option, nodes in options:
+        amount = option.free.left.get(resource, 1)  # Each node has one of a mark.
+        total += amount * nodes
+        for limit, use in option.uses:
+            under[limit] += amount * nodes
+            best[limit] = max(best[limit], amount / use)
+    return min([total, *(total - under[each] + rate * limits[each] for each, rate in best.items() if rate)])
 
 
 def _rest(needs: Iterable[int], left: Sequence[int], taken: Load = ()) -> dict[int, int]:

@@ -16,7 +16,7 @@ from orchestrator.policy.scaling import reasons
 from orchestrator.policy.scaling.attempt import Attempt, Ground
 from orchestrator.policy.scaling.bins import JUST_ORDERED, SETTLING_SECONDS, Bin, bins
 from orchestrator.policy.scaling.groups import Admission, needs_of
-from orchestrator.policy.scaling.packing import Room, hardest_first
+from orchestrator.policy.scaling.packing import SLACK, hardest_first
 from orchestrator.policy.scaling.placement import Placement
 from orchestrator.policy.scaling.purchase import Item
 from orchestrator.policy.scaling.shapes import Shapes
@@ -102,10 +102,15 @@ def _still_pending(view: View, tasks: Counted, now: float) -> dict[Request, int]
     for raylet in view.ray.nodes if view.ray else ():
         joined_at = view.joined_at.get(raylet.id, -math.inf)
         if raylet.alive and now - joined_at < SETTLING_SECONDS:
-            in_use = Room(dict(raylet.used), raylet.labels)
-            for request in counts:
-                if view.pending_since.get(request, now) <= joined_at:
-                    counts[request] -= in_use.take(Need.of(request), counts[request])
+            in_use = raylet.used
+            for request in (each for each in counts if view.pending_since.get(each, now) <= joined_at):
+                if all(term.holds(raylet.labels) for term in request.selectors[0]):
+                    held = (int((in_use.get(name, 0) + SLACK) / amount) for name, amount in request.resources)
+                    begun = min((counts[request], *held))
+                    counts[request] -= begun
+                    in_use |= {
+                        name: in_use.get(name, 0) - amount * begun for name, amount in request.resources
+                    }
     return {request: count for request, count in counts.items() if count}
 
 
