@@ -19,6 +19,7 @@ from orchestrator.coordinator.nodes import Nodes
 from orchestrator.coordinator.orphans import Orphans
 from orchestrator.coordinator.prices import Prices
 from orchestrator.coordinator.records import Records
+from orchestrator.coordinator.slivers import SliverHolds
 from orchestrator.coordinator.sync import FileSync
 from orchestrator.coordinator.trials import Trials
 from orchestrator.coordinator.workdir import WorkdirSync
@@ -66,7 +67,7 @@ class Engine:
         self.trials = Trials(shared, intents, self._launches, now)
         self.workdir, self.choices = WorkdirSync(shared), Choices(shared)
         self.prices, self.accounts = Prices(shared, now), Accounts(shared, now)
-        self.autostop = Autostop(shared, now)
+        self.autostop, self._slivers = Autostop(shared, now), SliverHolds(shared)
         self.plan = Plan()
         self._silent_since: float | None = None
         self._applied: str | None = None
@@ -174,6 +175,7 @@ class Engine:
         self._launches.send_due_calls(now)
         self._machines.send_due_releases(now)
         self._sync.send_due_jobs(now)
+        self._slivers.send_due_job(self.plan, now)
         self._freshness.send_due_jobs(now)
         self.workdir.send_due_jobs(now)
 

@@ -15,6 +15,7 @@ from orchestrator.jobs.mounts import NodeFiles, snapshots_on_head
 from orchestrator.jobs.people import find_use
 from orchestrator.jobs.prepare import Preparation
 from orchestrator.jobs.record import Opened, read_record
+from orchestrator.jobs.slivers import hold_slivers
 from orchestrator.jobs.sources import Sources
 from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog
@@ -188,6 +189,9 @@ def _run_beside(files: NodeFiles, job: jobs.SideJob, head_copy: HeadCopy) -> obj
             return give_word(session)
         case jobs.FindUse():
             return find_use(session)
+        case jobs.HoldSlivers():
+            hold_slivers(session, job)
+            return None
         case jobs.KeepFresh():
             keep_fresh(session)
             return None

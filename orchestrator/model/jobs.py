@@ -120,6 +120,23 @@ class FindUse:
 
 
 @dataclass(frozen=True)
+class Slivers:
+    """So many equal parts of what a node has left of an accelerator."""
+
+    ip: str
+    resource: str
+    size: float
+    count: int
+
+
+@dataclass(frozen=True)
+class HoldSlivers:
+    """On the head: reserve them in Ray for a moment. Gives None."""
+
+    slivers: tuple[Slivers, ...]
+
+
+@dataclass(frozen=True)
 class ListRayWork:
     """A call to the GCS, which the coordinator makes itself. Gives a RayWork."""
 
@@ -152,7 +169,7 @@ class Vacate:
 
 
 # These run beside a node's own job.
-SideJob = ReadRecord | HasEnded | GiveWord | KeepFresh | Survey | Sync | SyncWorkdir | FindUse
+SideJob = ReadRecord | HasEnded | GiveWord | KeepFresh | Survey | Sync | SyncWorkdir | FindUse | HoldSlivers
 NodeJob = Prepare | Inspect | StopRay | Start | Diagnose | Measure | Drain | Vacate | SideJob
 
 

@@ -280,6 +280,15 @@ print(\"\n@rf\", \"versions\", name[4:-10], sys.version.split()[0], sep=\"\t\")"
     return 0
 }
 
+# in_rays_python VARIABLES ARGUMENTS: both as shell text.
+in_rays_python() {
+    # shellcheck disable=SC2016
+    in_login_shell "$1"'
+        read -r first <"$(type -P ray)"; python=python
+        [[ ! $first =~ ^#!(/[^\ ]*python[0-9.]*)$ ]] || python=${BASH_REMATCH[1]}
+        "$python" '"$2"
+}
+
 # Replies with how many GPUs this user can see here.
 count_gpus() {
     if command -v nvidia-smi >/dev/null; then

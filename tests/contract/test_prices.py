@@ -56,7 +56,11 @@ def test_on_demand_and_spot_prices_are_found_on_any_page_and_nothing_is_made(bar
 
 
 def test_the_heads_own_identity_may_refresh_spot_prices(bare_cloud, kind, monkeypatch):
-    head = on_head(bare_cloud, resolved(cluster_file(bare_cloud, spot=True)), monkeypatch)
+    head = on_head(
+        bare_cloud,
+        resolved(cluster_file(bare_cloud, spot=True, provider={"cache_stopped_nodes": False})),
+        monkeypatch,
+    )
     bare_cloud.set_spot_price(0.07)
     prices = head.prices([HEAD, WORKER])
     assert prices.found[WORKER].hourly == 0.07

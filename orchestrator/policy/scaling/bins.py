@@ -31,7 +31,7 @@ class Bin:
     expectation: Expectation | None = None
     is_named: bool = True  # Otherwise it has no machine yet.
     is_idle: bool = False
-    is_stuck: bool = False  # Some of its accelerators are in use, and Ray has had time to use the rest.
+    is_stuck: bool = False
     is_ordered: bool = False  # By this plan. Such a bin stands for all the `nodes` that have the same load.
     nodes: int = 1
 
@@ -90,7 +90,13 @@ def _running(view: View, node: Node | None, raylet: RayNode, now: float) -> Bin:
     name, node_type = (node.id, node.machine.node_type) if node else (raylet.ip, "")
     found = Bin(name, node_type, Room(available, raylet.labels, raylet.marks), Room(total, raylet.labels))
     found.is_idle = raylet.idle_since is not None and not raylet.is_head
-    if steady := view.steady_since.get(raylet.id):
-        is_shared = any(available.get(each, 0) < total[each] for each in ACCELERATORS.intersection(total))
-        found.is_stuck = is_shared and now - steady[1] > SETTLING_SECONDS
+    found.is_stuck = is_stuck(view, raylet, now)
     return found
+
+
+def is_stuck(view: View, raylet: RayNode, now: float) -> bool:
+    """Some of its accelerators are in use, and Ray has had time to use the rest."""
+    steady, total = view.steady_since.get(raylet.id), raylet.total
+    if steady is None or now - steady[1] <= SETTLING_SECONDS:
+        return False
+    return any(raylet.available.get(name, 0) < total[name] for name in ACCELERATORS.intersection(total))
