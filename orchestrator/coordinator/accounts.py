@@ -14,6 +14,7 @@ _COUNT_SECONDS = 1.0
 # So it is stored whenever one comes, goes or changes its phase, but less often in a large cluster.
 _STORE_SECONDS = 60.0
 _MACHINES_A_SECOND = 100
+_NEW_SECONDS = 3600.0
 
 
 class Accounts(Duty):
@@ -21,7 +22,7 @@ class Accounts(Duty):
         super().__init__(shared)
         self._stored = Remembered[dict[str, object]](self._journal, "ledger")
         fields = self._stored.get("ledger")
-        self.ledger = Ledger(**fields) if fields else self._new_ledger(now)  # type: ignore[arg-type]
+        self.ledger = Ledger(**fields) if fields else Ledger("", now)  # type: ignore[arg-type]
         self._stored_at, self._stored_doing = 0.0, list[tuple[str, Phase]]()
         self._unpriced = self.ledger.unpriced()
 
@@ -43,7 +44,9 @@ class Accounts(Duty):
             rates[key] = hourly
             self._unpriced.update([key] * (hourly is None))
         for key in list(self._unpriced):
-            if (hourly := rates.get(key)) is not None:
+            hourly = rates.get(key)
+            hourly = view.prices.stated_for(key.rpartition("/")[0]) if hourly is None else hourly
+            if hourly is not None:
                 ledger.price(key, hourly)
                 self._unpriced.remove(key)
         ledger.counted_until, ledger.machines = now, [_use(machine) for machine, _ in machines]
@@ -63,9 +66,12 @@ class Accounts(Duty):
         return min(max(machine.started_at, earliest), now) if machine.started_at else now
 
     def _new_ledger(self, now: float) -> Ledger:
-        """Of a head that Ray's launcher made, nothing tells what its cluster has cost until now."""
+        """Where Ray has run before it, nothing tells what worker nodes have come and gone."""
         head = self._view.deployment.head
-        return Ledger(_use(head), min(head.started_at, now) if head.started_at and head.token else now)
+        is_new = (
+            head.started_at and head.token and self._view.ray is None and now - head.started_at < _NEW_SECONDS
+        )
+        return Ledger(_use(head), min(head.started_at, now) if is_new else now)
 
 
 def _use(machine: Machine) -> str:

@@ -36,12 +36,12 @@ class Autostop(Duty):
     def __init__(self, shared: Shared, now: float) -> None:
         super().__init__(shared)
         self._watches: dict[str, _Watch] = {}
-        self._doubted_since: dict[str, float] = {}
+        self._doubt_ends: dict[str, float] = {}
         self._held_by: list[str] = []
-        self._used_at, self._awaits_verdict = now, False
+        self._used_at, self._is_used, self._awaits_verdict = now, False, False
 
     def note_up(self, now: float) -> None:
-        self._used_at, self._awaits_verdict, self._doubted_since = now, True, {}
+        self._used_at, self._awaits_verdict, self._doubt_ends = now, True, {}
 
     def row(self) -> AutostopRow | None:
         minutes, held_by = self._view.spec.settings.autostop_minutes, tuple(self._held_by)
@@ -55,36 +55,39 @@ class Autostop(Duty):
             self._watches.clear()
             return False
         self._awaits_verdict = self._awaits_verdict and rollout(view) == "working"
-        pending, watches = list(autostop.pending_work(plan))[:3], self._watches
-        is_in_use = pending or (view.ray and _RAY in watches and watches[_RAY].holder)
-        names = [_RAY] * bool(view.ray) + [node.id for node in ([] if is_in_use else autostop.watched(view))]
-        self._watches = watches = {name: watches.get(name) or _Watch() for name in names}
-        holders = [f"{name}: {w.holder}" if name else w.holder for name, w in watches.items() if w.holder]
-        held_before, self._held_by = self._held_by, [*holders, *pending, *self._doubts(now)]
-        if held_before or self._held_by:
-            self._used_at = now
+        ray, in_ray = self._watches.get(_RAY) or _Watch(), list(autostop.pending_work(plan))
+        if view.ray:
+            in_ray += autostop.reserved_resources(view) if ray.failure else filter(None, [ray.holder])
+        nodes = {
+            node.id: self._watches.get(node.id) or _Watch()
+            for node in ([] if in_ray else autostop.watched(view))
+        }
+        self._watches, watches = {_RAY: ray} | nodes, ({_RAY: ray} if view.ray else {}) | nodes
+        uses = [*in_ray[:3], *(f"{name}: {watch.holder}" for name, watch in nodes.items() if watch.holder)]
+        doubts = self._doubts(watches, now)
+        # A doubt only puts the end off. Were it a use, one failed look in an hour would keep the cluster.
+        was_used, self._is_used = self._is_used, bool(uses) or autostop.COMING_UP in doubts
+        self._held_by, self._used_at = (
+            [*uses, *doubts.values()],
+            now if was_used or self._is_used else self._used_at,
+        )
         due_at = self._used_at + minutes * 60
         for name, watch in watches.items():
             is_last_look = watch.asked_at < due_at <= now and now - watch.asked_at >= autostop.pause(0)
             if not watch.is_awaited and (is_last_look or now - watch.asked_at >= autostop.pause(minutes)):
                 self._look(name, watch, now)
-        return now > due_at and all(watch.quiet_at >= due_at or watch.failure for watch in watches.values())
+        is_quiet = all(watch.quiet_at >= due_at or watch.failure for watch in watches.values())
+        return now > due_at and is_quiet and not self._held_by
 
-    def _doubts(self, now: float) -> list[str]:
+    def _doubts(self, watches: dict[str, _Watch], now: float) -> dict[str, str]:
         doubts = dict(autostop.doubts(self._view, self._awaits_verdict))
-        for name, watch in self._watches.items():
+        for name, watch in watches.items():
             if watch.failure:
                 doubts[f"look {name}"] = f"{name or 'Ray'} cannot be looked at: {watch.failure}"
-        self._doubted_since = {name: self._doubted_since.get(name, now) for name in doubts}
-        ends = {
-            name: since + self._view.spec.settings.busy_hold_minutes * 60
-            for name, since in self._doubted_since.items()
-        }
-        return [
-            f"{text}; for at most {duration(ends[n] - now)} more"
-            for n, text in doubts.items()
-            if now < ends[n]
-        ]
+        new_end = now + autostop.longest_doubt(self._view)
+        self._doubt_ends = ends = {name: self._doubt_ends.get(name, new_end) for name in doubts}
+        lasting = (name for name in doubts if now < ends[name])
+        return {name: f"{doubts[name]}; for at most {duration(ends[name] - now)} more" for name in lasting}
 
     def _look(self, name: str, watch: _Watch, now: float) -> None:
         watch.asked_at, watch.is_awaited = now, True

@@ -32,14 +32,11 @@ class Closing(Duty):
         self._update(now, grace)
 
     def autostop(self, total: float | None, now: float) -> None:
-        if (
-            self._view.deployment.id in self._closed
-        ):  # Its head has been started again, by an `up` that is coming.
-            return
-        minutes = self._view.spec.settings.autostop_minutes
-        spent = "" if total is None else f". It has cost {money(total)}"
-        self._tell(f"nobody has used the cluster for {minutes:g} min (`autostop_minutes`){spent}", now)
-        self._autostopped.put(self._view.deployment.id, Autostopped(total))
+        view, spent = self._view, "" if total is None else f". It has cost {money(total)}"
+        unused_for = f"{view.spec.settings.autostop_minutes:g} min (`autostop_minutes`)"
+        self._tell(f"nobody has used the cluster for {unused_for}{spent}", now)
+        head = view.listed_head or view.deployment.head
+        self._autostopped.put(view.deployment.id, Autostopped(total, head.token))
         self.close(now, grace=0)
 
     def reopen(self, now: float) -> None:
@@ -68,6 +65,8 @@ class Closing(Duty):
         # An `up` overrides the mark that it finds, and gives a head that it starts again a new token.
         is_tagged = bool(listed.closing_since) and listed.closing_since != known.closing_since
         is_closing = listed.token == known.token and (is_tagged or view.deployment.id in self._closed)
+        if stopped := self._autostopped.get(view.deployment.id):
+            is_closing = is_closing or listed.token == stopped.head_token
         if is_closing != view.is_closing:
             view.is_closing, self._begin_at = is_closing, now + grace
             self._tell("the cluster is being taken down" if is_closing else "the cluster stays up", now)

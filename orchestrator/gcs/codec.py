@@ -16,14 +16,16 @@ _DEATHS = {1: "it was stopped", 2: "it stopped answering the GCS", 3: "preempted
 DEAD, _IDLE, _DRAINING = 2, 3, 4
 _IN, _NOT_IN = 1, 2
 _DEAD_ACTOR = 4
-# Data, Train and the LLM libraries leave these behind for the next job. Serve's controller is not among them.
-_HOUSEKEEPING = frozenset(
-    {
-        *("_StatsActor", "_StatsSummaryActor", "_UsageCollectionActor", "_MemActor", "ActorLocationTracker"),
-        *("AutoscalingRequester", "AutoscalingCoordinator", "_AutoscalingCoordinatorActor"),
-        *("TrainStateActor", "TelemetryAgent", "_TelemetryAgent"),
-    }
-)
+# Ray's libraries leave these behind for the next job: by class, with how the name begins. Not Serve's.
+_HOUSEKEEPING = {
+    **dict.fromkeys(("_StatsActor", "_StatsSummaryActor", "_UsageCollectionActor", "_MemActor"), ""),
+    **dict.fromkeys(("AutoscalingRequester", "AutoscalingCoordinator"), "Autoscaling"),
+    **dict.fromkeys(("TelemetryAgent", "_TelemetryAgent"), "llm_"),
+    "_AutoscalingCoordinatorActor": "",
+    "ActorLocationTracker": "ActorLocationTracker",
+    "TrainStateActor": "train_",
+    "Info": "info_",
+}
 
 
 def read_node(info: Any, state: Any, at: float) -> RayNode:
@@ -62,10 +64,14 @@ def read_drivers(jobs: Iterable[Any]) -> RayWork:
 
 def read_actors(actors: Iterable[Any]) -> tuple[str, ...]:
     """Those that wait to be placed or restarted too. A Serve application is named before its controller."""
-    live = (each for each in actors if each.state != _DEAD_ACTOR and each.class_name not in _HOUSEKEEPING)
+    live = (each for each in actors if each.state != _DEAD_ACTOR and not _is_housekeeping(each))
     return tuple(
         map(actor_name, sorted(live, key=lambda each: not each.class_name.startswith("ServeReplica")))
     )
+
+
+def _is_housekeeping(actor: Any) -> bool:
+    return actor.class_name in _HOUSEKEEPING and bool(actor.name.startswith(_HOUSEKEEPING[actor.class_name]))
 
 
 def actor_name(actor: Any) -> str:

@@ -204,7 +204,7 @@ class Head:
 
     def use(self, command: str) -> None:
         """Keeps autostop off until this link is closed. Commands that only look do not call it."""
-        if self.spec.settings.autostop_minutes and self._use is None:
+        if self._use is None:
             self._use = self.session.retrying(lambda caller: caller.hold("stay_in_use", command))
 
     def close(self) -> None:

@@ -2,19 +2,31 @@
 
 import contextlib
 import threading
+from collections.abc import Callable
 
-from orchestrator.config.costs import Hourly, at_maximum, at_minimum, cap_trouble, used_type_names
+from orchestrator.config.costs import (
+    ROUNDING,
+    Hourly,
+    at_maximum,
+    at_minimum,
+    cap_trouble,
+    money,
+    per_hour,
+    used_type_names,
+)
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher.errors import UsageError
-from orchestrator.model.control import GivePrices
+from orchestrator.launcher.head_launch import is_replaced
+from orchestrator.model.control import GivePrices, Status
 from orchestrator.model.cost_rows import Cost, TypeCost
-from orchestrator.model.machines import ProviderError
+from orchestrator.model.machines import Machine, ProviderError, oldest_head
 from orchestrator.model.prices import PriceList, price_key
 from orchestrator.providers.contract import Client
 from orchestrator.providers.registry import connect
 
 _CAP_SECONDS = 120.0
 _PLAN_SECONDS = 30.0
+_LAST_SECONDS = 3.0  # Once the cluster is up.
 
 
 class PriceLookup:
@@ -43,12 +55,14 @@ class PriceLookup:
         self._is_handed_over = answer is not None
         return answer or PriceList()
 
-    def late(self, after: int | None) -> GivePrices | None:
-        """Once, if they have come since the deployment was made."""
+    def late(self, status: Status) -> GivePrices | None:
+        """Once, if they have come since the deployment was made. The head may have no other way to them."""
+        if status.rollout != "working" and status.cost.why_unknown:
+            self.so_far(_LAST_SECONDS)
         if self._is_handed_over or self._answer is None:
             return None
         keys = {name: price_key(each) for name, each in self._spec.node_types.items()}
-        return GivePrices(op="prices", prices=self.for_deployment(), keys=keys, after=after)
+        return GivePrices(op="prices", prices=self.for_deployment(), keys=keys, after=status.last_event)
 
     def trouble_with_cap(self) -> tuple[str, str] | None:
         """A cause and a fix."""
@@ -58,9 +72,25 @@ class PriceLookup:
         trouble = cap_trouble(self._spec, self._hourly(answer), answer.why_unknown)
         return trouble and (f"`rayfleet.max_hourly_cost` {trouble[0]}", trouble[1])
 
-    def require_room_under_cap(self) -> None:
+    def require_room_under_cap(self, listing: Callable[[], list[Machine]] = list) -> None:
+        """For the minimum; and for a new head, beside the worker nodes that run."""
+        spec, cap = self._spec, self._spec.settings.max_hourly_cost
         if trouble := self.trouble_with_cap():
             raise UsageError("; ".join(trouble))
+        running = [each for each in listing() if each.phase == "up"] if cap and spec.traits.bills else []
+        if cap is None or ((head := oldest_head(running)) and not is_replaced(spec, head)):
+            return
+        hourly = self._hourly(self.so_far())
+        prices = [
+            hourly.get(name)
+            for name in (spec.head_node_type, *(m.node_type for m in running if not m.is_head))
+        ]
+        total = None if None in prices else sum(filter(None, prices))
+        if total is None or total > cap + ROUNDING:
+            raise UsageError(
+                f"`rayfleet.max_hourly_cost` is {money(cap)}, but the cost of a new head and the worker "
+                f"nodes that run would be {per_hour(total)}; raise it, or run `rayfleet down` first"
+            )
 
     def estimate(self, patience: float = _PLAN_SECONDS) -> Cost:
         spec, answer = self._spec, self.so_far(patience)

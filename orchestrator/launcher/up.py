@@ -3,11 +3,13 @@
 import contextlib
 import secrets
 from dataclasses import replace
+from functools import partial
 
 from orchestrator.config.bindings import bindings
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.coordinator.intents import Intents
 from orchestrator.jobs.inspect import inspect
+from orchestrator.jobs.teardown import patient_listing
 from orchestrator.launcher.bill import Bill
 from orchestrator.launcher.check.key import require_key
 from orchestrator.launcher.cost_words import range_of
@@ -47,7 +49,7 @@ def _up(spec: ClusterSpec, mounts: Mounts, audience: Audience, update: Update) -
         audience.say(f"checking the {spec.provider.type} account")
     require_key(bill)
     prices = PriceLookup(spec)
-    prices.require_room_under_cap()
+    prices.require_room_under_cap(partial(patient_listing, bill.machines, audience, Clock()))
     bill.client.resolve()
     for warning in bill.client.warnings:
         audience.warn(warning)

@@ -22,12 +22,12 @@ def follow(
     status: Status,
     deployment: Deployment,
     audience: Audience,
-    late_prices: Callable[[int], GivePrices | None] = lambda _: None,
+    late_prices: Callable[[Status], GivePrices | None] = lambda _: None,
 ) -> Status:
     while True:
         _check_whose(head, status, deployment)
         audience.show(status)
-        if prices := late_prices(status.last_event):
+        if prices := late_prices(status):
             status = _next_status(head, status, prices)
             continue
         if status.rollout != "working":

@@ -205,6 +205,7 @@ class LookUpPrices:
 @dataclass(frozen=True)
 class Autostopped:
     total: float | None  # What the cluster has cost.
+    head_token: str = ""  # An `up` may have started the head again, and ended before it deployed.
 
 
 @dataclass(frozen=True)

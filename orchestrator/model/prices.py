@@ -14,6 +14,7 @@ class Price:
     machine_type: str = ""
     is_spot: bool = False
     by_zone: Mapping[str, float] = field(default_factory=dict)
+    is_by_type: bool = True  # Otherwise another node_config with this machine type may cost more.
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,12 @@ class PriceBook:
         key = self.key_of(machine)
         if key in self.stated:
             return self.stated[key]
-        price, kind = self.found.get(key), (machine.machine_type, machine.is_spot)
-        # One that Ray's launcher made has no digest, and may be of another kind than the file now names.
-        if price and (machine.launch_digest or kind == (price.machine_type, price.is_spot)):
-            return price.by_zone.get(machine.zone, price.hourly)
-        return self.stated.get(self.keys.get(machine.node_type, ""))
+        price = self.found.get(key) if machine.launch_digest else None
+        # One that Ray's launcher made, or that was made before prices were known, may be like today's.
+        like = self.found.get(self.keys.get(machine.node_type, ""))
+        if like and (like.machine_type, like.is_spot) == (machine.machine_type, machine.is_spot):
+            price = price or (like if like.is_by_type or not machine.launch_digest else None)
+        return price.by_zone.get(machine.zone, price.hourly) if price else self.stated_for(machine.node_type)
+
+    def stated_for(self, node_type: str) -> float | None:
+        return self.stated.get(self.keys.get(node_type, ""))

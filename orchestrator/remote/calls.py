@@ -94,7 +94,7 @@ class Caller:
         return Conversation(self.open(f"exec {shlex.join(words)}"))
 
     def hold(self, *words: str) -> "Conversation":
-        """For a function that says one line of JSON, and then stays until the stream is closed."""
+        """For a function that ends, or says one line of JSON and stays until the stream is closed."""
         held = Conversation(self.open(shlex.join(words)))
         held.ask("", SILENCE_SECONDS)
         return held

@@ -323,7 +323,7 @@ reply_clock() {
     reply clock "$uptime" "$(getconf CLK_TCK 2>/dev/null || echo 100)"
 }
 
-# list_people all|own|marked: "process PID PARENT TERMINAL START NAME", and "visit TIME" for what a short stay leaves.
+# list_people all|own|marked: "process PID PARENT SESSION TERMINAL START TICKS NAME", and "visit TIME" for what a short stay leaves.
 list_people() {
     local folder folders=() files=("$node_dir/used")
     reply_clock
@@ -337,11 +337,13 @@ list_people() {
     [[ $folders ]] || return 0
     list_commands "${folders[@]}"
     grep -ash '' "${folders[@]/%//stat}" | awk '{ pid = $1; name = $0; sub(/^[^(]*\(/, "", name); sub(/\) [^)]*$/, "", name)
-        gsub(/\t/, " ", name); sub(/.*\) /, ""); print "@rf\tprocess\t" pid "\t" $2 "\t" $5 "\t" $20 "\t" name }'
+        gsub(/\t/, " ", name); sub(/.*\) /, "")
+        printf "@rf\tprocess\t%s\t%s\t%s\t%s\t%s\t%.0f\t%s\n", pid, $2, $4, $5, $20, $12 + $13, name }'
 }
 
 # stay_in_use COMMAND: until the caller goes, autostop sees that this command of rayfleet's is running.
 stay_in_use() {
+    grep -qsE '"autostop_minutes": ?[0-9]' "$cluster_dir/head/deployment.json" || return 0
     touch "$node_dir/used" 2>/dev/null
     echo '{"ok": true}'
     exec env "$marker" bash --norc -c 'while read -r; do :; done' rayfleet-use "$1"

@@ -32,6 +32,7 @@ def test_a_person_is_seen_and_our_own_connections_are_not(lab, options, monkeypa
             until(lambda: not seen())
 
         with contextlib.closing(Head(node.session())) as head:
+            head.write(head.files.deployment, node.deployment.model_dump_json().encode())
             head.use("rsync-up")
             until(lambda: seen() == ("`rayfleet rsync-up` is running",))
         until(lambda: not seen())

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from types import SimpleNamespace
 
 import boto3
 import pytest
@@ -9,6 +10,7 @@ import tenacity
 
 from orchestrator.launcher.errors import UsageError
 from orchestrator.launcher.prices import PriceLookup
+from orchestrator.model.machines import Machine
 from orchestrator.providers.aws.api import Api as AwsApi
 from orchestrator.providers.gcp import api as google_api
 from orchestrator.providers.registry import connect
@@ -195,15 +197,15 @@ def test_each_of_googles_two_sources_of_spot_prices_does_without_the_other(bare_
 
 
 def test_a_launch_goes_on_without_prices_and_hands_them_over_when_they_come(bare_cloud, kind):
-    answered = threading.Event()
+    answered, status = threading.Event(), SimpleNamespace(rollout="working", last_event=0)
     bare_cloud.hooks[bare_cloud.price_call].append(lambda: answered.wait(60))
     lookup = PriceLookup(spec_of(bare_cloud))
     lookup.require_room_under_cap()
-    assert (lookup.for_deployment().found, lookup.late(0)) == ({}, None)
+    assert (lookup.for_deployment().found, lookup.late(status)) == ({}, None)
     assert lookup.estimate(patience=0).hourly_at_minimum is None
     answered.set()
-    assert until(lambda: lookup.late(0)).prices.found["plain"].hourly == ON_DEMAND[kind]
-    assert lookup.late(0) is None
+    assert until(lambda: lookup.late(status)).prices.found["plain"].hourly == ON_DEMAND[kind]
+    assert lookup.late(status) is None
 
 
 @only_aws
@@ -222,3 +224,12 @@ def test_a_cap_that_cannot_be_kept_is_refused(bare_cloud):
     lookup.require_room_under_cap()
     cost = lookup.estimate()
     assert (cost.hourly_at_minimum, cost.hourly_at_maximum) == (2.04, 3.05)
+
+    def running(digest):
+        return [Machine("h", "plain", "", True, launch_digest=digest), *[Machine("w", "plain", "")] * 3]
+
+    lookup.require_room_under_cap(lambda: running(""))  # Nothing is bought, and no work is ended.
+    with pytest.raises(
+        UsageError, match=r"a new head and the worker nodes that run would be \$4\.00 an hour"
+    ):
+        lookup.require_room_under_cap(lambda: running("of another node_config"))

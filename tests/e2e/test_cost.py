@@ -148,11 +148,12 @@ def test_a_serve_application_keeps_the_cluster_and_the_actors_of_rays_libraries_
     assert "is not running" in box.rayfleet("status", expect=1).stderr
 
 
-@pytest.mark.slow
-def test_a_fraction_that_fits_on_no_one_device_gets_a_node_of_its_own(lab):
-    box = Sandbox(lab, {"gpu": {"resources": {"CPU": 1, "GPU": 2}}})
+@pytest.mark.light
+def test_a_fraction_that_fits_on_no_one_device_gets_a_second_node_and_starts_there(lab):
+    box = Sandbox(lab, {"gpu": {"resources": {"CPU": 1, "GPU": 2}}}, idle_timeout_minutes=5)
     box.up()
-    assert box.launches_for(FRACTIONS) == {"gpu": 2}
+    box.rayfleet("exec", "python -", text_in=FRACTIONS)
+    assert box.launched() == {"gpu": 2}
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ PRICES = {"prices": {"ray.head.default": 36, "small": 36}}
 
 
 def cluster(minutes=10, **keys):
-    settings = {"autostop_minutes": minutes, "busy_hold_minutes": 30}
+    settings = {"autostop_minutes": minutes, "busy_hold_minutes": 0}
     world = started(**{"rayfleet": settings, "cloud": PRICES, **KINDS, **keys})
     world.tick = 2
     return world
@@ -99,11 +99,13 @@ def test_a_use_between_two_looks_starts_the_count_again(what):
     assert 600 <= until_down(world) < 670
 
 
-def test_a_floor_that_a_driver_has_left_behind_does_not_keep_it():
+@pytest.mark.parametrize("is_sold_out", [False, True])
+def test_a_floor_that_a_driver_has_left_behind_does_not_keep_it(is_sold_out):
     world = cluster()
     world.ray.floor = [CPU] * 9
+    world.cloud.sold_out.update(["small"] * is_sold_out)
     assert until_down(world) < 700
-    assert len(world.cloud.instances) == 4
+    assert len(world.cloud.instances) == (1 if is_sold_out else 4)
 
 
 def test_a_long_setup_is_not_cut_short():
@@ -120,15 +122,46 @@ def test_a_head_whose_ray_is_gone_or_never_came_does_not_bill_for_ever():
 
 
 @pytest.mark.parametrize("blind", ["gcs", "node"])
-def test_what_cannot_be_looked_at_keeps_it_for_the_longest_hold_only(blind):
+def test_what_cannot_be_looked_at_keeps_it_for_an_hour_and_no_longer(blind):
     world = cluster()
     if blind == "gcs":
         world.ray.unreachable_until = FOREVER
     else:
         world.failing_jobs.add(("i-1", jobs.FindUse))
+    world.tick = 10
     world.run(900)
-    assert "for at most 1" in world.status()["autostop"]["held_by"][0]
-    assert 1490 < until_down(world, 1700) < 1600
+    assert "for at most 4" in world.status()["autostop"]["held_by"][0]
+    assert 2690 < until_down(world, 3000) < 2800
+
+
+def test_while_rays_lists_cannot_be_had_work_that_uses_resources_keeps_it_without_limit():
+    world = cluster()
+    world.ray.submit([CPU], FOREVER)
+    world.ray.list_work, world.tick = lambda: None, 10
+    world.run(5000)
+    assert "ip-i-1: work in Ray uses {CPU: 1}" in world.status()["autostop"]["held_by"]
+
+
+def test_a_look_that_fails_now_and_then_does_not_start_the_count_again():
+    world = cluster()
+    world.run(400)
+    world.failing_jobs.add(("i-1", jobs.FindUse))
+    world.run(40)
+    world.failing_jobs.clear()
+    assert until_down(world) < 200
+
+
+def test_a_head_that_an_up_has_started_again_and_then_left_stops_itself_again():
+    world = cluster(provider={"type": "aws", "region": "r", "cache_stopped_nodes": True})
+    until_down(world)
+    world.head.disk.is_stopped, world.tick = (
+        False,
+        10,
+    )  # Its boot hook stays, as the head may go at any moment.
+    up = Up(world)
+    world.run_until(lambda: world.cloud.billing)
+    up._dies_at = up.steps + 1
+    assert 3600 < until_down(world, 5000) < 4500
 
 
 @pytest.mark.parametrize("seed", range(8))

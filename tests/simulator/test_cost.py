@@ -242,3 +242,23 @@ def test_private_hosts_have_the_files_prices_and_are_capped_by_them():
     world.run(200)
     assert (len(world.cloud.running), world.status()["cost"]["hourly"]) == (2, 3)
     assert "LookUpPrices" not in world.cloud.calls
+
+
+def test_a_machine_from_before_prices_were_known_has_the_price_of_one_like_it():
+    world = started(**types(small=kind(2, 1, CPU=1)))
+    run_all(world, world.ray.submit([CPU], FOREVER))
+    world.cloud.prices = {HEAD: 0.1, "small": 0.2}
+    world.up(
+        rayfleet={"max_hourly_cost": 1}, **types(small=kind(2, 1, {"node_config": {"ImageId": "new"}}, CPU=1))
+    )
+    run_all(world, world.ray.submit([CPU], FOREVER))
+    cost = world.status()["cost"]
+    assert (cost["hourly"], cost["total"] > 0) == (0.5, True)
+
+
+def test_a_total_that_has_lost_its_past_says_since_when_it_counts():
+    world = started(cloud=priced(small=0.2), **KINDS)
+    world.run(300)
+    world.crash(lose_journal=True)
+    world.run(10)
+    assert world.status()["cost"]["since"] == pytest.approx(world.now - 10, abs=3)

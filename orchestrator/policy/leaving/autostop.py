@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from orchestrator.model.demand import Gang
+from orchestrator.model.demand import Gang, describe
 from orchestrator.model.inspection import Use
 from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.plan import Plan
@@ -11,7 +11,9 @@ from orchestrator.model.text import names
 from orchestrator.model.view import View
 from orchestrator.policy.leaving import quiet
 
+COMING_UP = "up"
 _PAUSES = (2.0, 30.0)
+_SHORTEST_DOUBT_SECONDS = 3600.0
 
 
 def pause(minutes: float) -> float:
@@ -27,12 +29,19 @@ def watched(view: View) -> list[Node]:
 
 
 def pending_work(plan: Plan) -> Iterator[str]:
-    """request_resources() outlives its driver, so it counts only while nodes are coming for it."""
+    """Not request_resources(), which outlives its driver."""
     for each in plan.pending:
         if isinstance(each.what, Gang):
             yield f"placement group {each.what.id[:8]} is pending"
-        elif each.source == "task" or each.wait.on == "node":
+        elif each.source == "task":
             yield f"{each.count} x {each.what} is pending"
+
+
+def reserved_resources(view: View) -> Iterator[str]:
+    """What stands in for Ray's lists of drivers and actors, while those cannot be had."""
+    for raylet in view.ray.nodes if view.ray else ():
+        if used := {name: amount for name, amount in raylet.used.items() if not name.startswith("node:")}:
+            yield f"{raylet.ip}: work in Ray uses {describe(used)}"
 
 
 def in_ray(before: RayWork | None, after: RayWork) -> str | None:
@@ -53,10 +62,15 @@ def on_node(view: View, before: Use | None, after: Use) -> str | None:
     return quiet.busy_process(before.sample, after.sample, view.spec.settings.busy_cpu_percent)
 
 
+def longest_doubt(view: View) -> float:
+    return max(view.spec.settings.busy_hold_minutes * 60, _SHORTEST_DOUBT_SECONDS)
+
+
 def doubts(view: View, awaits_verdict: bool) -> Iterator[tuple[str, str]]:
-    """Each with a name. These hold it for `busy_hold_minutes` at most, as they may never end."""
-    if view.head.state in PIPELINE or awaits_verdict or view.trials:
-        yield "up", "it is being brought up"
+    """Each with a name. These hold it for `longest_doubt` at most, as they may never end."""
+    is_restarted = view.listed_head and view.listed_head.token != view.deployment.head.token
+    if view.head.state in PIPELINE or awaits_verdict or view.trials or is_restarted:
+        yield COMING_UP, "it is being brought up"
     if view.listed_at is None:
         yield "listing", "the provider has not listed its machines yet"
     if view.outage and not view.outage.is_down:

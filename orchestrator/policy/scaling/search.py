@@ -12,7 +12,7 @@ from orchestrator.policy.scaling.loading import Draft, Loader, Option
 
 _STEPS = 60_000  # About 50 ms.
 _STEPS_FOR_WAITING_WORK = 4  # Times as many, while the limits might yet serve more.
-_FEW_NEEDS, _FEW_REQUESTS = 10, 500
+_FEW_NEEDS, _FEW_REQUESTS, _FEW_OPTIONS = 10, 500, 25
 _TRIES_A_CHOICE = 12  # Without a gain, for each pair of a need and an option that it fits.
 
 
@@ -46,6 +46,7 @@ class Search:
         self._urgency = [1000.0**-turn / count for turn, count in zip(self._turns, self._counts, strict=True)]
         # In a large problem a try costs more and gains less.
         size = max(len(needs) / _FEW_NEEDS, 1) ** 3 * max(sum(self._counts) / _FEW_REQUESTS, 1)
+        size *= max(len(options) / _FEW_OPTIONS, 1) ** 2
         self.is_small = size < 100
         self._steps: float = like._steps if like else _STEPS / size
 

@@ -34,6 +34,7 @@ _SERIES = {
     "n1-custom": "custom",
 }
 _WHOLE = {"f1-micro": "micro with burstable cpu", "g1-small": "small with 1 vcpu"}
+_WITH_GPUS = ("n1-", "custom-")  # Any number can be added to these.
 _SHARED_CORES = {"e2-micro": 0.25, "e2-small": 0.5, "e2-medium": 1.0}
 
 Rates = dict[tuple[frozenset[str], bool, str], list[Any]]  # Rows by their words, whether spot, and region.
@@ -68,7 +69,11 @@ class Prices:
             by_zone = {
                 z: round(in_region(region_of(z), config, name, info), 9) for z, info in offered.items()
             }
-            return Price(only_price([max(by_zone.values(), default=0)], name), name, is_spot(config), by_zone)
+            dearest, takes_gpus = (
+                only_price([max(by_zone.values(), default=0)], name),
+                name.startswith(_WITH_GPUS),
+            )
+            return Price(dearest, name, is_spot(config), by_zone, is_by_type=not takes_gpus)
 
         return look_up
 

@@ -7,6 +7,7 @@ import pytest
 from orchestrator.model.demand import Demand, Gang, Need, Request, Term
 from orchestrator.policy.scaling import planner
 from orchestrator.policy.scaling.packing import Room, on_one_node
+from orchestrator.policy.scaling.slivers import in_the_way
 from tests.planning import cases, verdicts
 from tests.planning.cases import GIB, Case, kind
 
@@ -221,3 +222,18 @@ def test_seeded_cases_are_served_as_the_solver_would_and_within_3_percent_of_its
     assert all(each.is_true and each.purchases <= 1 and not each.could_serve_all for each in judged)
     assert sum(each.cost for each in judged) <= 1.03 * sum(each.least for each in judged)
     assert 5 < sum(bool(each.waiting) for each in judged) < 20
+
+
+@pytest.mark.parametrize(
+    ("free", "asked", "held"), [(1.6, 0.6, (0.12, 9)), (2.0, 1, (0.2, 6)), (0.5, 0.6, None)]
+)
+def test_slivers_are_held_once_there_is_room_elsewhere_until_their_sum_is_too_small(free, asked, held):
+    request, running = Request.of({"GPU": asked}), [("g4dn.12xlarge", False), ("g4dn.12xlarge", True)]
+    view = cases.view_of(case("g4dn.12xlarge", (1, {"GPU": asked}), running=running))
+    head, busy, idle = view.ray.nodes
+    busy = replace(busy, available={"GPU": free})
+    view.steady_since, view.pending_since = {busy.id: ({"GPU": free}, 0)}, {request: 0}
+    for nodes, expected in (((head, busy), None), ((head, busy, idle), held)):
+        view.ray = replace(view.ray, nodes=nodes)
+        found = [(each.size, each.count) for each in in_the_way(view, planner.plan(view, 5), 5)]
+        assert found == ([expected] if expected else [])
