@@ -102,9 +102,9 @@ class Autostop(Duty):
         if isinstance(result, Use):
             watch.holder = autostop.on_node(self._view, before if isinstance(before, Use) else None, result)
         else:
-            watch.holder = autostop.in_ray(before if isinstance(before, RayWork) else None, result)
+            watch.holder = autostop.in_ray(result)
         watch.seen, watch.failure = result, None
-        if watch.holder:
+        if watch.holder or (before and autostop.last_use(before) != autostop.last_use(result)):
             self._used_at = now
         elif before:
             watch.quiet_at = watch.asked_at

@@ -24,8 +24,8 @@ def range_of(cost: Cost) -> list[str]:
 def rate_of(cost: Cost, now: float) -> list[str]:
     """For `status` and `cost`."""
     cap = "" if cost.max_hourly_cost is None else f" (at most {money(cost.max_hourly_cost)})"
-    so_far = f"{money(cost.total)} in {duration(now - (cost.since or now))} so far"
-    line = f"cost: {per_hour(cost.hourly)} now{cap}, {so_far} ({_SHORT_BASIS})"
+    so_far = f"{money(cost.total)} so far, in {duration(now - (cost.since or now))}"
+    line = f"cost: {per_hour(cost.hourly)} now{cap}; {so_far} ({_SHORT_BASIS})"
     return [line, *unknown_prices(cost)] if cost.applies else []
 
 
@@ -42,7 +42,8 @@ def total_of(status: Status | None) -> str:
     if status is None or cost.since is None or not status.is_listed:
         return "what it has cost is unknown, as no coordinator could tell"
     if cost.total is None:
-        return f"what it has cost is unknown, for want of a price for {', '.join(cost.why_unknown)}"
+        unpriced = ", ".join(name for name, each in cost.node_types.items() if each.total is None)
+        return f"what it has cost is unknown, for want of a price for {unpriced}"
     return f"it has cost {money(cost.total)} in {duration(status.time - cost.since)} ({_SHORT_BASIS})"
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from tests.clouds.files import HEAD, WORKER, cluster_file
 from tests.e2e.test_clouds import LIGHT, launcher, once_on
+from tests.e2e.test_containers import with_containers
+from tests.lab import older_ray
 from tests.lab.cluster import Sandbox, read_until
 from tests.lab.hosts import WITH_EXTRAS
 from tests.waiting import until
@@ -164,3 +166,27 @@ def test_rays_waiting_workers_do_not_keep_a_large_node(lab):
     read_until(box.begin_python(MANY_WORKERS), "ran")
     until(lambda: len(box.laptop.processes("ray::IDLE")) >= 32)
     box.until_empty()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("where", ["docker", "ray-2.9"])
+def test_autostop_sees_a_driver_and_then_nothing_in_a_container_and_on_an_older_ray(lab, where):
+    if where == "docker":
+        user = with_containers(lab, 1, "docker")
+    else:
+        user = Sandbox(lab, {}, older_ray.host_options("ray-2.9-plain", older_ray.PLAIN))
+    user.edit(rayfleet={"autostop_minutes": 60})
+    user.up()
+    user.rayfleet("exec", "cd; cat > sleeper.py; setsid -f python sleeper.py &>/dev/null", text_in=SLEEPER)
+    user.edit(rayfleet={"autostop_minutes": MINUTES})
+    until(lambda: "sleeper.py" in str(user.peek()["autostop"]))
+    user.up()
+    stays_up_only_for(user, "sleeper.py")
+    user.rayfleet("exec", "touch ~/done")
+    hosts = user.hosts if where == "docker" else [user.laptop]
+    until(
+        lambda: not any(host.processes("raylet") or host.processes("internal ") for host in hosts),
+        seconds=120,
+    )
+    assert "is not running" in user.rayfleet("status", expect=1).stderr

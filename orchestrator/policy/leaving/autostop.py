@@ -44,12 +44,10 @@ def reserved_resources(view: View) -> Iterator[str]:
             yield f"{raylet.ip}: work in Ray uses {describe(used)}"
 
 
-def in_ray(before: RayWork | None, after: RayWork) -> str | None:
-    if after.drivers:
-        return f"a driver runs: {names(after.drivers, 3)}"
-    if after.actors:
-        return f"an actor lives: {names(after.actors, 3)}"
-    return "a driver has just run" if before and before.last_driver != after.last_driver else None
+def in_ray(work: RayWork) -> str | None:
+    if work.drivers:
+        return f"a driver runs: {names(work.drivers, 3)}"
+    return f"an actor lives: {names(work.actors, 3)}" if work.actors else None
 
 
 def on_node(view: View, before: Use | None, after: Use) -> str | None:
@@ -57,9 +55,12 @@ def on_node(view: View, before: Use | None, after: Use) -> str | None:
         return names(after.people, 3)
     if before is None or after.sample.uptime <= before.sample.uptime:
         return None
-    if after.last_visit != before.last_visit:
-        return "somebody has just been there"
     return quiet.busy_process(before.sample, after.sample, view.spec.settings.busy_cpu_percent)
+
+
+def last_use(seen: Use | RayWork) -> object:
+    """It changes with a use that came and went between two looks."""
+    return seen.last_visit if isinstance(seen, Use) else seen.last_driver
 
 
 def longest_doubt(view: View) -> float:

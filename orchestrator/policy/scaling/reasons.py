@@ -64,6 +64,7 @@ def unplaced(need: Need, stock: Stock, bins: Sequence[Bin], is_excused: bool = F
     usable = fitting if is_excused else without_needless_accelerators(fitting, need, stock)
     kinds = list(dict.fromkeys(offer.node_type for offer in usable))
     allowed = [name for name in kinds if types[name].max_workers] or kinds
+    allowed.sort(key=lambda name: stock.view.prices.of_type(name) or 0)  # The fix is for the first.
     waits = list(dict.fromkeys(filter(None, map(stock.obstacle, allowed))))
     if waits:
         kept = " (GPU nodes are kept for GPU work)" if len(usable) < len(fitting) else ""
