@@ -195,10 +195,15 @@ def least_for_as_much(case, waiting):
 
 
 def could_serve_all(case, bought, waiting):
-    """With no more GPUs than were bought; or, with any number, all that needs them."""
-    if Program(case).with_gpus(_gpus(case, bought)).is_feasible():
+    """With no GPU added for plain work; or, with any number of GPUs, all that needs them."""
+    plain, gpus = _plain(case), _gpus(case, bought)
+    if (
+        bought.total() + len(case.running) >= case.max_workers
+    ):  # The GPUs of the fewest nodes count as needed.
+        fewest = Program(case, None, plain).least(lambda kind: 1000 + kind.resources.get("GPU", 0))
+        gpus = max(gpus, round(fewest or 0) % 1000)
+    if Program(case).with_gpus(gpus).is_feasible():
         return True
-    plain = _plain(case)
     let_go = Counter({key: waiting[key] if key[0] == "placement-group" else n for key, n in plain.items()})
     return bool(waiting.keys() - plain.keys()) and Program(case, None, let_go).is_feasible()
 

@@ -12,7 +12,7 @@ from orchestrator.policy.scaling.bins import Bin
 from orchestrator.policy.scaling.loading import Draft, Option
 from orchestrator.policy.scaling.packing import accelerators_in
 from orchestrator.policy.scaling.search import Search
-from orchestrator.policy.scaling.supply import Offer, Stock
+from orchestrator.policy.scaling.supply import NODES, Offer, Stock
 from orchestrator.policy.scaling.weights import weights
 
 _SIDE_EFFORT = 0.3  # Of the searches beside the main one.
@@ -82,20 +82,34 @@ class Purchase:
         """Plain work uses what GPU nodes have to spare, and has a GPU added only where that is cheaper."""
         search, accelerators = self._search, math.inf
         if self._plain:
-            starts = [*starts, self._without_plain_work(effort * _SIDE_EFFORT)]
+            starts = [*starts, self._without_plain_work(self._options, effort * _SIDE_EFFORT)]
             accelerators = max(map(_accelerators, starts))
         best = search.completed(self._draft((), accelerators), self._all)
         for start in filter(None, starts) if any(best.left) or search.is_small else ():
             best = min(best, search.completed(self._draft(start, accelerators), self._all), key=search.score)
         best = search.improved(best, self._all, effort, until_served)
+        if self._plain and any(best.left) and best.limits[NODES] < 1:
+            best = self._on_fewer_gpu_nodes(best, accelerators, effort, until_served)
         if self._plain and not (until_served or any(best.left)):
             best.accelerators = math.inf
             best = search.improved(best, self._all, effort * _SIDE_EFFORT)
         return best
 
-    def _without_plain_work(self, effort: float) -> list[Item]:
+    def _on_fewer_gpu_nodes(
+        self, best: Draft, accelerators: float, effort: float, until_served: bool
+    ) -> Draft:
+        """Small GPU nodes must not use up max_workers either, though fewer and larger ones have more GPUs."""
+        by_count = [replace(o, rank=0, weight=o.weight and 1 + o.accelerators / 1000) for o in self._options]
+        search, fewest = self._search, self._without_plain_work(by_count, effort * _SIDE_EFFORT)
+        if (more := _accelerators(fewest) - accelerators) <= 0:
+            return best
+        best.accelerators += more
+        other = search.completed(self._draft(fewest, accelerators + more), self._all)
+        return search.improved(min(best, other, key=search.score), self._all, effort, until_served)
+
+    def _without_plain_work(self, options: Sequence[Option], effort: float) -> list[Item]:
         needs = {need: count for need, count in self._needs.items() if need not in self._plain}
-        search = Search(self._options, needs, (), like=self._search)
+        search = Search(options, needs, (), like=self._search)
         draft = search.completed(search.empty(self._limits), self._all)
         return self._items(search.improved(draft, self._all, effort), list(needs))
 

@@ -13,6 +13,8 @@ from orchestrator.policy.scaling.packing import Room, accelerators_in, could_be_
 from orchestrator.policy.scaling.shapes import Expectation, Shapes
 from orchestrator.policy.spending import cap_obstacle, headroom
 
+NODES = "nodes"  # The limit on all worker nodes together.
+
 
 def may_fit(expectation: Expectation, need: Need) -> bool:
     """Whether only launching such a node can tell."""
@@ -101,7 +103,7 @@ class Stock:
         """How much is left of each, under the names that `uses` gives."""
         spec = self.view.spec
         most = min(spec.max_workers, len(spec.worker_hosts)) if spec.traits.fixed_hosts else spec.max_workers
-        left: dict[str, float] = {"nodes": most - self.counts.total(), "cost": self.headroom}
+        left: dict[str, float] = {NODES: most - self.counts.total(), "cost": self.headroom}
         for name, node_type in spec.node_types.items():
             bar = self.view.bars.get(name) if self.heeds_bars else None
             left[f"type {name}"] = 1 if bar and bar.is_setup else node_type.max_workers - self.counts[name]
@@ -111,7 +113,7 @@ class Stock:
         price = self.view.prices.of_type(offer.node_type)
         pool = [(f"pool {offer.pool}", 1.0)] if offer.host else []
         return [
-            ("nodes", 1.0),
+            (NODES, 1.0),
             (f"type {offer.node_type}", 1.0),
             *([("cost", price)] if price else []),
             *pool,

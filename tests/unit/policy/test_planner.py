@@ -51,6 +51,10 @@ TABLE = {
         case("m5.large m5.16xlarge", floor=[(60, CPU)], max_workers=10),
         {"m5.16xlarge": 1},
     ),
+    "nor small GPU nodes": (
+        case("c6a.16xlarge g4dn.xlarge g4dn.12xlarge", (3, GPU), (100, CPU), max_workers=3),
+        {"c6a.16xlarge": 1, "g4dn.12xlarge": 1},
+    ),
     "with room to spare, the smaller ones are cheaper": (
         case("m5.large m5.16xlarge", (60, CPU)),
         {"m5.large": 30},
