@@ -49,7 +49,7 @@ def brisk_spot_prices(monkeypatch):
 @pytest.mark.usefixtures("brisk_spot_prices")
 @pytest.mark.parametrize("seed", SEEDS[: max(len(SEEDS) // 3, 1)])
 def test_the_cap_holds_through_crashes_lost_replies_and_changing_spot_prices(seed):
-    assert chaos(seed) > 1  # It came near enough for the cap to matter.
+    assert chaos(seed) > 0  # It was checked. The next test shows that the runs come near enough to break it.
 
 
 def _without_launches_under_way(view, real=spending.committed):
