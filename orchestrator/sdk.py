@@ -1,14 +1,17 @@
 """rayfleet from Python, with the functions and arguments of `ray.autoscaler.sdk` that manage a cluster.
 
-`cluster_config` is a path, or a cluster file's content as a dict. Nothing prompts. Progress goes to the
-logger `rayfleet`. A bad file raises ConfigError, and any other trouble ClusterError, a RuntimeError.
+`cluster_config` is a path, a name that `list_clusters` gives, or a cluster file's content as a dict. Nothing
+prompts. Progress goes to the logger `rayfleet`. A bad file raises ConfigError, and any other trouble
+ClusterError, a RuntimeError.
 """
 
 import codecs
 import contextlib
 import io
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any, TextIO
 
 from orchestrator import ON_WINDOWS
@@ -16,8 +19,12 @@ from orchestrator import ON_WINDOWS
 if sys.platform == "win32":  # Before the imports that need a Unix.
     raise ImportError(ON_WINDOWS)
 
-from orchestrator.access import addresses, running
+from orchestrator.access import addresses, clusters, running
 from orchestrator.access import rsync as copying
+from orchestrator.access.jobs import Jobs, kept_log, listed
+from orchestrator.access.records import Records
+from orchestrator.access.ssh_entries import ssh_entries
+from orchestrator.access.stopping import warn_of_losses
 from orchestrator.config.diagnostics import ConfigError
 from orchestrator.config.reader import Reading
 from orchestrator.launcher import bill
@@ -26,6 +33,7 @@ from orchestrator.launcher.down import down as _down
 from orchestrator.launcher.errors import EXPECTED, UsageError, message_of
 from orchestrator.launcher.head import Head, node_called
 from orchestrator.launcher.loading import Source, find_head, locate, read
+from orchestrator.launcher.plan import plan
 from orchestrator.launcher.shed import release_workers
 from orchestrator.launcher.up import up
 from orchestrator.launcher.update import Update
@@ -44,10 +52,18 @@ __all__ = [
     "get_cost",
     "get_docker_host_mount_location",
     "get_head_node_ip",
+    "get_history",
+    "get_job_logs",
+    "get_plan",
+    "get_ssh_config",
     "get_status",
     "get_worker_node_ips",
+    "list_clusters",
+    "list_jobs",
     "rsync",
     "run_on_cluster",
+    "stop_job",
+    "submit_job",
     "teardown_cluster",
 ]
 
@@ -68,10 +84,10 @@ class CommandFailed(ClusterError):
         self.returncode, self.output = returncode, output
 
 
-def check(cluster_config: Source) -> dict[str, Any]:
+def check(cluster_config: Source, *, env_file: str | None = None) -> dict[str, Any]:
     """What `rayfleet check --json` prints. A check that fails is in the result, and raises nothing."""
     with _explained():
-        return report.check(read(cluster_config)).as_json()
+        return report.check(read(cluster_config), env_file).as_json()
 
 
 def create_or_update_cluster(
@@ -81,14 +97,19 @@ def create_or_update_cluster(
     restart_only: bool = False,
     no_config_cache: bool = False,
     check_workers: bool = False,
+    env_file: str | None = None,
 ) -> dict[str, Any]:
     """Returns the config with its node types and limits filled in, once the cluster is ready."""
     with _explained():
         reading = read(cluster_config)
-        spec = reading.for_launch()
+        reading.for_launch()
         for diagnostic in reading.diagnostics:
             _AUDIENCE.warn(str(diagnostic))
-        status = up(spec, _AUDIENCE, Update(no_restart, restart_only, check_workers=check_workers))
+        status = up(
+            reading,
+            _AUDIENCE,
+            Update(no_restart, restart_only, check_workers=check_workers, env_file=env_file),
+        )
     for words in left_from_trials(status):
         _AUDIENCE.warn(words)
     if status.rollout != "ready" or unproven(status):
@@ -98,14 +119,18 @@ def create_or_update_cluster(
 
 
 def teardown_cluster(
-    cluster_config: Source, workers_only: bool = False, keep_min_workers: bool = False
+    cluster_config: Source,
+    workers_only: bool = False,
+    keep_min_workers: bool = False,
+    *,
+    archive: bool = True,
 ) -> None:
     with _explained():
         if workers_only or keep_min_workers:
             with _head(cluster_config) as head:
                 release_workers(head, keep_min_workers, _AUDIENCE)
         else:
-            _down(locate(cluster_config), _AUDIENCE)
+            _down(locate(cluster_config), _AUDIENCE, archive=archive)
 
 
 def run_on_cluster(
@@ -125,6 +150,8 @@ def run_on_cluster(
     with _head(cluster_config) as head, running.forwarded(head.session, pairs, _AUDIENCE.warn):
         if run_env not in ("auto", "host", "docker"):
             raise UsageError(f"run_env is auto, host or docker, not {run_env!r}")
+        if stop:
+            warn_of_losses((head.deployment() or head).spec, _AUDIENCE, is_followed=not tmux)
         command = cmd or running.no_command(bool(pairs))
         run = running.Run(command, run_env, "tmux" if tmux else None, stops_cluster=stop)
         sink = output.write if with_output else _writer(sys.stdout)
@@ -173,7 +200,7 @@ def get_worker_node_ips(cluster_config: Source) -> list[str]:
 def get_status(cluster_config: Source) -> dict[str, Any]:
     """What `rayfleet status --json` prints."""
     with _head(cluster_config) as head:
-        return head.status().model_dump(mode="json")
+        return head.status(names="jobs").model_dump(mode="json")
 
 
 def get_cost(cluster_config: Source) -> dict[str, Any]:
@@ -181,6 +208,81 @@ def get_cost(cluster_config: Source) -> dict[str, Any]:
     with _head(cluster_config) as head:
         found = head.costs()
     return {"cluster": found.cluster, **found.cost.model_dump(mode="json")}
+
+
+def get_plan(
+    cluster_config: Source,
+    *,
+    no_restart: bool = False,
+    restart_only: bool = False,
+    env_file: str | None = None,
+) -> dict[str, Any]:
+    """What `rayfleet plan --json` prints."""
+    with _explained():
+        return plan(
+            read(cluster_config).for_launch(), Update(no_restart, restart_only, env_file=env_file)
+        ).as_json()
+
+
+def get_history(cluster_config: Source, *, since: str | None = None) -> dict[str, Any]:
+    """What `rayfleet history --json` prints."""
+    with _records(cluster_config) as records:
+        return records.history(since).as_json()
+
+
+def get_ssh_config(cluster_config: Source) -> str:
+    with _head(cluster_config) as head:
+        return ssh_entries(head)
+
+
+def list_clusters(*, discover: str | None = None, places: Sequence[str] = ()) -> list[dict[str, Any]]:
+    """The `clusters` of `rayfleet ls --json`. `places` are the regions or projects to discover in."""
+    with _explained():
+        if discover:
+            clusters.discover(discover, places, _AUDIENCE.warn)
+        return list(map(asdict, clusters.list_clusters()))
+
+
+def submit_job(
+    cluster_config: Source,
+    command: str | Sequence[str],
+    *,
+    job_id: str | None = None,
+    detach: bool = False,
+    stop: bool = False,
+) -> str:
+    """Gives the job's id. Unless detached, it prints the output, and raises CommandFailed on a failure."""
+    with _head(cluster_config) as head:
+        jobs = Jobs(head, _AUDIENCE)
+        job_id = jobs.submit(
+            command if isinstance(command, str) else shlex.join(command), job_id, stop, not detach
+        )
+        if detach:
+            return job_id
+        status = jobs.follow(job_id, sys.stdout.write).exit_status
+        is_last = stop and not jobs.awaited_by_stop()
+    if is_last:
+        teardown_cluster(cluster_config)
+    if status:
+        raise CommandFailed(status, None)
+    return job_id
+
+
+def list_jobs(cluster_config: Source) -> list[dict[str, Any]]:
+    """The `jobs` of `rayfleet job list --json`."""
+    with _records(cluster_config) as records:
+        return list(map(asdict, listed(records, _AUDIENCE)))
+
+
+def get_job_logs(cluster_config: Source, job_id: str) -> str:
+    with _records(cluster_config) as records:
+        return Jobs(records.head, _AUDIENCE).log(job_id) if records.head else kept_log(records, job_id)[1]
+
+
+def stop_job(cluster_config: Source, job_id: str) -> dict[str, Any]:
+    """Gives the job, once it has ended."""
+    with _head(cluster_config) as head:
+        return asdict(Jobs(head, _AUDIENCE).stop(job_id))
 
 
 def get_docker_host_mount_location(cluster_name: str) -> str:
@@ -204,6 +306,12 @@ def _with_bill(*lines: str) -> str:
 def _head(cluster_config: Source) -> Iterator[Head]:
     with _explained(), contextlib.closing(find_head(cluster_config)) as head:
         yield head
+
+
+@contextlib.contextmanager
+def _records(cluster_config: Source) -> Iterator[Records]:
+    with _explained(), contextlib.closing(Records(locate(cluster_config))) as records:
+        yield records
 
 
 def _writer(stream: TextIO) -> Sink:

@@ -1,7 +1,7 @@
 """`get-head-ip` and `get-worker-ips`."""
 
 from orchestrator.access.running import running_nodes
-from orchestrator.launcher.cost_words import autostop_note
+from orchestrator.launcher.cost_words import ending_note
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.loading import Cluster
 from orchestrator.model.machines import Machine, usual_address
@@ -11,7 +11,7 @@ def head_address(cluster: Cluster) -> str:
     for machine in _machines(cluster):
         if machine.is_head:
             return usual_address(cluster.spec, machine) or machine.ip
-    note = autostop_note(cluster.client().machines()) if cluster.spec.traits.bills else ""
+    note = ending_note(cluster.client().machines()) if cluster.spec.traits.bills else ""
     raise LaunchError(f"{cluster.spec.name} has no head{f': {note}' * bool(note)}; `rayfleet up` starts it")
 
 

@@ -16,6 +16,7 @@ from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, node_called, open_session
 from orchestrator.launcher.loading import find_head, heads_here, locate, read
 from orchestrator.model.machines import Machine
+from orchestrator.model.masking import MaskedStream, hide, masked, without_assignments
 from orchestrator.model.text import shown_command, slug
 from orchestrator.providers.registry import connect, plugin_of
 from orchestrator.remote.session import Session, on_each
@@ -51,7 +52,9 @@ def dump(wanted: Wanted, output: Path | None, scratch: str | None, warn: Callabl
     parent = scratch and str(Path(scratch).expanduser().absolute().parent)
     with tempfile.TemporaryDirectory(dir=parent) as name:
         folder = Path(name)
-        secrets = set()
+        secrets = set[bytes]()
+        if head:
+            head.hide_secrets()  # First, as a line that is cut short would keep half of one.
 
         def collect(session: Session) -> None:
             (place := folder / slug(session.host.id)).mkdir()
@@ -63,7 +66,8 @@ def dump(wanted: Wanted, output: Path | None, scratch: str | None, warn: Callabl
             (folder / slug(session.host.id) / "error.txt").write_text(str(error))
         if head:
             secrets |= _collect_ours(head, folder / "rayfleet")
-        _blank_out(folder, [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET])
+        hide(os.fsdecode(secret) for secret in secrets if len(secret) >= _SHORTEST_SECRET)
+        _blank_out(folder)
         with (
             open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file,
             tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as archive,
@@ -146,22 +150,28 @@ def _collect_ours(head: Head, place: Path) -> set[bytes]:
     """Gives the secrets that the head holds."""
     if head.deployment() is None:
         return set()
-    only_logs = Selection(["+ /logs/***", "+ /coordinator.log*", "+ /events.jsonl*", "*"])
+    only_logs = Selection(
+        ["+ /logs/***", "+ /coordinator.log*", "+ /events.jsonl*", "+ /history.jsonl*", "*"]
+    )
     Download(only_logs).run(head.session, f"{head.files.root}/", f"{place}/")
     status = head.ask("status")
     (place / "status.json").write_text(status.model_dump_json(indent=2) if status else "null")
-    texts = plugin_of(head.spec).secrets(head.spec)
-    key_lines = (line for line in (head.read(head.files.ssh_key) or b"").splitlines() if b"-----" not in line)
-    return {(head.read(head.files.token) or b"").strip(), *key_lines, *(text.encode() for text in texts)}
+    texts = [text for spec in (head.spec, head.deployed().spec) for text in plugin_of(spec).secrets(spec)]
+    return {
+        *(head.read(path) or b"" for path in (head.files.token, head.files.ssh_key)),
+        *map(os.fsencode, texts),
+    }
 
 
-def _blank_out(folder: Path, secrets: list[bytes]) -> None:
+def _blank_out(folder: Path) -> None:
     """The user's own commands may have printed them."""
     for path in [path for path in folder.rglob("*") if path.is_file() and not path.is_symlink()]:
         with path.open("rb") as original, tempfile.NamedTemporaryFile(dir=folder, delete=False) as clean:
-            for line in original:
-                for secret in secrets:
-                    line = line.replace(secret, b"***")
-                clean.write(line)
+            stream = MaskedStream()
+            while lines := original.readlines(2**20):
+                clean.write(
+                    stream.feed(os.fsencode(without_assignments(masked(os.fsdecode(b"".join(lines))))))
+                )
+            clean.write(stream.flush())
         shutil.copystat(path, clean.name)
         os.replace(clean.name, path)

@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.launcher.errors import LaunchError
-from orchestrator.launcher.head import Head, node_called
+from orchestrator.access.records import Kept, nodes_in
+from orchestrator.launcher.errors import LaunchError, UsageError
+from orchestrator.launcher.head import Head, id_called, node_called
 from orchestrator.model.text import plain_text
 from orchestrator.remote.calls import decode
 
@@ -33,5 +34,15 @@ def log_text(head: Head, path: Path, lines: int, follow: bool) -> Iterator[str]:
 
 def node_log(head: Head, node: str) -> Path:
     if head.read(head.files.node_log(node), 1) is None:
-        node = node_called(node, head.status()).id
+        try:
+            node = node_called(node, head.status()).id
+        except UsageError:
+            node = id_called(node, nodes_in(head.history()) or [each.id for each in head.status().nodes])
     return head.files.node_log(node)
+
+
+def kept_log(kept: Kept, node: str | None, events: bool, lines: int) -> str:
+    content = kept.node_log(node) if node else kept.get("events.jsonl" if events else "coordinator.log")
+    return plain_text(
+        b"".join(content.splitlines(keepends=True)[-lines:] if lines else ()).decode(errors="replace")
+    )

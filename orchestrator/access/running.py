@@ -12,6 +12,7 @@ from orchestrator.access.rsync import send_path
 from orchestrator.access.sync import sync
 from orchestrator.content.scan import Source
 from orchestrator.jobs.steps import exports
+from orchestrator.jobs.variables import loading_variables
 from orchestrator.launcher.deploy import stop_after
 from orchestrator.launcher.errors import UsageError, message_of
 from orchestrator.launcher.head import Head
@@ -23,9 +24,10 @@ from orchestrator.model.machines import node_marker
 from orchestrator.remote import terminal
 from orchestrator.remote.calls import NoContainer
 from orchestrator.remote.container_home import with_container_home
+from orchestrator.remote.jobs_api import dial_node
 from orchestrator.remote.piped import Piped
 from orchestrator.remote.session import Session, on_each
-from orchestrator.remote.shell import ConnectionLost, Sink, Stream, encoded
+from orchestrator.remote.shell import ConnectionLost, Sink, encoded
 from orchestrator.remote.transfer.folder import Target
 from orchestrator.remote.tunnel import forwarding
 
@@ -37,6 +39,10 @@ _LOGIN = """[ $? != 130 ] || exit 130; trap 'exit 130' INT; rayfleet_flags=$-; s
 [ ! -f ~/.bashrc ] || source ~/.bashrc; [[ $rayfleet_flags != *m* ]] || set -m; unset rayfleet_flags
 trap - INT; exec <&60 >&61 2>&62 60<&- 61>&- 62>&-
 (eval "unset RAYFLEET_SCRIPT; $RAYFLEET_SCRIPT")"""
+_LAST_LINES = {
+    "tmux": 'tmux capture-pane -p -J -S -200 -t "$TMUX_PANE"',
+    "screen": "screen -X log off; sleep 0.3; tail -n 200 screenlog.0",
+}
 _ATTACH = {
     ("tmux", False): "tmux attach 2>/dev/null || tmux new",
     ("tmux", True): "tmux new",
@@ -127,17 +133,11 @@ def forwarded(
 ) -> Iterator[None]:
     """Each pair is a port here and a port on the node."""
     shell = session.shell()
-
-    def dial(port: int) -> Stream:
-        with contextlib.suppress(ConnectionLost):
-            return shell.dial("localhost", port)
-        return shell.dial(session.host.ip, port)  # Ray's services may listen on the node's address alone.
-
     with contextlib.ExitStack() as stack:
         for near, far in ports:
             try:
                 if not (shell.is_local and near == far):
-                    stack.enter_context(forwarding(near, partial(dial, far), complain))
+                    stack.enter_context(forwarding(near, partial(dial_node, session, far), complain))
             except OSError as error:
                 cause = os.strerror(error.errno or 0)
                 raise UsageError(f"port {near} of this machine cannot be used: {cause}") from error
@@ -187,9 +187,9 @@ def _prepared(head: Head, session: Session, run: Run) -> tuple[str, _WayIn]:
         variables["RAYFLEET_NODE"] = node_marker(spec.name, session.host)
     environment = exports(variables, head.files.program.parent if session.host.is_head else None)
     text = run.command if on_host else with_container_home(session.inside, run.command)
-    command = _in_login_shell(environment + text)
+    command = _in_login_shell(environment + loading_variables(spec, session.host) + text)
     if run.detach_in:
-        afterwards = f"; : >{stop_after(head, on_host)}" if run.stops_cluster else ""
+        afterwards = _raising(stop_after(head, on_host), run.detach_in) if run.stops_cluster else ""
         kept = shlex.join(["bash", "--norc", "-c", f"{command}{afterwards}; exec bash"])
         start = "tmux new -d" if run.detach_in == "tmux" else f"screen -L -dm {run.screen_arguments}"
         command = _in_login_shell(f"{environment}{_needs(run.detach_in)}{start} {kept}")
@@ -197,6 +197,12 @@ def _prepared(head: Head, session: Session, run: Run) -> tuple[str, _WayIn]:
         return command, _WayIn()
     ((_, *way),) = session.call("way_in", container.engine, container.name)
     return command, _WayIn(*way)
+
+
+def _raising(flag: str, program: str) -> str:
+    """Whatever fails here, the flag is made."""
+    content = f'{{ echo "$status"; sleep 0.3; {_LAST_LINES[program]}; }}'
+    return f"; status=$?; (umask 077; {content} >{flag}.part 2>/dev/null; mv {flag}.part {flag} || : >{flag})"
 
 
 def _needs(program: str) -> str:

@@ -24,6 +24,7 @@ _RESULT_WIDTH = max(map(len, _STYLES))
 @click.command()
 @options.cluster
 @options.as_json
+@options.env_file
 def check(file: str, cluster_name: str | None, as_json: bool) -> None:
     """Check the account or the hosts for what a launch needs. It creates nothing.
 
@@ -33,7 +34,7 @@ def check(file: str, cluster_name: str | None, as_json: bool) -> None:
     from orchestrator.launcher.check import report
     from orchestrator.launcher.loading import read
 
-    found = report.check(read(file, cluster_name))
+    found = report.check(read(file, cluster_name), options.given_env_file())
     if as_json:
         click.echo(json.dumps(found.as_json(), indent=2))
     else:

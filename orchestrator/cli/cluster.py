@@ -16,6 +16,7 @@ _what_to_change = options.together(
     click.option("--no-restart", is_flag=True, help="Send files and run setup, but leave Ray running."),
     click.option("--restart-only", is_flag=True, help="Send files and restart Ray, but run no setup."),
     click.option("--force", is_flag=True, help="Repeat every step, though nothing has changed."),
+    options.env_file,
 )
 
 
@@ -37,44 +38,43 @@ def up(yes: bool, dry_run: bool, processes: Any, disable_usage_stats: bool, **wa
 
     Exits with 3 if the head is up but the minimum of worker nodes is not, or a checked type is not.
     """
-    from orchestrator.cli.launching import launch, spec_to_launch
+    from orchestrator.cli.launching import launch, read_to_launch, warn_of_default
     from orchestrator.launcher.update import Update
 
     if dry_run:
         del wanted["check_workers"]
-        click.get_current_context().invoke(plan, **wanted)
+        assert plan.callback
+        plan.callback(as_json=False, **wanted)
         return
+    warn_of_default()
     flags = {name: wanted.pop(name) for name in ("no_restart", "restart_only", "force", "check_workers")}
     update = Update(**flags, usage_stats=not disable_usage_stats)
-    sys.exit(launch(spec_to_launch(**wanted, processes=processes), update, yes))
+    sys.exit(launch(read_to_launch(**wanted, processes=processes), update, yes))
 
 
 @click.command()
 @_what_to_change
 @options.as_json
 def plan(no_restart: bool, restart_only: bool, force: bool, as_json: bool, **wanted: Any) -> None:
-    """Show what `up` would create, set up again, restart or remove."""
-    from orchestrator.cli.console import complain, say
-    from orchestrator.cli.launching import spec_to_launch
+    """Show what has changed, and what `up` would create, set up again, restart or remove."""
+    from orchestrator.cli.console import complain, warn
+    from orchestrator.cli.launching import read_to_launch, warn_of_default
+    from orchestrator.cli.plan import print_plan
     from orchestrator.config.diagnostics import Severity
-    from orchestrator.launcher import update
-    from orchestrator.launcher.cost_words import range_of
-    from orchestrator.launcher.prices import PriceLookup
+    from orchestrator.launcher.plan import plan as make_plan
+    from orchestrator.launcher.update import Update
 
-    spec = spec_to_launch(**wanted)
-    prices = PriceLookup(spec)
-    changes = update.plan(spec, update.Update(no_restart, restart_only, force))
-    if trouble := prices.trouble_with_cap():
-        complain("; ".join(trouble), Severity.BLOCKER)
-    cost = prices.estimate()
+    warn_of_default()
+    update = Update(no_restart, restart_only, force, env_file=options.given_env_file())
+    planned = make_plan(read_to_launch(**wanted).spec, update)
+    for warning in planned.warnings:
+        warn(warning)
+    for blocker in planned.blockers:
+        complain(blocker, Severity.BLOCKER)
     if as_json:
-        found = {"cluster": spec.name, "changes": list(map(vars, changes))}
-        click.echo(json.dumps(found | {"cost": cost.model_dump(mode="json", exclude_unset=True)}, indent=2))
+        click.echo(json.dumps(planned.as_json(), indent=2))
     else:
-        but = " but the workdir, where that differs" * bool(spec.settings.workdir)
-        say("\n".join(update.describe(changes)) or f"`up` would change nothing{but}.")
-        for line in range_of(cost):
-            say(line)
+        print_plan(planned)
 
 
 @click.command()
@@ -83,6 +83,7 @@ def plan(no_restart: bool, restart_only: bool, force: bool, as_json: bool, **wan
 @click.option("--workers-only", is_flag=True, help="Release the worker nodes, and keep the head.")
 @click.option("--keep-min-workers", is_flag=True, help="The same, but keep each type's min_workers too.")
 @click.option("--terminate", is_flag=True, help="Terminate machines that would be, or are, only stopped.")
+@click.option("--no-archive", is_flag=True, help="Keep nothing in `rayfleet.archive`.")
 @options.logging
 def down(
     file: str,
@@ -91,23 +92,28 @@ def down(
     workers_only: bool,
     keep_min_workers: bool,
     terminate: bool,
+    no_archive: bool,
 ) -> None:
     """Stop a cluster and release its machines."""
-    from orchestrator.cli.launching import going_down
+    from orchestrator.cli.launching import going_down, warn_of_default
+    from orchestrator.cli.summary import print_stakes
     from orchestrator.launcher.down import down as tear_down
-    from orchestrator.launcher.loading import find_head, locate
+    from orchestrator.launcher.loading import locate
     from orchestrator.launcher.shed import release_workers
 
+    warn_of_default()
     cluster, keeps_head = locate(file, cluster_name), workers_only or keep_min_workers
     if keeps_head and terminate:
         raise click.UsageError("--terminate removes the whole cluster, so it cannot keep the head")
     what = f"the worker nodes of {cluster.spec.name}" if keeps_head else cluster.spec.name
     with going_down(yes) as progress:
+        if not yes:
+            print_stakes(cluster, keeps_head)
         progress.confirm(f"Stop {what}, and the work there?")
         if keeps_head:
-            release_workers(find_head(file, cluster_name), keep_min_workers, progress)
+            release_workers(cluster.running_head(), keep_min_workers, progress)
         else:
-            tear_down(cluster, progress, terminate)
+            tear_down(cluster, progress, terminate, not no_archive)
 
 
 @click.command("kill-random-node")

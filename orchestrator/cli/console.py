@@ -1,5 +1,6 @@
 """Where the commands print. Nothing is ever read as markup, so a node's output stays text."""
 
+import re
 import textwrap
 from collections.abc import Iterable
 
@@ -14,7 +15,7 @@ from orchestrator.model.text import plain_text
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
-_VERBATIM = ("  $ ", "  | ")  # A command, and its output.
+_VERBATIM = re.compile(r" {2,}[$|+-] ")  # A command, its output, or a line that differs.
 _CORRECTION = ("    ",)  # A line for the cluster file.
 _LABELS = {
     Severity.ERROR: ("error", "bold red"),
@@ -29,9 +30,15 @@ def choose_color(wanted: bool) -> None:
         console._color_system = ColorSystem.STANDARD if wanted else None  # rich has no setter for it.
 
 
-def say(text: str, style: str = "", wrap: bool = True) -> None:
+def say(text: str, style: str = "", wrap: bool = True, indent: int = 0) -> None:
+    """`indent` is that of a wrapped line's rest, where it is not just below its start."""
     text = plain_text(text)
-    out.print(Text(_wrapped(text, out) if wrap else text, style), soft_wrap=True)
+    out.print(Text(_wrapped(text, out, hanging=indent) if wrap else text, style), soft_wrap=True)
+
+
+def tell(text: str) -> None:
+    """Beside output that a script may be reading."""
+    err.print(Text(_wrapped(plain_text(text), err)), soft_wrap=True)
 
 
 def print_table(table: Table) -> None:
@@ -53,13 +60,13 @@ def warn(text: str) -> None:
     complain(text, Severity.WARNING)
 
 
-def _wrapped(text: str, console: Console, also_kept: tuple[str, ...] = ()) -> str:
+def _wrapped(text: str, console: Console, also_kept: tuple[str, ...] = (), hanging: int = 0) -> str:
     """Between words, and only on a terminal. What people copy or search for stays on one line."""
 
     def wrap(line: str) -> str:
-        if len(line) <= console.width or line.startswith(_VERBATIM + also_kept):
+        if len(line) <= console.width or line.startswith(also_kept) or _VERBATIM.match(line):
             return line
-        indent = " " * (len(line) - len(line.lstrip()) + 2)
+        indent = " " * (hanging or len(line) - len(line.lstrip()) + 2)
         return textwrap.fill(
             line, console.width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
         )

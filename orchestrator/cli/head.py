@@ -12,6 +12,8 @@ from orchestrator.cli import options
 @click.option("--autoscaling-config", "file", metavar="FILE", help="The cluster file.")
 @click.option("--address", metavar="HOST:PORT", help="Start only the coordinator, beside a head that runs.")
 @options.processes
+@options.overrides
+@options.env_file
 @click.option("--block", is_flag=True, help="Stay in the foreground, and stop on SIGINT or SIGTERM.")
 @click.argument("ray_flags", nargs=-1, type=click.UNPROCESSED)
 def start(
@@ -19,7 +21,7 @@ def start(
 ) -> None:
     """Start Ray and the coordinator on this machine. Other flags go to `ray start`."""
     from orchestrator.cli.console import say
-    from orchestrator.cli.launching import spec_to_launch
+    from orchestrator.cli.launching import read_to_launch
     from orchestrator.cli.progress import Progress
     from orchestrator.launcher import start_stop
 
@@ -29,10 +31,10 @@ def start(
         start_stop.become_ray("start", *role, *joining, *ray_flags)
     if file is None or not (head or address):
         raise click.UsageError("give --head and --autoscaling-config=FILE")
-    spec = spec_to_launch(file, processes=processes)
+    reading = read_to_launch(file, processes=processes)
     with Progress(True, "`rayfleet stop` ends what was started", live=False) as progress:
-        link, status = start_stop.start(spec, ray_flags, address, progress)
-        say(f"The coordinator of {spec.name} is PID {status.coordinator.pid}; see `rayfleet status`.")
+        link, status = start_stop.start(reading, ray_flags, address, options.given_env_file(), progress)
+        say(f"The coordinator of {status.cluster} is PID {status.coordinator.pid}; see `rayfleet status`.")
         if block:
             start_stop.block(link, status, address is None, progress)
 

@@ -1,4 +1,4 @@
-"""`rayfleet internal ROLE [FOLDER]`: what the launcher runs on the head. It is not for users."""
+"""`rayfleet internal ROLE [FOLDER [MORE]]`: what the launcher runs on the head. It is not for users."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,7 @@ from orchestrator.model.head_files import HeadFiles
 
 
 def main() -> None:
-    role, files = sys.argv[2], HeadFiles(Path(*sys.argv[3:]))
+    role, files = sys.argv[2], HeadFiles(Path(*sys.argv[3:4]))
     if role == "build":
         from orchestrator.launcher.runtime.build import build_id
 
@@ -16,6 +16,14 @@ def main() -> None:
         from orchestrator.content.receive import receive
 
         sys.exit(receive(files))
+    elif role == "listing":
+        from orchestrator.content.listing import print_listings
+
+        print_listings(files, sys.argv[4])
+    elif role == "archive":
+        from orchestrator.jobs import archive
+
+        sys.exit(archive.main(files, sys.argv[4:]))
     elif role == "relay":
         from orchestrator.coordinator.relay import relay
 

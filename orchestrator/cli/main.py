@@ -8,11 +8,22 @@ import sys
 import click
 
 from orchestrator import __version__
-from orchestrator.cli import checking, cluster, copying, head, inspecting, options, running, starting_out
+from orchestrator.cli import (
+    checking,
+    cluster,
+    copying,
+    head,
+    inspecting,
+    jobs,
+    options,
+    running,
+    starting_out,
+    team,
+)
 
 _SECTIONS = {
-    "Clusters": (checking.check, *cluster.COMMANDS),
-    "Your work": running.COMMANDS + copying.COMMANDS,
+    "Clusters": (team.ls, checking.check, *cluster.COMMANDS),
+    "Your work": (jobs.job, *running.COMMANDS, team.ssh_config, *copying.COMMANDS),
     "Looking": inspecting.COMMANDS,
     "On the head": head.COMMANDS,
     "Starting out": starting_out.COMMANDS,
@@ -38,7 +49,8 @@ class _Commands(click.Group):
 def rayfleet() -> None:
     """Launch, repair and autoscale Ray clusters.
 
-    FILE is a Ray cluster file. The word `sandbox` stands for a built-in one, whose nodes run on this machine.
+    FILE is a Ray cluster file, or a name that `ls` shows. The word `sandbox` stands for a built-in file,
+    whose nodes run on this machine.
     """
 
 

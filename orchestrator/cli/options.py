@@ -1,15 +1,17 @@
 """Arguments and options that several commands share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 Command = TypeVar("Command", bound=Callable[..., object])
 
 PORT = click.IntRange(1, 65535)
 _PATH = click.Path(readable=False)  # For the shell's completion. The reader has better errors.
-_LOGGING = "rayfleet.logging"
+_LOGGING, _ENV_FILE = "rayfleet.logging", "rayfleet.env-file"
 _STYLES = click.Choice(["auto", "record", "pretty"], case_sensitive=False)
 _COLORS = click.Choice(["auto", "false", "true"], case_sensitive=False)
 
@@ -45,6 +47,22 @@ def _logging(*names: str, **kind: Any) -> Callable[[Command], Command]:
     return click.option(*names, expose_value=False, callback=_remember, **kind)
 
 
+def given_env_file() -> str | None:
+    path: str | None = click.get_current_context().meta.get(_ENV_FILE)
+    return path
+
+
+def is_cluster_named() -> bool:
+    return click.get_current_context().get_parameter_source("file") is not ParameterSource.DEFAULT
+
+
+def _override(context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> None:
+    if values and not context.resilient_parsing:
+        from orchestrator.launcher.loading import settings
+
+        context.call_on_close(partial(settings.reset, settings.set(values)))
+
+
 def _processes(_context: click.Context, _option: click.Parameter, value: str | None) -> object:
     if value is None:
         return None
@@ -57,7 +75,24 @@ def _processes(_context: click.Context, _option: click.Parameter, value: str | N
 
 
 file = click.argument("file", type=_PATH)
-cluster_name = click.option("-n", "--cluster-name", metavar="NAME", help="Override the file's cluster name.")
+overrides = click.option(
+    "--set",
+    multiple=True,
+    expose_value=False,
+    callback=_override,
+    metavar="KEY=VALUE",
+    help="Override a key of the file, such as provider.region.",
+)
+env_file = click.option(
+    "--env-file",
+    type=_PATH,
+    expose_value=False,
+    callback=lambda context, _, value: context.meta.update({_ENV_FILE: value}),
+    help="Take the values of `rayfleet.secrets` from this file first.",
+)
+cluster_name = together(
+    click.option("-n", "--cluster-name", metavar="NAME", help="Override the file's cluster name."), overrides
+)
 cluster = together(file, cluster_name)
 optional_cluster = together(click.argument("file", type=_PATH, required=False), cluster_name)
 cluster_or_sandbox = together(click.argument("file", type=_PATH, default="sandbox"), cluster_name)

@@ -1,7 +1,11 @@
 """Shows a launch as it goes: a live table on a terminal, plain lines in a pipe."""
 
+import contextlib
+import sys
+import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 
 import click
 from rich.console import Group
@@ -10,7 +14,7 @@ from rich.text import Text
 
 from orchestrator.cli.console import out, say, warn
 from orchestrator.cli.options import logging_options
-from orchestrator.cli.tables import node_table, tally
+from orchestrator.cli.tables import live_table, tally
 from orchestrator.launcher.errors import UsageError
 from orchestrator.model.audience import Audience
 from orchestrator.model.control import Status
@@ -57,6 +61,25 @@ class Progress(Audience):
         elif time.monotonic() - self._printed_at > _PROGRESS_LINE_SECONDS:
             self.say(text)
 
+    @contextlib.contextmanager
+    def waiting(self, text: str) -> Iterator[None]:
+        stop, began = threading.Event(), time.monotonic()
+
+        def tick() -> None:
+            while not stop.wait(0.5):
+                self.progress(f"{text}: {time.monotonic() - began:.0f} s so far")
+
+        (ticker := threading.Thread(target=tick, daemon=True)).start()
+        try:
+            yield
+        finally:
+            stop.set()
+            ticker.join()
+
+    def confirm_if_present(self, question: str) -> None:
+        if sys.stdin and sys.stdin.isatty():
+            self.confirm(question)
+
     def _end_line(self) -> None:
         if self._line and self._line.is_started:
             self._line.stop()
@@ -92,7 +115,7 @@ class Progress(Audience):
         live.start()
         hidden = f" ({len(nodes) - len(shown)} not shown)" if len(shown) < len(nodes) else ""
         total = Text(tally(nodes) + hidden, "dim")
-        live.update(Group(node_table(shown, status.time, live=True), total), refresh=True)
+        live.update(Group(live_table(shown, status.time), total), refresh=True)
 
 
 def copying() -> Progress:

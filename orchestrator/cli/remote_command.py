@@ -8,10 +8,13 @@ from dataclasses import dataclass
 import click
 
 from orchestrator.access import running
+from orchestrator.access.jobs import require_dashboard
+from orchestrator.access.stopping import warn_of_losses
+from orchestrator.access.token import bring_token
 from orchestrator.cli.console import complain, say, warn
 from orchestrator.cli.errors import FAILED
-from orchestrator.cli.launching import going_down, launch, spec_to_launch
-from orchestrator.config.ray_start import only_ray_start
+from orchestrator.cli.launching import going_down, launch, read_to_launch
+from orchestrator.cli.progress import copying
 from orchestrator.launcher import bill
 from orchestrator.launcher.down import down
 from orchestrator.launcher.errors import LaunchError
@@ -19,8 +22,7 @@ from orchestrator.launcher.head import Head, node_called
 from orchestrator.launcher.loading import find_head, locate
 from orchestrator.launcher.update import Update
 from orchestrator.model.text import names, plain_text
-
-_USUAL_DASHBOARD_PORT = "8265"
+from orchestrator.remote.jobs_api import dashboard_port
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,9 @@ class RemoteCommand:
     file: str
     cluster_name: str | None
     start: bool
-    tmux: bool
-    screen: bool
-    port_forward: tuple[int, ...]
+    tmux: bool = False
+    screen: bool = False
+    port_forward: tuple[int, ...] = ()
     stop: bool = False
     disable_usage_stats: bool = False
     extra_screen_args: str = ""
@@ -49,18 +51,19 @@ class RemoteCommand:
         if self.start and (updates or not _is_up(locate(self.file, self.cluster_name).head())):
             update = Update(usage_stats=not self.disable_usage_stats)
             with contextlib.redirect_stdout(sys.stderr):  # Standard output is the command's alone.
-                status = launch(spec_to_launch(self.file, self.cluster_name), update, True)
+                status = launch(read_to_launch(self.file, self.cluster_name), update, True)
             if status == FAILED:  # With only some worker nodes missing, the command can still run.
                 sys.exit(status)
         return find_head(self.file, self.cluster_name)
 
     def run(self, head: Head, command: str, environment: str = "auto") -> int:
         command = command or running.no_command(bool(self._ports))
+        self._warn_of_stop(head)
         run = running.Run(command, environment, self._program, self.extra_screen_args, self.stop)
         with running.forwarded(head.session, self._ports, warn):
             status = running.interact(head, head.session, run)
         if self._program is None:
-            self._stop_if_asked()
+            self.stop_if_asked()
         elif status == 0:
             attach = f"rayfleet attach {bill.target.get()} --{self._program}"
             say(f"It runs in {self._program}: `{attach}` shows it.")
@@ -71,11 +74,12 @@ class RemoteCommand:
             conflict = "--all-nodes cannot go with --port-forward, or with --stop in a detached session"
             raise click.UsageError(conflict)
         run = running.Run(command, environment, self._program)
-        statuses = running.run_everywhere(self.head(), run, _show_line)
+        self._warn_of_stop(head := self.head())
+        statuses = running.run_everywhere(head, run, _show_line)
         for status in sorted(set(statuses.values()) - {0}):
             nodes = [node for node in statuses if statuses[node] == status]
             complain(f"exit status {status} on {names(nodes)}")
-        self._stop_if_asked()
+        self.stop_if_asked()
         return max(statuses.values())
 
     def attach(self, new: bool, node: str | None) -> int:
@@ -89,7 +93,13 @@ class RemoteCommand:
     def _ports(self) -> list[tuple[int, int]]:
         return [(port, port) for port in dict.fromkeys(self.port_forward)]
 
-    def _stop_if_asked(self) -> None:
+    def _warn_of_stop(self, head: Head) -> None:
+        if self.stop:
+            deployment, status = head.deployment(), head.ask("status", names="jobs")
+            spec, others = deployment.spec if deployment else head.spec, status.jobs if status else ()
+            warn_of_losses(spec, copying(), self._program is None, others)
+
+    def stop_if_asked(self) -> None:
         if self.stop:
             cluster = locate(self.file, self.cluster_name)
             with contextlib.redirect_stdout(sys.stderr), going_down(True) as progress:
@@ -98,15 +108,15 @@ class RemoteCommand:
 
 def hold_dashboard(head: Head, port: int, remote_port: int | None) -> None:
     head.use("dashboard")
-    start = only_ray_start(head.deployed().spec.head_commands.start)
-    if not remote_port and start and start.turns_dashboard_off:
-        remedy = "set `provider.dashboard: true`" if head.spec.traits.shares_our_machine else "remove it"
-        raise LaunchError(f"the head has --include-dashboard=false; {remedy}, and run `up`")
-    remote_port = remote_port or int((start and start.literal("--dashboard-port")) or _USUAL_DASHBOARD_PORT)
+    spec, status = head.deployed().spec, head.ask("status", names="jobs")
+    if not remote_port:
+        require_dashboard(spec)
+    remote_port = remote_port or dashboard_port(spec, status.ray.dashboard if status and status.ray else "")
+    token = bring_token(head)
     with running.forwarded(head.session, [(port, remote_port)], warn), contextlib.suppress(KeyboardInterrupt):
         say(f"The dashboard is at http://localhost:{port} until you press Ctrl-C.")
-        if head.read(head.files.token):
-            say("If it asks for a token, that is in ~/.ray/auth_token on the head.")
+        if token:
+            say(token)
         shell = head.session.shell()
         while head.session.call("where") and head.session.line.shell is shell:
             time.sleep(5)

@@ -18,6 +18,7 @@ _session = options.together(
     click.option("--tmux", is_flag=True, help="Use a tmux session."),
     click.option("--screen", is_flag=True, help="Use a screen session."),
     _port("-p", "--port-forward", multiple=True, metavar="PORT", help="Forward this port meanwhile."),
+    options.env_file,
     options.no_config_cache,
     options.logging,
 )
@@ -31,20 +32,44 @@ _job = options.together(
 @click.command("exec")
 @options.file
 @click.argument("command")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 @click.option("--run-env", type=_ENVIRONMENTS, default="auto", help="With a container: where to run.")
 @click.option("-A", "--all-nodes", is_flag=True, help="Run on every node at once.")
 @_job
-def execute(command: str, run_env: str, all_nodes: bool, **flags: Any) -> None:
-    """Run a shell command on the head, and exit with its status."""
+def execute(command: str, arguments: tuple[str, ...], run_env: str, all_nodes: bool, **flags: Any) -> None:
+    """Run shell text, or `-- PROGRAM ARGUMENTS`, on the head, and exit with its status."""
     from orchestrator.cli.remote_command import RemoteCommand
 
-    remote = RemoteCommand(**flags)
+    remote, command = RemoteCommand(**flags), shlex.join([command, *arguments]) if arguments else command
     if all_nodes:
         sys.exit(remote.run_everywhere(command, run_env))
     sys.exit(remote.run(remote.head(), command, run_env))
 
 
-@click.command(context_settings={"ignore_unknown_options": True})
+class _Submit(click.Command):
+    """Scripts have had a --set or an --env-file of their own after their names. Ours go before it."""
+
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        takes_value = {
+            name
+            for each in self.params
+            if isinstance(each, click.Option) and not (each.is_flag or each.count)
+            for name in each.opts
+        }
+        kept, names, is_value = [], 0, False
+        for word in args:
+            is_theirs = names >= 2 and not is_value and word.partition("=")[0] in ("--set", "--env-file")
+            names += not (is_value or word.startswith("-"))
+            is_value = not (is_value or is_theirs) and word in takes_value
+            kept.append(f"\0{word}" if is_theirs else word)  # No real argument has a NUL.
+        rest = super().parse_args(context, kept)
+        context.params["arguments"] = tuple(
+            each.lstrip("\0") for each in context.params.get("arguments") or ()
+        )
+        return rest
+
+
+@click.command(cls=_Submit, context_settings={"ignore_unknown_options": True})
 @options.file
 @click.argument("script", type=click.Path(exists=True, dir_okay=False))
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)

@@ -1,41 +1,45 @@
 """A status in words: for `status`, for `why`, and at the end of `up`."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import median
 
-from orchestrator.cli.console import complain, out, print_table, say
+from orchestrator.cli.console import complain, out, say, tell
 from orchestrator.cli.errors import FAILED, SHORT_OF_WORKERS
-from orchestrator.cli.tables import node_table, tally
+from orchestrator.cli.tables import print_nodes, tally
 from orchestrator.config.diagnostics import Severity
 from orchestrator.launcher.cost_words import range_of, rate_of
+from orchestrator.launcher.errors import EXPECTED
+from orchestrator.launcher.loading import Cluster
 from orchestrator.launcher.verdict import folded_failures, label, left_from_trials, troubles, unproven
+from orchestrator.launcher.who import who_am_i
 from orchestrator.model.control import NodeRow, ProcessRow, Status
+from orchestrator.model.demand import ACCELERATORS
 from orchestrator.model.text import counted, duration, names
 
 _MOST_HOLDERS = 5
 
 
-def print_status(status: Status, clear: bool = False) -> None:
+def print_status(status: Status, clear: bool = False, is_verbose: bool = False) -> None:
     if clear and out.is_terminal:
         out.clear()
-    ray, coordinator = status.ray, status.coordinator
     say(f"{status.cluster}: {tally(status.nodes)}", "bold")
-    if ray:
-        say(f"Ray {ray.version} at {ray.address}")
-    for line in (*rate_of(status.cost, status.time), *_on_autostop(status)):
+    for line in (
+        *_on_work(status),
+        *rate_of(status.cost, status.time),
+        *_on_autostop(status),
+        *_on_people(status),
+    ):
         say(line)
-    say(f"coordinator PID {coordinator.pid}: {_usage(coordinator)}")
-    for process in coordinator.processes:
-        say(f"  worker process {process.pid}: {counted(process.jobs, 'job')}, {_usage(process)}")
-    if phases := _launch_time(status):
-        say(f"a node's way to ready, median: {phases}")
+    for line in _on_our_processes(status) if is_verbose else ():
+        say(line)
     say("")
     nodes = status.nodes
     scrolls = out.is_terminal and len(nodes) > out.height - 10
     if scrolls:  # What matters must be on the last screen.
         nodes = sorted(nodes, key=lambda node: node.state != "ready")
-    print_table(node_table(nodes, status.time))
+    print_nodes(nodes, status.time)
     if scrolls:
         say(tally(nodes), "bold")
     if status.demand:
@@ -48,6 +52,63 @@ def print_status(status: Status, clear: bool = False) -> None:
         say(f"\n{block}")
 
 
+def _on_work(status: Status) -> Iterator[str]:
+    if status.ray is None:
+        return
+    names_first = [name for name in status.resources if name == "CPU" or name in ACCELERATORS]
+    shares = (
+        f"{status.resources_in_use.get(n, 0):g} of {status.resources[n]:g} {n}" for n in sorted(names_first)
+    )
+    yield f"in use: {', '.join(shares) or 'no node has a CPU for tasks'}"
+    yield f"jobs: {len(status.jobs) or 'none'} running"
+    yield from _at_most([job.words(status.time) for job in status.jobs])
+
+
+def _at_most(lines: Sequence[str]) -> Iterator[str]:
+    yield from (f"  {each}" for each in lines[:_MOST_HOLDERS])
+    if (more := len(lines) - _MOST_HOLDERS) > 0:
+        yield f"  and {more} more"
+
+
+def _on_people(status: Status) -> Iterator[str]:
+    if up := status.last_up:
+        owner = f"launched by {status.owner}; " * (status.owner not in ("", up.who))
+        yield f"{owner}last `up` by {up.who}, {duration(status.time - up.at)} ago"
+
+
+def _on_our_processes(status: Status) -> Iterator[str]:
+    ray, coordinator = status.ray, status.coordinator
+    if ray:
+        yield f"Ray {ray.version} at {ray.address}"
+    yield f"coordinator PID {coordinator.pid}: {_usage(coordinator)}"
+    for process in coordinator.processes:
+        yield f"  worker process {process.pid}: {counted(process.jobs, 'job')}, {_usage(process)}"
+    if phases := _launch_time(status):
+        yield f"a node's way to ready, median: {phases}"
+
+
+def print_stakes(cluster: Cluster, keeps_head: bool) -> None:
+    """Before `down` asks. Whatever keeps us from knowing must not keep a cluster up."""
+    with contextlib.suppress(*EXPECTED):
+        if not (head := cluster.head()):
+            return
+        try:
+            status = head.ask("why", silence=10)
+        finally:
+            if not cluster.own_head:
+                head.close()
+        if status:
+            nodes = [node for node in status.nodes if node.machine and not (keeps_head and node.head)]
+            owner = f", and was launched by {status.owner}" * (status.owner not in ("", who_am_i()))
+            work = [job.words(status.time) for job in status.jobs]
+            work += dict.fromkeys(h.description for node in nodes for h in node.holders if h.kind != "job")
+            count = counted(
+                sum(not node.host_number for node in nodes), "worker node" if keeps_head else "machine"
+            )
+            what = "This runs there:" if work else "Ray has no job or actor there."
+            tell("\n".join([f"{status.cluster} has {count}{owner}. {what}", *_at_most(work)]))
+
+
 def _on_autostop(status: Status) -> Iterator[str]:
     if (autostop := status.autostop) is None or status.is_closing:
         return
@@ -57,9 +118,7 @@ def _on_autostop(status: Status) -> Iterator[str]:
         yield f"autostop: nothing uses the cluster, so it {when}"
     else:
         yield f"autostop: {autostop.minutes:g} min after the last use. The cluster is kept up because"
-        yield from (f"  {each}" for each in autostop.held_by[:_MOST_HOLDERS])
-        if (more := len(autostop.held_by) - _MOST_HOLDERS) > 0:
-            yield f"  and {more} more"
+        yield from _at_most(autostop.held_by)
 
 
 def _on_orphans(status: Status) -> Iterator[str]:
@@ -153,7 +212,13 @@ def print_why(status: Status, only: NodeRow | None) -> None:
     for node in nodes:
         say(f"  {label(node)}: {node.state}", "bold")
         say(f"    {node.held_by or node.reason}")
-        if actors := node.actors:
+        if untold := [
+            each.description for each in node.holders if each.description not in (node.held_by or "")
+        ]:
+            say(f"    it holds {names(untold, _MOST_HOLDERS, '; ')}")
+        for fix in list(dict.fromkeys(filter(None, (each.fix for each in node.holders))))[:_MOST_HOLDERS]:
+            say(f"    to free it: {fix}", wrap=False)
+        if not node.holders and (actors := node.actors):
             say(f"    actors: {names(actors, most=5)}")
     for block in folded_failures(nodes):
         say(f"\n{block}")

@@ -54,6 +54,25 @@ def parse(content: bytes) -> Document:
     return builder.document
 
 
+def parse_value(text: str, path: KeyPath, document: Document) -> Any:
+    """For `path` of the document. It is YAML if it begins with a bracket or a quote, and else one scalar."""
+    if text.lstrip().startswith(("[", "{", '"', "'")):
+        try:
+            _check_size(text)
+            (node,) = yaml.compose_all(text, yaml.SafeLoader)
+        except (yaml.YAMLError, ValueError) as error:
+            _refuse(None, f"not valid YAML: {getattr(error, 'problem', 'it is not one value of text')}")
+    else:
+        tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (bool(text), False))  # type: ignore[no-untyped-call]
+        node = yaml.ScalarNode(tag, text)
+    builder = _Builder()
+    value = builder.build(node, path)
+    if any(finding.severity is Severity.ERROR for finding in builder.document.findings):
+        raise ConfigError(builder.document.findings)
+    document.spellings |= builder.document.spellings
+    return value
+
+
 def _refuse(line: int | None, cause: str, fix: str = "") -> NoReturn:
     raise ConfigError([Diagnostic(Severity.ERROR, (), cause, fix, line=line)])
 

@@ -54,7 +54,10 @@ def _check_local_files(spec: ClusterSpec, findings: Findings) -> None:
     key = spec.auth.ssh_private_key
     if key and not spec.traits.shares_our_machine and not os.path.isfile(os.path.expanduser(key)):
         cause = f"{key} does not exist on this machine"
-        findings.block(("auth", "ssh_private_key"), cause, "correct the path")
+        if spec.settings.authorized_keys:
+            findings.note(("auth", "ssh_private_key"), f"{cause}, so your own keys are used")
+        else:
+            findings.block(("auth", "ssh_private_key"), cause, "correct the path")
 
 
 def workdir_trouble(workdir: str) -> str | None:

@@ -99,9 +99,6 @@ def _start_commands(
             findings.warn(("rayfleet", "dashboard_host"), "applies only to the default start commands", fix)
     elif host and head:
         head = (*head[:-1], f"{head[-1]} --dashboard-host={host}")
-    elif head and rules.traits.bills:
-        cause = "the dashboard listens on the head's loopback address only; Ray's launcher opens it to all"
-        findings.note((), cause, "to open it, write `rayfleet: {dashboard_host: 0.0.0.0}`")
     return head, given_or(file.worker_start_ray_commands, rules.defaults.worker_start)
 
 

@@ -1,6 +1,7 @@
 """The keys of a cluster file, as written. None means that the file leaves a key to its default."""
 
 import os
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator
@@ -22,6 +23,26 @@ def _on_a_host(path: str) -> str:
     if not path.startswith(("/", "~/")):
         raise ValueError("expected a folder on the hosts that starts with `/` or `~/`")
     return path
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise ValueError("expected the name of a variable: letters, digits and `_`")
+    return name
+
+
+def _bucket(url: str) -> str:
+    if not re.fullmatch(r"(s3|gs)://[a-z0-9][\w.-]+(/.*)?", url):
+        raise ValueError("expected s3://BUCKET/FOLDER or gs://BUCKET/FOLDER")
+    return url.rstrip("/")
+
+
+def _public_key(line: str) -> str:
+    if not re.fullmatch(
+        r"(ssh|ecdsa|sk)-[\w@.-]+ AAAA([A-Za-z0-9+/]{4}){5,}([A-Za-z0-9+/]{2,3}==?)?( .*)?", line.strip()
+    ):
+        raise ValueError("expected a public key, as the one line of a file such as ~/.ssh/id_ed25519.pub")
+    return line.strip()
 
 
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
@@ -67,6 +88,11 @@ class Settings(Section):
     prices: FrozenMap[Amount] = FrozenDict()
     max_hourly_cost: Annotated[Amount, Field(gt=0)] | None = None
     autostop_minutes: Annotated[Amount, Field(gt=0)] | None = None
+    env: FrozenMap[Text] = FrozenDict()
+    secrets: tuple[Annotated[str, AfterValidator(_variable)], ...] = ()
+    authorized_keys: tuple[Annotated[Text, AfterValidator(_public_key)], ...] = ()
+    archive: Annotated[Name, AfterValidator(_bucket)] | None = None
+    outputs: tuple[Name, ...] = ()
     metrics_port: Port | None = None
     metrics_host: Annotated[str, Field(pattern=r"^[\w.:-]+$")] = "127.0.0.1"
 
@@ -139,7 +165,7 @@ class Provider(Frozen):
     disable_launch_config_check: bool = False
     security_group: SecurityGroup | None = None
     key_pair: FrozenMap[Any] | None = None
-    aws_credentials: FrozenMap[Any] | None = Field(None, repr=False)
+    aws_credentials: FrozenMap[Any] | None = Field(default=None, repr=False)
     gcp_credentials: GcpCredentials | None = None
     cloudwatch: FrozenMap[Any] | None = None
     dashboard: bool = False

@@ -99,6 +99,8 @@ class ClusterSpec(Frozen):
     rsync_filter: tuple[str, ...]
     settings: Settings
     resolved: FrozenMap[Any] = FrozenDict()  # What a cloud's first-run set-up found, for that provider alone.
+    owner: str = ""  # Who launched its head.
+    is_key_found: bool = False  # The file names no key, and `auth` has the one that the cloud knows.
 
     @property
     def paths_synced_from_head(self) -> tuple[str, ...]:

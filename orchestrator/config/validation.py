@@ -126,8 +126,8 @@ def _describe(value: object, path: KeyPath) -> str:
         return "a list"
     if value is None:
         return "nothing"
-    if any("credentials" in str(part) for part in path):
-        return "another kind of value"
+    if any("credentials" in str(part) for part in path) or {"secrets", "authorized_keys"} & set(path):
+        return "another kind of value"  # It may be a secret that was put in the wrong place.
     return repr(value if len(str(value)) < 60 else f"{str(value)[:57]}...")
 
 

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from orchestrator.coordinator.relay import short_path
 from orchestrator.model.control import Changes, Request, Status, Synced
+from orchestrator.model.work import Named
 
 _LONGEST_REQUEST = 2**25
 _REQUEST: TypeAdapter[Request] = TypeAdapter(Request)
@@ -21,11 +22,14 @@ _REQUEST: TypeAdapter[Request] = TypeAdapter(Request)
 @dataclass(frozen=True)
 class Call:
     request: Request
-    actors: dict[str, list[str]] = field(default_factory=dict)  # By raylet.
+    named: Named | None = None
     reply: "Future[Status | Changes | Synced]" = field(default_factory=Future)
 
 
-def listen(path: Path, post: Callable[[Call], None]) -> None:
+Post = Callable[[Request], Call]
+
+
+def listen(path: Path, post: Post) -> None:
     """The caller holds the coordinator's lock, so a socket that is there is a dead one's."""
     path.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
@@ -36,17 +40,17 @@ def listen(path: Path, post: Callable[[Call], None]) -> None:
     threading.Thread(target=_accept, args=(listener, post), daemon=True).start()
 
 
-def _accept(listener: socket.socket, post: Callable[[Call], None]) -> None:
+def _accept(listener: socket.socket, post: Post) -> None:
     while True:
         with contextlib.suppress(OSError):
             threading.Thread(target=_talk, args=(listener.accept()[0], post), daemon=True).start()
 
 
-def _talk(connection: socket.socket, post: Callable[[Call], None]) -> None:
+def _talk(connection: socket.socket, post: Post) -> None:
     with contextlib.suppress(OSError), connection, connection.makefile("rb") as lines:
         while line := lines.readline(_LONGEST_REQUEST):
             try:
-                post(call := Call(_REQUEST.validate_python(json.loads(line))))
+                call = post(_REQUEST.validate_python(json.loads(line)))
                 reply = {"ok": True, **call.reply.result().model_dump(mode="json")}
             except Exception as error:  # noqa: BLE001 - the client is told
                 reply = {"ok": False, "error": f"{type(error).__name__}: {error}"}

@@ -10,6 +10,7 @@ from orchestrator.coordinator.closing import Closing
 from orchestrator.coordinator.cost_report import cost_of
 from orchestrator.coordinator.dispatch import Dispatcher, Executor
 from orchestrator.coordinator.freshness import Freshness
+from orchestrator.coordinator.history import HistoryKeeper
 from orchestrator.coordinator.intents import Intents
 from orchestrator.coordinator.journal import Journal
 from orchestrator.coordinator.launches import Launches
@@ -31,6 +32,7 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.ray_state import Probe, RayOutage, RayState
 from orchestrator.model.text import counted
 from orchestrator.model.view import View
+from orchestrator.model.work import Submitted
 from orchestrator.policy.leaving import retirement
 from orchestrator.policy.leaving.orphans import release_orphans
 from orchestrator.policy.node import lifecycle, outcomes
@@ -39,7 +41,7 @@ from orchestrator.policy.scaling import planner
 from orchestrator.policy.trials import after_trials
 from procs import messages
 
-Observation = messages.Event | RayState | RayOutage | Probe
+Observation = messages.Event | RayState | RayOutage | Probe | Submitted
 
 _MOST_MOVES = 8  # For one node in one pass. Policy comes to rest sooner; this only bounds a mistake.
 _SILENCE_SECONDS = 3600.0  # After that, machines that stopped answering together are taken to be really lost.
@@ -60,7 +62,8 @@ class Engine:
         self._dispatcher = Dispatcher(executor)
         shared = self.view, journal, self._dispatcher
         self._lessons, self._sync, self.closing = Lessons(shared), FileSync(shared), Closing(shared)
-        self._nodes = Nodes(shared, self._lessons)
+        self.history = HistoryKeeper(shared)
+        self._nodes = Nodes(shared, self._lessons, self.history)
         self._machines = Machines(shared, self._lessons, intents, self._nodes)
         self._launches = Launches(shared, self._lessons, intents, self._machines)
         self._orphans, self._freshness = Orphans(shared, self._nodes), Freshness(shared, now)
@@ -82,6 +85,7 @@ class Engine:
         self._applied = deployment.id
         view.deployment, view.head_asked, view.has_had_up = deployment, True, True
         view.head_had_failed = view.head.state is State.FAILED
+        self.history.note_up(now)
         self._lessons.forgive()
         self.prices.follow(is_new=True)
         self.autostop.note_up(now)
@@ -117,6 +121,9 @@ class Engine:
                 view.ray, view.outage = None, observation
             case Probe(target=target):
                 self._nodes.change(target.node_id, lambda node: replace(node, probe=observation), now)
+            case Submitted(jobs):
+                view.jobs = jobs
+                self.history.note_jobs(now)
             case messages.ProcessLost(pid, detail, jobs):
                 text = f"worker process {pid} {detail}; sending {counted(jobs, 'job')} again"
                 self.journal.record(now, text)
@@ -135,6 +142,7 @@ class Engine:
             self.prices.send_due_call(now)
             if self.autostop.is_due(self.plan, now):
                 self.closing.autostop(self.cost(now).total, now)
+        self.history.note_pass(self.plan, now)
         self._machines.send_due_listing(now)
 
     def _stand_still(self, now: float) -> None:

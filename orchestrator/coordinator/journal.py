@@ -14,7 +14,9 @@ from typing import TypeVar
 from orchestrator.config.frozen import freeze
 from orchestrator.model.control import Event
 from orchestrator.model.deployment import NewerFormat
+from orchestrator.model.history import Entry
 from orchestrator.model.machines import Intent, LaunchRequest
+from orchestrator.model.masking import masked
 
 FORMAT = 1
 _EVENTS_KEPT = 20_000
@@ -40,6 +42,7 @@ class Journal:
         self._path = path
         self._trouble: sqlite3.OperationalError | None = None
         self.listeners: list[Callable[[Event], None]] = []
+        self.history_listeners: list[Callable[[Entry], None]] = []
         try:
             self._db = _open(path)
         except sqlite3.OperationalError as error:  # A full disk must not stop repairs and releases.
@@ -75,12 +78,18 @@ class Journal:
         return [Intent(LaunchRequest(**freeze(fields)), at, withdrawn) for fields, at, withdrawn in found]
 
     def record(self, now: float, text: str, node: str | None = None, state: str | None = None) -> None:
+        text = masked(text)
         log.info("%s", ": ".join(filter(None, (node, state, text))))
         seq = self._try("insert into events values (null, ?, ?, ?, ?)", now, node, state, text)
         for listener in self.listeners:
             listener(Event(seq or 0, now, node, state, text))
         if seq and seq % 1000 == 0:
             self._try("delete from events where seq <= ?", seq - _EVENTS_KEPT)
+
+    def remember(self, entry: Entry) -> None:
+        """For `history`."""
+        for listener in self.history_listeners:
+            listener(entry)
 
     def events(self, after: int | None, most: int) -> list[Event]:
         """The first ones after a number, or with None the latest ones."""
@@ -145,8 +154,18 @@ class Remembered(dict[str, Value]):
 
 def event_log(path: Path, largest: int = 10 * 2**20) -> Callable[[Event], None]:
     """A listener that writes events as JSON lines, for log shippers."""
-    handler = RotatingFileHandler(path, maxBytes=largest, backupCount=3, delay=True)
-    return lambda event: handler.emit(logging.makeLogRecord({"msg": json.dumps(asdict(event))}))
+    write = _line_writer(path, largest, backups=3)
+    return lambda event: write(json.dumps(asdict(event)))
+
+
+def history_log(path: Path, largest: int = 10 * 2**20) -> Callable[[Entry], None]:
+    write = _line_writer(path, largest, backups=1)
+    return lambda entry: write(entry.line())
+
+
+def _line_writer(path: Path, largest: int, backups: int) -> Callable[[str], None]:
+    handler = RotatingFileHandler(path, maxBytes=largest, backupCount=backups, encoding="utf-8", delay=True)
+    return lambda line: handler.emit(logging.makeLogRecord({"msg": line}))
 
 
 def _open(path: Path | None) -> sqlite3.Connection:

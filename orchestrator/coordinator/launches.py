@@ -8,6 +8,7 @@ from orchestrator.coordinator.intents import Intents
 from orchestrator.coordinator.journal import Unwritable
 from orchestrator.coordinator.lessons import Lessons
 from orchestrator.coordinator.machines import Machines
+from orchestrator.model.history import Entry
 from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import TRIAL, LaunchRequest, Refusal
 from orchestrator.model.plan import Order
@@ -36,6 +37,8 @@ class Launches(Duty):
         if self._begin(request, now):
             text = f"launching {counted(order.count, 'node')} of type {order.node_type}: {order.reason}"
             self._journal.record(now, text)
+            about = {"node_type": order.node_type, "count": order.count}
+            self._journal.remember(Entry.model_validate({"at": now, "kind": "launch", "text": text} | about))
             self._dispatcher.announce(Notice(text))
         return token in self._intents.open
 
@@ -75,4 +78,6 @@ class Launches(Duty):
             self._begin(verdict.successor.request, now)
         elif verdict.refusal:  # An outcome that is not known keeps the type barred until listings have told.
             at_least = 2 * view.spec.traits.longest_lag * (request.token in view.intents)
+            text = f"a launch of type {request.node_type} has failed: {verdict.refusal}"
+            self._journal.remember(Entry(at=now, kind="failure", text=text, node_type=request.node_type))
             self._lessons.refused(request.node_type, verdict.refusal, now, at_least)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from orchestrator.coordinator.duty import Duty, Shared
+from orchestrator.coordinator.history import HistoryKeeper
 from orchestrator.coordinator.journal import Remembered
 from orchestrator.coordinator.lessons import Lessons
 from orchestrator.model import jobs
@@ -22,9 +23,9 @@ _JOB_SECONDS = 900.0  # For jobs that run none of the user's commands. Each wait
 
 
 class Nodes(Duty):
-    def __init__(self, shared: Shared, lessons: Lessons) -> None:
+    def __init__(self, shared: Shared, lessons: Lessons, history: HistoryKeeper) -> None:
         super().__init__(shared)
-        self._lessons = lessons
+        self._lessons, self._history = lessons, history
         self._job_ids: dict[str, str] = {}
         self._last_error: dict[str, str] = {}
         self._stored = Remembered(self._journal, "farewell", Lease)
@@ -83,6 +84,7 @@ class Nodes(Duty):
         self._view.nodes[node.id] = node
         self._write_journal(old, node, now)
         self._lessons.note_move(old, node, now)
+        self._history.note_move(old, node, now)
         if old is None or node.job is not old.job:
             self._swap_job(node)
         if node.state is State.GONE:

@@ -1,42 +1,44 @@
 """The coordinator process: wires the engine to the pool, the GCS, the control socket and the clock."""
 
-import contextlib
 import os
 import queue
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import cast
 
 from orchestrator import __version__
 from orchestrator.coordinator import control
 from orchestrator.coordinator.engine import Engine, Observation
-from orchestrator.coordinator.journal import Journal, Unwritable, event_log
+from orchestrator.coordinator.journal import Journal, Unwritable, event_log, history_log
 from orchestrator.coordinator.pace import Pace
 from orchestrator.coordinator.records import Records
 from orchestrator.coordinator.status import describe, usage
 from orchestrator.gcs.client import GcsClient, GcsError
-from orchestrator.gcs.endpoint import Hints, join_address, listener_address
+from orchestrator.gcs.endpoint import hints_for, join_address, listener_address
 from orchestrator.gcs.prober import Prober
 from orchestrator.gcs.reporter import Reporter
 from orchestrator.gcs.watcher import GcsWatcher
+from orchestrator.gcs.work import JobWatcher
 from orchestrator.model.control import (
     Ask,
     AskPlan,
     AskStop,
+    AskStopAfterJob,
     AskSync,
     AskTrials,
     Changes,
     CoordinatorRow,
     GivePrices,
+    Request,
     Status,
 )
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import Drain, Job, ListRayWork, OnNode
-from orchestrator.model.machines import node_marker
+from orchestrator.model.masking import hide_secrets_of
 from orchestrator.model.nodes import State
 from orchestrator.policy.node.health import probe_targets
 from orchestrator.policy.preview import preview
@@ -60,8 +62,9 @@ class Server:
         journal = Journal(files.journal)
         self._size = size = self._deployment.spec.settings.process_count
         self._pool = Pool(_HANDLER, (str(files.root),), size=size, on_event=self._inbox.put)
-        self._watcher = GcsWatcher(self._hints(), self.now)
+        self._watcher = GcsWatcher(hints_for(self._deployment, self._files), self.now)
         self._prober = Prober(lambda: self._watcher.client, self.now, self._inbox.put)
+        self._jobs = JobWatcher(lambda: self._watcher.client, self._inbox.put)
         self._metrics = self._serve_metrics(journal)
         self._reporter = Reporter(lambda: self._watcher.client, self._metrics_target())
         self.cancel, self.forget = self._pool.cancel, self._pool.forget
@@ -70,6 +73,7 @@ class Server:
         self._plans: list[tuple[control.Call, Deployment, Records]] = []
         self._syncs: list[tuple[control.Call, float]] = []
         journal.listeners.append(event_log(files.event_log))
+        journal.history_listeners.append(history_log(files.history))
         self._last_before_start = journal.last_event()
         journal.record(self.now(), f"coordinator {os.getpid()} started")
         self._engine = Engine(self._deployment, journal, self, self._watcher.look(), self.now())
@@ -81,7 +85,12 @@ class Server:
     def run(self, keep_going: Callable[[], bool]) -> bool:
         """True once it has taken the cluster down."""
         stop, engine = threading.Event(), self._engine
-        loops = partial(self._watcher.run, self._inbox.put), self._prober.run, self._reporter.run
+        loops = (
+            partial(self._watcher.run, self._inbox.put),
+            self._prober.run,
+            self._reporter.run,
+            self._jobs.run,
+        )
         threads = [threading.Thread(target=loop, args=(stop,), daemon=True) for loop in loops]
         for thread in threads:
             thread.start()
@@ -112,8 +121,7 @@ class Server:
         from orchestrator.coordinator.metrics import Metrics  # Most clusters never pay for the import.
 
         def status() -> Status:
-            self._inbox.put(call := control.Call(Ask(op="status")))
-            return cast(Status, call.reply.result())
+            return cast(Status, self._post_request(Ask(op="status")).reply.result())
 
         metrics = Metrics(self._deployment.head.id, status)
         journal.listeners.append(metrics.count)
@@ -140,13 +148,11 @@ class Server:
 
         threading.Thread(target=ask, args=(self._watcher.client,), daemon=True).start()
 
-    def _post_request(self, call: control.Call) -> None:
+    def _post_request(self, request: Request) -> control.Call:
         """On the control socket's thread, which may wait for the GCS where the loop may not."""
-        client = self._watcher.client
-        if call.request.op == "why" and client:
-            with contextlib.suppress(GcsError):  # The names only add to the reasons.
-                call.actors.update(client.actors())
-        self._inbox.put(call)
+        wanted = "all" if request.op in ("why", "plan") else request.names if isinstance(request, Ask) else ""
+        self._inbox.put(call := control.Call(request, self._jobs.named(wanted == "all") if wanted else None))
+        return call
 
     def _turn(self) -> None:
         calls = []
@@ -163,7 +169,8 @@ class Server:
                 call.reply.set_exception(error)
         view = self._engine.view
         for call, deployment, records in (each for each in self._plans if not each[2].awaited):
-            call.reply.set_result(Changes(changes=preview(view, deployment, records.found)))
+            changes = preview(replace(view, named=call.named), deployment, records.found)
+            call.reply.set_result(Changes(changes=changes))
         self._plans = [each for each in self._plans if each[2].awaited]
         self._answer_syncs()
         self._prober.aim_at(probe_targets(view))
@@ -193,6 +200,8 @@ class Server:
                 return
             case AskStop(command=command):
                 engine.closing.stop_after(command)
+            case AskStopAfterJob(job=job, grace=grace):
+                engine.closing.stop_after_job(job, grace, self.now())
             case AskTrials(node_types=node_types):
                 engine.trials.ask(node_types, self.now())
                 engine.decide(self.now())
@@ -201,18 +210,18 @@ class Server:
             case Ask(op="apply"):
                 after = self._last_before_start if after is None else after
                 self._deployment = self._stored_deployment()
-                self._watcher.hints = self._hints()
+                self._watcher.hints = hints_for(self._deployment, self._files)
                 engine.apply(self._deployment, self.now())
                 engine.decide(self.now())
             case Ask(op="shed"):
                 self._deployment = self._stored_deployment()
                 engine.shed(self._deployment, self.now())
-            case Ask(op="close"):
-                engine.closing.close(self.now())
+            case Ask(op="close", who=who):
+                engine.closing.close_for(who, self.now())
         events = engine.journal.events(after, 20 if after is None else _MOST_EVENTS)
+        engine.view.named = call.named
         status = describe(engine, self.now(), self._own_row(), call.request.op == "cost")
-        for node in status.nodes:
-            node.actors.extend(call.actors.get(node.ray_node_id or "", ()))
+        engine.view.named = None
         last_event = events[-1].seq if events else engine.journal.last_event()
         call.reply.set_result(status.model_copy(update={"events": tuple(events), "last_event": last_event}))
 
@@ -223,11 +232,6 @@ class Server:
 
     def _stored_deployment(self) -> Deployment:
         if deployment := Deployment.parse(self._files.deployment.read_bytes()):
+            hide_secrets_of(deployment.spec, self._files.secrets_by_epoch())
             return deployment
         raise FileNotFoundError(f"{self._files.deployment} is damaged; `rayfleet up` writes it again")
-
-    def _hints(self) -> Hints:
-        deployment = self._deployment
-        marker = node_marker(deployment.spec.name, deployment.head.host)
-        host, files = deployment.gcs_host or deployment.head.ip, self._files
-        return Hints(host, deployment.gcs_port, marker, files.auth_token(), files.borrowed_environment)

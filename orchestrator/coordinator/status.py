@@ -8,15 +8,16 @@ from collections.abc import Iterable, Iterator
 import psutil
 
 from orchestrator.coordinator.engine import Engine
-from orchestrator.model.control import CoordinatorRow, DemandRow, NodeRow, RayRow, Status
+from orchestrator.model.control import CoordinatorRow, DemandRow, NodeRow, RayRow, Status, UpRow
 from orchestrator.model.demand import Gang, Resources
 from orchestrator.model.machines import Refusal
 from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.plan import Pending, Plan
-from orchestrator.model.ray_state import RayState
+from orchestrator.model.ray_state import RayNode, RayState
 from orchestrator.model.view import View
+from orchestrator.model.work import Named, RayJob
 from orchestrator.policy.leaving import quiet
-from orchestrator.policy.leaving.holders import holder, ready_counts, work_on
+from orchestrator.policy.leaving.holders import holder, holders_on, ready_counts, work_on
 from orchestrator.policy.node.health import doubt, live_raylet
 from orchestrator.policy.node.transitions import what_next
 from orchestrator.policy.rollout import rollout, shortfall
@@ -24,7 +25,7 @@ from orchestrator.policy.trials import are_under_way
 
 
 def describe(engine: Engine, now: float, coordinator: CoordinatorRow, with_history: bool = False) -> Status:
-    view, plan = engine.view, engine.plan
+    view, plan, deployment = engine.view, engine.plan, engine.view.deployment
     ray, ready = view.ray, ready_counts(view)
     nodes = [_node(view, node, _held_by(view, plan, node, ready, now), now) for node in view.nodes.values()]
     return Status(
@@ -37,9 +38,14 @@ def describe(engine: Engine, now: float, coordinator: CoordinatorRow, with_histo
         orphaned_at=view.orphaned_at,
         is_listed=view.listed_at is not None,
         is_closing=view.is_closing,
-        ray=_ray(ray) if ray else None,
+        ray=_ray(ray, view.named) if ray else None,
         node_types=list(view.spec.node_types),
         resources=_total(node.own_resources for node in (ray.nodes if ray else ()) if node.alive),
+        resources_in_use=_total(_in_use(node) for node in (ray.nodes if ray else ()) if node.alive),
+        jobs=_running_jobs(view),
+        owner=view.spec.owner,
+        last_up=UpRow(who=deployment.made_by, at=deployment.made_at) if deployment.made_by else None,
+        past_failures=engine.history.past_failures(),
         pending_resources=_total(_coming(view)),
         nodes=[*nodes, *_requested(view)],
         stopped=tuple(machine.id for machine in view.stopped),
@@ -64,9 +70,23 @@ def usage(pid: int) -> dict[str, float]:
     return {"pid": pid}
 
 
-def _ray(ray: RayState) -> RayRow:
-    versions = ray.versions
-    return RayRow(address=ray.address, version=versions.ray, python=versions.python, session=ray.session)
+def _ray(ray: RayState, named: Named | None) -> RayRow:
+    about = {"address": ray.address, "version": ray.versions.ray, "python": ray.versions.python}
+    return RayRow.model_validate(
+        about | {"session": ray.session, "dashboard": named.dashboard if named else ""}
+    )
+
+
+def _in_use(raylet: RayNode) -> Resources:
+    """What a placement group has reserved counts."""
+    own = raylet.own_resources
+    return {name: round(amount, 4) for name, amount in raylet.used.items() if name in own}
+
+
+def _running_jobs(view: View) -> tuple[RayJob, ...]:
+    if view.named:
+        return view.named.jobs
+    return tuple(job for job in (view.jobs or {}).values() if not job.has_ended) if view.ray else ()
 
 
 def _coming(view: View) -> Iterator[Resources]:
@@ -89,7 +109,7 @@ def _held_by(view: View, plan: Plan, node: Node, ready: Counter[str], now: float
     if view.is_orphaned and node.state is not State.RELEASING:
         return quiet.hold(view, node, now)
     if node.state is State.DRAINING:
-        work = work_on(raylet) if raylet else quiet.hold(view, node, now)
+        work = work_on(view, raylet) if raylet else quiet.hold(view, node, now)
         return f"{node.reason}, and it goes when it is empty: {work}" if work else None
     if node.state is not State.READY or node.machine.node_type not in view.spec.node_types:
         return None
@@ -99,17 +119,11 @@ def _held_by(view: View, plan: Plan, node: Node, ready: Counter[str], now: float
 
 def _pending(pending: Pending) -> DemandRow:
     what = pending.what
-    if isinstance(what, Gang):
-        bundles = ", ".join(f"{count} x {bundle}" for bundle, count in Counter(what.bundles).items())
-        description = f"placement group {what.id[:8]} ({what.strategy}): {bundles}"
-    else:
-        source = "request_resources()" if pending.source == "request_resources" else "tasks or actors"
-        description = f"{pending.count} x {what} for {source}"
     return DemandRow(
         kind=pending.source,
         count=pending.count,
         bundles=[dict(each.resources) for each in (what.bundles if isinstance(what, Gang) else (what,))],
-        description=description,
+        description=pending.description(pending.count),
         waits_for=pending.wait.on,
         reason=pending.wait.reason,
         fix=pending.wait.fix,
@@ -117,7 +131,11 @@ def _pending(pending: Pending) -> DemandRow:
 
 
 def _node(view: View, node: Node, held_by: str | None, now: float) -> NodeRow:
-    raylet, trouble = live_raylet(view, node), node.trouble
+    raylet, trouble, machine = live_raylet(view, node), node.trouble, node.machine
+    is_joined = node.state is State.READY and node.joined and raylet and node.joined.ray_id == raylet.id
+    since, spent = (
+        (node.joined.at, node.joined.spent) if is_joined and node.joined else (node.since, node.spent)
+    )
     return NodeRow(
         id=node.id,
         ip=node.host.ip,
@@ -125,7 +143,7 @@ def _node(view: View, node: Node, held_by: str | None, now: float) -> NodeRow:
         head=node.is_head,
         state=node.state.value,
         reason=node.reason,
-        since=node.since,
+        since=since,
         ray_node_id=raylet.id if raylet else None,
         held_by=held_by,
         output=node.output,
@@ -135,15 +153,28 @@ def _node(view: View, node: Node, held_by: str | None, now: float) -> NodeRow:
         restarts=trouble.restarts,
         next=what_next(node, now),
         ever_reached=node.reached or node.host_key is not None,
-        launch_seconds={state: round(seconds, 2) for state, seconds in node.spent.items()},
+        launch_seconds={state: round(seconds, 2) for state, seconds in spent.items()},
         machine=node.machine,
         host_number=node.host.number,
         host_key=node.host_key,
         cannot_power_off=node.cannot_power_off,
         is_refused=trouble.refusal is not None and trouble.refusal.refusal is not Refusal.RETRY,
         is_trial=node.lease.is_trial,
-        hourly_cost=view.prices.of_machine(node.machine),
+        hourly_cost=view.prices.of_machine(machine),
+        instance_type=machine.machine_type,
+        spot=machine.is_spot,
+        zone=machine.zone,
+        launched_at=machine.started_at or _first_seen(view, node),
+        holders=tuple(holders_on(view, raylet)) if raylet else (),
+        actors=list(view.named.actors.get(raylet.id, ())) if raylet and view.named else [],
     )
+
+
+def _first_seen(view: View, node: Node) -> float:
+    """For a machine that no cloud has made. A new coordinator knows only since when its Ray has run."""
+    if node.is_head and view.deployment.began_at:
+        return view.deployment.began_at
+    return min(node.lease.created_at, node.joined.at) if node.joined else node.lease.created_at
 
 
 def _requested(view: View) -> Iterator[NodeRow]:

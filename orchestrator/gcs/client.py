@@ -6,7 +6,7 @@ from typing import Any
 
 import grpc
 
-from orchestrator.gcs.codec import actor_name, read_actors, read_drivers, write_config, write_report
+from orchestrator.gcs.codec import read_actors, read_drivers, write_config, write_report
 from orchestrator.gcs.endpoint import Endpoint
 from orchestrator.gcs.wire import MESSAGES
 from orchestrator.model.inspection import Versions
@@ -19,10 +19,10 @@ _STORE = "ray.rpc.InternalKVGcsService"
 _AUTOSCALER = "ray.rpc.autoscaler.AutoscalerStateService"
 _ACTORS = "ray.rpc.ActorInfoGcsService"
 _JOBS = "ray.rpc.JobInfoGcsService"
+_GROUPS = "ray.rpc.PlacementGroupInfoGcsService"
 _V2_KEY = b"__autoscaler_v2_enabled"
 _NO_SUCH_KEY = 17
 _IDLE_DRAIN, _PREEMPTION_DRAIN = 1, 2
-_ALIVE_ACTOR = 2
 _TIMEOUT_SECONDS = 5.0
 
 
@@ -83,20 +83,27 @@ class GcsClient:
         """Ray lists it among Prometheus's targets, unless it is empty."""
         self._put(b"AutoscalerMetricsAddress", address.encode())
 
-    def actors(self) -> dict[str, list[str]]:
-        """The live ones' names, by raylet."""
-        found: dict[str, list[str]] = {}
-        for actor in self._call(_ACTORS, "GetAllActorInfo", "ActorsReply").actors:
-            if actor.state == _ALIVE_ACTOR:
-                found.setdefault(actor.address.node_id.hex(), []).append(actor_name(actor))
-        return found
-
     def work(self) -> RayWork:
+        work = read_drivers(self.drivers())
+        return work if work.drivers else replace(work, actors=read_actors(self.actors()))
+
+    def drivers(self) -> list[Any]:
         request = MESSAGES["JobsRequest"](without_submissions=True, without_asking_drivers=True)
-        work = read_drivers(self._call(_JOBS, "GetAllJobInfo", "JobsReply", request).jobs)
-        if work.drivers:
-            return work
-        return replace(work, actors=read_actors(self._call(_ACTORS, "GetAllActorInfo", "ActorsReply").actors))
+        return list(self._call(_JOBS, "GetAllJobInfo", "JobsReply", request).jobs)
+
+    def actors(self) -> list[Any]:
+        return list(self._call(_ACTORS, "GetAllActorInfo", "ActorsReply").actors)
+
+    def placement_groups(self) -> list[Any]:
+        return list(self._call(_GROUPS, "GetAllPlacementGroup", "GroupsReply").groups)
+
+    def dashboard(self) -> str:
+        """Its address, or nothing."""
+        return (self.get(b"dashboard", b"dashboard") or b"").decode(errors="replace")
+
+    def keys(self, prefix: bytes, namespace: bytes) -> list[bytes]:
+        request = MESSAGES["KeysRequest"](prefix=prefix, namespace=namespace)
+        return list(self._call(_STORE, "InternalKVKeys", "KeysReply", request).keys)
 
     def get(self, key: bytes, namespace: bytes = b"") -> bytes | None:
         request = MESSAGES["GetRequest"](key=key, namespace=namespace)

@@ -64,13 +64,13 @@ def read_drivers(jobs: Iterable[Any]) -> RayWork:
 
 def read_actors(actors: Iterable[Any]) -> tuple[str, ...]:
     """Those that wait to be placed or restarted too. A Serve application is named before its controller."""
-    live = (each for each in actors if each.state != _DEAD_ACTOR and not _is_housekeeping(each))
+    live = (each for each in actors if each.state != _DEAD_ACTOR and not is_housekeeping(each))
     return tuple(
         map(actor_name, sorted(live, key=lambda each: not each.class_name.startswith("ServeReplica")))
     )
 
 
-def _is_housekeeping(actor: Any) -> bool:
+def is_housekeeping(actor: Any) -> bool:
     return actor.class_name in _HOUSEKEEPING and bool(actor.name.startswith(_HOUSEKEEPING[actor.class_name]))
 
 

@@ -9,6 +9,10 @@ from pathlib import Path
 import grpc
 import psutil
 
+from orchestrator.model.deployment import Deployment
+from orchestrator.model.head_files import HeadFiles
+from orchestrator.model.machines import node_marker
+
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     ("grpc.max_receive_message_length", 512 * 2**20),
@@ -46,6 +50,14 @@ class Endpoint:
         if self.tls:
             return grpc.secure_channel(address, grpc.ssl_channel_credentials(*self.tls), _OPTIONS)
         return grpc.insecure_channel(address, _OPTIONS)
+
+
+def hints_for(deployment: Deployment, files: HeadFiles) -> Hints:
+    marker, host = (
+        node_marker(deployment.spec.name, deployment.head.host),
+        deployment.gcs_host or deployment.head.ip,
+    )
+    return Hints(host, deployment.gcs_port, marker, files.auth_token(), files.borrowed_environment)
 
 
 def join_address(host: str, port: int) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from orchestrator.gcs.client import GcsClient, GcsError
 from orchestrator.model.report import Notice, Report
+from orchestrator.model.text import without_command
 
 _TICK_SECONDS = 0.25
 _REFRESH_SECONDS = 5.0  # Ray's own monitor may have written over our report, and `ray status` shows its age.
@@ -71,7 +72,7 @@ def _append(log_directory: Path, notices: list[Notice]) -> None:
                 "event_id": secrets.token_hex(18),
                 "source_type": "AUTOSCALER",
                 "severity": "WARNING" if notice.is_warning else "INFO",
-                "message": notice.text,
+                "message": without_command(notice.text),
                 "timestamp": str(int(time.time())),
             }
             file.write(json.dumps(event) + "\n")

@@ -26,9 +26,12 @@ def borrow(session: Session, files: HeadFiles) -> None:
         files.borrowed.unlink(missing_ok=True)
         return
     plugin, inside = plugin_of(session.spec), session.inside
+    given = {*session.spec.settings.env, *session.spec.settings.secrets}
+    given = {name for name in given if not name.startswith(_RAY_PREFIXES)}
     found, port = variables_in(inside.login_output("env -0")), "0"
     for _, port, encoded in inside.script(_GCS):  # noqa: B007 - the last one's port is used
-        found |= variables_in(decode(encoded))
+        # Credentials in `env` and `secrets` are for the user's work, and may be another account's.
+        found |= {name: value for name, value in variables_in(decode(encoded)).items() if name not in given}
     prefixes, named = _RAY_PREFIXES + plugin.variable_prefixes, {**_RAY_FILES, **plugin.variable_files}
     variables = {name: value for name, value in found.items() if name.startswith(prefixes)}
     paths = {name: variables.pop(name, usual) for name, usual in named.items()}

@@ -18,7 +18,7 @@ from orchestrator.jobs.record import Opened, read_record
 from orchestrator.jobs.slivers import hold_slivers
 from orchestrator.jobs.sources import Sources
 from orchestrator.jobs.start import start
-from orchestrator.jobs.steps import NodeLog
+from orchestrator.jobs.steps import NodeLog, tail
 from orchestrator.jobs.sweepers import keep_fresh
 from orchestrator.jobs.teardown import OwnHosts, Teardown
 from orchestrator.jobs.vacate import PATIENCE, vacate
@@ -29,6 +29,7 @@ from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Host, LaunchRequest, ProviderError, Refusal
+from orchestrator.model.masking import hide_secrets_of
 from orchestrator.providers.contract import Client
 from orchestrator.providers.registry import connect, plugin_of
 from orchestrator.remote.calls import CallFailed, NoContainer
@@ -37,18 +38,23 @@ from procs.worker import JobContext
 
 _IDLE_LINE_SECONDS = 20.0  # An open connection costs a thread that wakes ten times a second.
 _MOST_IDLE_PROVIDERS = 3
+_LAST_LINES = 200
 
 
 class Handler:
     def __init__(self, head_directory: str) -> None:
         self._files = HeadFiles(Path(head_directory))
         self._lock = threading.Lock()
+        self._hidden_for = ""
         self._idle_providers: list[tuple[str, Client]] = []
         self._idle_lines: dict[tuple[object, ...], tuple[Line, float]] = {}
         threading.Thread(target=self._hang_up_idle_lines, daemon=True).start()
 
     def __call__(self, order: tuple[Deployment, jobs.Job], context: JobContext) -> object:
         deployment, job = order
+        if deployment.id != self._hidden_for:
+            hide_secrets_of(deployment.spec, self._files.secrets_by_epoch())
+            self._hidden_for = deployment.id
         if isinstance(job, jobs.ListRayWork):
             raise TypeError("that is a call to the GCS, which the coordinator makes")
         if isinstance(job, jobs.OnNode):
@@ -95,7 +101,9 @@ class Handler:
         match job:
             case jobs.Prepare():
                 session.context.report(give_word(session))
-                preparation = Preparation(session, deployment, job, node_files, log, head_copy, files)
+                preparation = Preparation(
+                    session, deployment, job, node_files, log, head_copy, files, files.secrets_by_epoch()
+                )
                 return self._borrowing(session, preparation.run())
             case jobs.Inspect():
                 return inspect(session)
@@ -112,7 +120,10 @@ class Handler:
             case jobs.Vacate():
                 sources.forget(session.host)
                 try:
-                    return vacate(session, deployment.head.ip, log)
+                    failure, spec = vacate(session, deployment.head.ip, log), deployment.spec
+                    if spec.traits.fixed_hosts and all(h.id != session.host.id for h in spec.worker_hosts):
+                        session.call("keep_team_keys")  # No `down` will come here.
+                    return failure
                 finally:
                     session.line.hang_up()  # Its shell would stay on a host that is no longer ours.
             case jobs.Drain():
@@ -184,7 +195,7 @@ def _run_beside(files: NodeFiles, job: jobs.SideJob, head_copy: HeadCopy) -> obj
         case jobs.ReadRecord(recipe):
             return read_record(session, recipe)
         case jobs.HasEnded(flag, on_host):
-            return bool((session if on_host else session.inside).call("is_ours", flag))
+            return _ending(session if on_host else session.inside, flag)
         case jobs.GiveWord():
             return give_word(session)
         case jobs.FindUse():
@@ -205,6 +216,14 @@ def _run_beside(files: NodeFiles, job: jobs.SideJob, head_copy: HeadCopy) -> obj
                 files.send_workdir(host, inside=False)
                 files.send_workdir(host, inside=True)
             return None
+
+
+def _ending(session: Session, flag: str) -> jobs.Ended | None:
+    """The flag holds the command's exit status, and then what its terminal last showed."""
+    if not session.call("is_ours", flag):
+        return None
+    status, _, screen = (session.get(flag) or b"").partition(b"\n")
+    return jobs.Ended(int(status) if status.isdigit() else None, tail(screen, _LAST_LINES))
 
 
 def call_provider(provider: Client, job: jobs.ProviderJob) -> jobs.ProviderReply:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from orchestrator.config.defaults import INSTALL_RAY, RAY_VERSION_VARIABLE
 from orchestrator.jobs.bootstrap_files import place_for_setup
@@ -11,6 +11,7 @@ from orchestrator.jobs.head_login import await_new_login
 from orchestrator.jobs.mounts import SETTLED, NodeFiles
 from orchestrator.jobs.record import Opened
 from orchestrator.jobs.steps import NodeLog, StepRunner, exports
+from orchestrator.jobs.variables import Secrets, send_team_keys, send_variables
 from orchestrator.model.containers import runs_on_host
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause, HostError, NodeError
@@ -35,6 +36,7 @@ class Preparation:
     log: NodeLog
     head_copy: HeadCopy | None = None
     head_files: HeadFiles | None = None  # Under a coordinator.
+    secrets: Secrets = field(default_factory=dict)
 
     def run(self) -> Record | SharedHome:
         for _ in range(_REBUILDS):
@@ -55,6 +57,9 @@ class Preparation:
         # A damaged record is no reason to disturb a running Ray until an `up` has said so.
         if host.first("absent") or (job.only_if_recorded and host.first("start") and not host.start):
             return self._vouch(job.vouched_start) if job.vouched_start else Record(prepared=False)
+        self._send_variables(session, host)
+        if session.spec.settings.authorized_keys or host.first("team-keys"):
+            send_team_keys(session)
         home = host.first("home")
         is_done = not recipe.container and host.finished.keys() >= set(recipe.keys)
         if home and not job.has_turn and not is_done:
@@ -68,6 +73,10 @@ class Preparation:
                 self._set_up_in_container(host, is_left) if recipe.container else self._set_up_on_host(host)
             )
         return Record(True, inner.start)
+
+    def _send_variables(self, where: Session, record: Opened) -> None:
+        if self.deployment.variables or record.first("variables"):
+            send_variables(where, self.deployment, self.secrets)
 
     def _send_mounts(self, host: Opened) -> bool:
         """False if the record has changed, and must be read again. It disturbs no running Ray."""
@@ -114,6 +123,7 @@ class Preparation:
         inner = Opened(
             session.inside.call("open_record", recipe.digest, "", "yes" * self.deployment.keeps_ray)
         )
+        self._send_variables(session.inside, inner)
         if "host" not in inner.finished:
             session.inside.call("mark_done", recipe.digest, "host", "")
         self.files.send_workdir(host, inside=True, only_if_behind=is_left)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.jobs import Output
+from orchestrator.model.masking import MaskedStream, masked_bytes, without_cut_secret
 from orchestrator.model.recipes import Step
 from orchestrator.model.text import duration, one_line, plain_text
 from orchestrator.remote.calls import Caller, CallFailed, decode
@@ -44,7 +45,7 @@ class NodeLog:
         with contextlib.suppress(OSError):  # A full disk on the head must not fail a node's setup.
             self._path.parent.mkdir(mode=0o700, exist_ok=True)
             with self._path.open("ab") as file:
-                file.write(data)
+                file.write(masked_bytes(data))
                 if file.tell() > _LARGEST_LOG:
                     self._path.replace(self._path.with_suffix(".log.1"))
 
@@ -69,7 +70,7 @@ class StepRunner:
     minutes: float | None = None  # In place of `command_timeout_minutes`.
 
     def run(self, step: Step, cause: Cause) -> None:
-        self._offset = 0
+        self._offset, self._stream = 0, MaskedStream()
         self.log.heading(f"{step.title}: {step.command.strip()}")
         command = with_container_home(self.session, step.command)
         for _ in range(_RUNS_WITHOUT_STATUS):
@@ -99,26 +100,34 @@ class StepRunner:
             with contextlib.closing(caller.follow("step", *words, silence=_HEARTBEAT_PATIENCE)) as replies:
                 for kind, *fields in replies:
                     if kind == "output":
-                        self._offset, age, silence = map(int, fields[:3])
-                        data = decode(fields[3])
+                        size, age, silence = map(int, fields[:3])
+                        data = self._masked(decode(fields[3]), size)
                         end.output = (end.output + data)[-_TAIL_BYTES:]
                         self._show(data, end.output, silence)
                         self._enforce_timeout(step, cause, age, end.output)
                     elif kind == "full":
                         end.full_disk = f"{fields[0]} cannot be written: {fields[1]}"
                     elif kind == "exit":
+                        self.log.write(self._stream.flush())
                         end.status, end.output = int(fields[0]), self._last_output(*map(decode, fields[1:]))
         except CallFailed:
             if not end.full_disk:
                 raise
         return end
 
+    def _masked(self, data: bytes, size: int) -> bytes:
+        """Of much output at once, the node sends only the end."""
+        if size - len(data) != self._offset:
+            self._stream, data = MaskedStream(), without_cut_secret(data)
+        self._offset = size
+        return self._stream.feed(data)
+
     def _last_output(self, output: bytes, cut: bytes) -> bytes:
         """The node empties a step's output when it grows large, perhaps before we have seen its end."""
         if cut and len(output) < _TAIL_BYTES:
             self.log.heading("its output was too long to keep, and ended:")
-            self.log.write(output := cut + output)
-        return output
+            self.log.write(output := without_cut_secret(cut) + output)
+        return without_cut_secret(output) if len(output) >= _TAIL_BYTES else output
 
     def _show(self, data: bytes, recent: bytes, silence: int) -> None:
         self.log.write(data)
@@ -136,5 +145,5 @@ class StepRunner:
             raise NodeError(Failure(cause, summary, step.command, output=tail(recent)))
 
 
-def tail(output: bytes) -> str:
-    return "\n".join(plain_text(output.decode(errors="replace")).rstrip().splitlines()[-_TAIL_LINES:])
+def tail(output: bytes, lines: int = _TAIL_LINES) -> str:
+    return "\n".join(plain_text(output.decode(errors="replace")).rstrip().splitlines()[-lines:])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from orchestrator.jobs.archive import keep_results
 from orchestrator.jobs.vacate import vacate_for_good
 from orchestrator.model.audience import Audience, Clock
 from orchestrator.model.deployment import Deployment
@@ -38,6 +39,9 @@ class Hosts(Protocol):
     def vacate(self, machines: Sequence[Machine]) -> dict[str, str]:
         """Gives what went wrong, by machine."""
 
+    def keep_results(self) -> str:
+        """Once the worker nodes are gone, and before the head's Ray is. Gives what went wrong."""
+
     def forget_head(self, head: Machine) -> None:
         """Removes what would bring a coordinator back."""
 
@@ -67,12 +71,17 @@ class Teardown:
     known: list[Machine] = field(default_factory=list)  # They go even if no listing shows them.
     is_certain: bool = True  # No launch was under way.
     autostopped: Autostopped | None = None
+    ended_after: int | None = None
+    keeps_results: bool = True
+    waits_for_archive: bool = True  # Otherwise a head whose results are not kept is stopped with its disk.
 
     # How it went.
     listed: list[Machine] = field(default_factory=list)
     released: set[Machine] = field(default_factory=set)
     refused: dict[str, str] = field(default_factory=dict)
     not_vacated: dict[str, str] = field(default_factory=dict)
+    not_archived: str = ""
+    is_held_back: bool = False  # The head goes on running for that.
 
     def __post_init__(self) -> None:
         self._traits = self.client.spec.traits
@@ -81,8 +90,12 @@ class Teardown:
         self._asked: dict[tuple[str, str], tuple[Outcome, float]] = {}
 
     def run(self) -> bool:
-        """False if it has left the head running, to be the owner of a machine that could not be released."""
+        """False if it has left the head running, for its results, or for a machine that was not released."""
         self._sweep(heads_too=False)
+        if self.keeps_results and (problem := self.hosts.keep_results()):
+            self.not_archived, self.is_held_back = problem, self.waits_for_archive
+        if self.is_held_back:
+            return False
         running = {machine.id for machine in self.known + self.listed if machine.phase != "stopped"}
         if self.is_on_head and running & self.refused.keys():
             return False
@@ -139,6 +152,7 @@ class Teardown:
             why = (
                 {tags.AUTOSTOP: tags.autostop_value(mark, self.autostopped.total)} if self.autostopped else {}
             )
+            why |= {} if self.ended_after is None else {tags.ENDED: f"{mark}-{self.ended_after}"}
             self.client.tag(head, {tags.CLOSING: str(mark)} | why)
         except ProviderError as error:
             self.audience.warn(f"an `up` that runs elsewhere is not told to stop: {error}")
@@ -147,6 +161,8 @@ class Teardown:
         except HostError as error:
             self.not_vacated[head.id], known, is_certain = str(error), (), False
             self._vacated.add(head.use)
+            if self.keeps_results and self.client.spec.settings.archive:
+                self.not_archived = str(error)
             if self._traits.bills:
                 self.audience.say(f"the head does not let us in ({error}), so it goes first")
                 self._release([head])
@@ -185,7 +201,10 @@ class Teardown:
         running = [machine for machine in due if machine.phase == "up" and machine.use not in self._asked]
         if running and self._traits.bills:
             self.audience.say(f"releasing {counted(len(running), 'machine')}")
-        outcomes = self.client.release(due, self.disk) if due else {}
+        spared = [m for m in due if m.is_head and self.not_archived and self.disk == "usual"]
+        outcomes = self.client.release(spared, "keep") if spared else {}
+        if others := [machine for machine in due if machine not in spared]:
+            outcomes |= self.client.release(others, self.disk)
         for machine in due:
             self._asked[machine.use] = (outcome := outcomes[machine.id]), now
             if outcome.error is None:
@@ -197,13 +216,16 @@ class Teardown:
 
     def run_on_head(self, job: TearDown) -> Ending:
         self.is_on_head, self.known, self.autostopped = True, list(job.known), job.autostopped
+        self.ended_after, self.waits_for_archive = job.ended_after, job.waits_for_archive
         try:
-            return "done" if self.run() or not self._traits.bills else "unfinished"
+            return "done" if self.run() or not (self._traits.bills or self.is_held_back) else "unfinished"
         except Reopened:
             return "reopened"
         finally:
             for machine_id, problem in (self.refused | self.not_vacated).items():
                 self.audience.warn(f"{machine_id}: {problem or 'it keeps its files'}")
+            if self.not_archived:
+                self.audience.warn(f"the results are not kept: {self.not_archived}")
 
 
 @dataclass(frozen=True)
@@ -225,6 +247,16 @@ class OwnHosts(Audience):
 
     def vacate(self, machines: Sequence[Machine]) -> dict[str, str]:
         return vacate_for_good(machines, self.reach, self.deployment.head.ip, self)
+
+    def keep_results(self) -> str:
+        deployment, files = self.deployment, self.files
+        if copy := deployment.history_copy:
+            with contextlib.suppress(HostError):
+                self.reach(deployment.head.host).put(copy, files.whole_history())
+        is_done = files.archived.exists() and files.archived.read_text() == deployment.id
+        if is_done or not deployment.spec.settings.archive:
+            return ""
+        return keep_results(self.reach(deployment.head.host), files, self)
 
     def forget_head(self, head: Machine) -> None:
         """A head that bills keeps its files, as it must go on asking for as long as it runs."""

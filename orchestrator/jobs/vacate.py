@@ -24,9 +24,13 @@ def vacate_for_good(
     def empty(session: Session) -> None:
         if failure := vacate(session, head_ip, NodeLog(None), made_by_ray):
             audience.warn(f"{session.host.id}: {failure.text}")
-        session.call("forget_node")
+        if ["team-keys"] in session.call("forget_node") and not session.host.is_head:
+            shared.append(session.host)
 
+    shared: list[Host] = []
     failed = on_each([host for machine in machines for host in machine.hosts], reach, empty)
+    # Last, as we may be logging in with one of them, to hosts that share the file. The head's go later.
+    on_each(shared, reach, lambda session: session.call("keep_team_keys"))
     return {host.machine.id: str(error) for host, error in failed}
 
 

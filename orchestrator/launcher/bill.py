@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.launcher.cost_words import autostop_note
+from orchestrator.launcher.cost_words import ending_note
 from orchestrator.model.machines import Machine, ProviderError
 from orchestrator.model.text import counted, names
 from orchestrator.providers.contract import Client
@@ -63,9 +63,9 @@ class Bill:
             self.machines()
 
 
-def not_running(name: str, remedy: str = "`rayfleet up` starts it") -> str:
+def not_running(name: str, remedy: str = "`rayfleet up` starts it", otherwise: str = "") -> str:
     bill = current.get()
-    note = autostop_note(bill.listed or ()) if bill else ""
+    note = (ending_note(bill.listed or ()) if bill else "") or otherwise
     return f"{name} is not running{f': {note}' * bool(note)}; {remedy}"
 
 

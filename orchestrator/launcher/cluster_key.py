@@ -1,30 +1,48 @@
 """The key that the head logs in to worker nodes with."""
 
 import os
+from base64 import b64decode
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head
 from orchestrator.model.audience import Audience
+from orchestrator.model.deployment import Deployment
+from orchestrator.model.failures import Cause, NodeError
 from orchestrator.model.machines import Machine
+from orchestrator.remote.login import has_key
 from orchestrator.remote.private_keys import KeyFile, new_key, private_text, public_text
 from orchestrator.remote.session import on_each
 from orchestrator.remote.ssh_config import settings_for
 
 
-def give_head_a_key(head: Head, audience: Audience) -> None:
+def give_head_a_key(head: Head, earlier: Deployment | None, audience: Audience) -> None:
     """A key that its owner has locked, or keeps in an agent, stays on the launching machine where it can."""
     spec, files = head.spec, head.files
     if spec.traits.shares_our_machine:
         return
-    file = KeyFile.read(spec.auth.ssh_private_key) if spec.auth.ssh_private_key else None
-    if file and b"PRIVATE KEY" in file.content and not (file.is_locked or _has_certificate(spec, file)):
+    file = KeyFile.read(spec.auth.ssh_private_key or "") if has_key(spec) else None
+    is_shared = bool(spec.settings.authorized_keys)
+    # A teammate's own key would open no new machine, and is not for the others to read.
+    may_be_own = file is None or any(
+        file.is_for(b64decode(key.split()[1] + "==")) for key in spec.settings.authorized_keys
+    )
+    if not spec.traits.fixed_hosts and may_be_own and earlier and head.read(files.ssh_key):
+        return
+    is_usable = (
+        file and b"PRIVATE KEY" in file.content and not (file.is_locked or _has_certificate(spec, file))
+    )
+    if file and is_usable and not (is_shared and spec.traits.fixed_hosts):
         head.write(files.ssh_key, file.content)
         head.script('rm -f "$1"', files.cluster_public_key)
     elif spec.traits.fixed_hosts:
+        had_key = is_shared and earlier and head.read(files.cluster_public_key)
+        told = {each.id for each in earlier.spec.worker_hosts} if had_key and earlier else set()
         key, hosts = _cluster_key(head), [Machine.listed(each).host for each in spec.worker_hosts]
         for host, error in on_each(hosts, head.reach, lambda session: session.call("authorize_key", key)):
-            audience.warn(f"{host.id} lacks the cluster's key ({error}); run `up` again once it answers")
+            is_locked_out = isinstance(error, NodeError) and error.failure.cause is Cause.ACCESS
+            if not (is_locked_out and host.id in told):  # A host gets the team's keys only once it is used.
+                audience.warn(f"{host.id} lacks the cluster's key ({error}); run `up` again once it answers")
     elif file:  # A cloud gives new machines only the key that the file names.
         if head.read(files.ssh_key) is None:
             audience.warn(f"the head needs {file.path} to log in to new machines, and gets it unlocked")

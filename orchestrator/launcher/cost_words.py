@@ -1,4 +1,4 @@
-"""Money, and the end of a cluster by autostop, in words."""
+"""Money, and how a cluster has ended itself, in words."""
 
 import time
 from collections import defaultdict
@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from orchestrator.config.costs import money, per_hour
 from orchestrator.model.control import Status
 from orchestrator.model.cost_rows import Cost
+from orchestrator.model.history import entries_in
 from orchestrator.model.machines import Machine
 from orchestrator.model.text import duration
 
@@ -47,14 +48,27 @@ def total_of(status: Status | None) -> str:
     return f"it has cost {money(cost.total)} in {duration(status.time - cost.since)} ({_SHORT_BASIS})"
 
 
-def autostop_note(machines: Iterable[Machine]) -> str:
-    """Empty unless the cloud still shows the last head, and autostop has ended that."""
+def ending_note(machines: Iterable[Machine]) -> str:
+    """Empty unless the cloud still shows the last head, and that has ended itself."""
     heads = [machine for machine in machines if machine.is_head]
     last = max(
         heads, key=lambda head: (head.phase == "up", head.closing_since or head.started_at), default=None
     )
+    if last and last.ended_after is not None:
+        return f"--stop ended it at {_when(last.closing_since)}, after exit status {last.ended_after}"
     if last is None or not last.was_autostopped:
         return ""
-    when = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(last.closing_since))
     cost = "" if last.final_cost is None else f", when it had cost {money(last.final_cost)}"
-    return f"autostop ended it at {when}{cost}"
+    return f"autostop ended it at {_when(last.closing_since)}{cost}"
+
+
+def last_end(history: bytes) -> str:
+    """The same, from a copy of its history. Empty after a `down`, which nobody needs to be told of."""
+    ends = [entry for entry in entries_in(history) if entry.kind in ("up", "down")]
+    if not ends or ends[-1].kind == "up" or ends[-1].who:
+        return ""
+    return f"at {_when(ends[-1].at)}, {ends[-1].text} (see `rayfleet history`)"
+
+
+def _when(at: float | None) -> str:
+    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(at))

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import time
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,13 @@ from orchestrator.launcher.head import Head, Refused
 from orchestrator.launcher.login import has_login_changed, note_login
 from orchestrator.launcher.mounts import Mounts
 from orchestrator.launcher.runtime.install import NoPython, Program, install_runtime
+from orchestrator.launcher.secrets import Secrets
 from orchestrator.launcher.trust import Trust
 from orchestrator.launcher.upload import Upload
 from orchestrator.launcher.watching import COORDINATOR_PATIENCE
+from orchestrator.launcher.who import who_am_i
 from orchestrator.model.audience import Audience
-from orchestrator.model.control import AskStop, Status
+from orchestrator.model.control import AskStop, Request, Status
 from orchestrator.model.deployment import Deployment, Mount
 from orchestrator.model.jobs import HasEnded, Prepare
 from orchestrator.model.machines import Machine
@@ -33,6 +36,9 @@ def new_deployment(spec: ClusterSpec, head: Machine, mounts: tuple[Mount, ...], 
     keys = {host.id: trust.known(host.alias or host.name, host.port) for host in spec.worker_hosts}
     ray = next((each.version for each in metadata.distributions(name="ray")), "")
     return Deployment(
+        made_by=who_am_i(),
+        made_at=(now := time.time()),
+        began_at=now,
         id=secrets.token_hex(8),
         spec=spec,
         head=head,
@@ -62,18 +68,20 @@ def deploy(
     earlier: Deployment | None,
     mounts: Mounts,
     token: str | None,
+    given: Secrets,
     audience: Audience,
 ) -> Status:
     files = head.files
     # First, so that worker nodes with the same home directory know that it is the head's.
     head.session.call("claim_home", deployment.id, head.machine.id)
-    give_head_a_key(head, audience)
+    give_head_a_key(head, earlier, audience)
+    given.send(head)
     if token:
         head.write(files.token, token.encode())
     else:
         head.script('rm -f "$1"', files.token)
     before = head.ask("status") if earlier else None
-    program = _runtime(head, deployment, mounts, audience)
+    program = _runtime(head, deployment, mounts, given, audience)
     if any(mounts.refs.values()) or (earlier and head.session.call("is_ours", str(files.content))):
         Upload(head, program.command, audience).run(mounts.refs)
     is_same = earlier is not None and _fixed_at_start(earlier) == _fixed_at_start(deployment)
@@ -101,16 +109,19 @@ def files_on(head: Head, deployment: Deployment, mounts: Mounts) -> NodeFiles:
 def stop_after(head: Head, on_host: bool) -> str:
     """Has the coordinator take the cluster down once a detached command makes the file that this gives."""
     flag = f"/tmp/rayfleet-ended-{secrets.token_hex(8)}"
-    request = AskStop(op="stop-after", command=HasEnded(flag, on_host))
-    with contextlib.suppress(Refused):  # By a coordinator of the first release, which is then replaced.
+    ask_surely(head, AskStop(op="stop-after", command=HasEnded(flag, on_host)))
+    return flag
+
+
+def ask_surely(head: Head, request: Request) -> None:
+    with contextlib.suppress(Refused):  # By a coordinator of an earlier release, which is then replaced.
         if head.request(request):
-            return flag
+            return
     if head.deployment():
-        _put_program(head, install_runtime(head, Audience().say))
+        _put_program(head, install_runtime(head, Audience()))
         head.start_coordinator()
     if head.request(request, COORDINATOR_PATIENCE) is None:
         raise head.silence()
-    return flag
 
 
 def _put_program(head: Head, program: Program, must_restart: bool = False) -> None:
@@ -125,9 +136,11 @@ def _fixed_at_start(deployment: Deployment) -> tuple[object, ...]:
     return deployment.head.id, settings.processes, settings.metrics_host, settings.metrics_port
 
 
-def _runtime(head: Head, deployment: Deployment, mounts: Mounts, audience: Audience) -> Program:
+def _runtime(
+    head: Head, deployment: Deployment, mounts: Mounts, given: Secrets, audience: Audience
+) -> Program:
     try:
-        return install_runtime(head, audience.say)
+        return install_runtime(head, audience)
     except NoPython as error:
         recipe = setup_recipe(deployment, head.machine)
         if deployment.takes_over or not recipe.initialization + recipe.container + recipe.setup:
@@ -135,5 +148,12 @@ def _runtime(head: Head, deployment: Deployment, mounts: Mounts, audience: Audie
         audience.warn(str(error))  # Now, as the setup may take long.
     audience.say("running the head's setup first, as it may bring the Python that rayfleet needs")
     job = Prepare(recipe, deployment.id, deployment.launcher_ray_version, has_turn=True)
-    Preparation(head.session, deployment, job, files_on(head, deployment, mounts), NodeLog(None)).run()
-    return install_runtime(head, audience.say)
+    Preparation(
+        head.session,
+        deployment,
+        job,
+        files_on(head, deployment, mounts),
+        NodeLog(None),
+        secrets=given.by_epoch,
+    ).run()
+    return install_runtime(head, audience)

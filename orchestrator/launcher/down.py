@@ -1,20 +1,25 @@
 """`down`: the teardown, run from the launching machine."""
 
+import os
 from collections.abc import Sequence
 
+from orchestrator.config.spec import ClusterSpec
 from orchestrator.coordinator.journal import Journal
+from orchestrator.jobs.archive import keep_results
 from orchestrator.jobs.teardown import Hosts, Teardown
 from orchestrator.jobs.vacate import PATIENCE, vacate_for_good
 from orchestrator.launcher.bill import Bill
-from orchestrator.launcher.cost_words import autostop_note, total_of
-from orchestrator.launcher.errors import LaunchError
+from orchestrator.launcher.cost_words import ending_note, total_of
+from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head, Refused, open_session
 from orchestrator.launcher.head_launch import launch_journal
-from orchestrator.launcher.loading import Cluster
+from orchestrator.launcher.known import Known, all_known, known_for, note_end, remember, shortest_name
+from orchestrator.launcher.loading import Cluster, other_account
 from orchestrator.launcher.mounts import drop_local_store
 from orchestrator.launcher.own_down import own_down
 from orchestrator.launcher.takeover import stop_rays_autoscaler
 from orchestrator.launcher.trust import Trust
+from orchestrator.launcher.who import who_am_i
 from orchestrator.model.audience import Audience, Clock
 from orchestrator.model.control import Status
 from orchestrator.model.failures import HostError
@@ -27,8 +32,10 @@ from orchestrator.remote.session import Session
 _ANSWER_SECONDS = 5.0  # A coordinator that takes longer is stopped unasked.
 
 
-def down(cluster: Cluster, audience: Audience, terminate: bool = False) -> None:
+def down(cluster: Cluster, audience: Audience, terminate: bool = False, archive: bool = True) -> None:
     if cluster.own_head:
+        if not archive:
+            raise UsageError("--no-archive needs the cluster's own file")
         own_down(cluster.own_head, audience, terminate)
         return
     spec = cluster.spec
@@ -36,18 +43,49 @@ def down(cluster: Cluster, audience: Audience, terminate: bool = False) -> None:
     if spec.traits.fixed_hosts:
         bill.client.resolve()
     logins = _Logins(bill.client, audience)
-    take_down(bill, logins, launch_journal(spec), audience, Clock(), terminate)
-    if logins.has_found_head and (spec.traits.bills or (logins.status and logins.status.cost.applies)):
+    has_released = take_down(bill, logins, launch_journal(spec), audience, Clock(), terminate, archive)
+    if logins.head and (spec.traits.bills or (logins.status and logins.status.cost.applies)):
         audience.say(total_of(logins.status))
     drop_local_store(spec)
+    if logins.history and cluster.given:
+        remember(spec, cluster.given, "used", logins.head)
+    if (
+        known := known_for(spec, logins.head.account)
+        if logins.head
+        else cluster.named or _if_surely_ours(spec)
+    ):
+        note_end(known, logins.history)
+    if not (logins.history or (has_released and spec.traits.bills)):
+        _name_others(cluster, audience)
+
+
+def _if_surely_ours(spec: ClusterSpec) -> Known | None:
+    known = known_for(spec)
+    return None if known is None or other_account(known, spec) else known
+
+
+def _name_others(cluster: Cluster, audience: Audience) -> None:
+    """Nothing ran, so the command may have been meant for one with another -n, --set or account."""
+    everything, file = all_known(), os.path.abspath(cluster.given.name) if cluster.given else None
+    alike = (each for each in everything if each.name == cluster.spec.name or each.file == file)
+    if others := [shortest_name(each, everything) for each in alike if each.ended_at is None]:
+        audience.warn(f"{names(others)} may still run, with the same name or file; see `rayfleet ls`")
 
 
 def take_down(
-    bill: Bill, hosts: Hosts, journal: Journal, audience: Audience, clock: Clock, terminate: bool
-) -> None:
+    bill: Bill,
+    hosts: Hosts,
+    journal: Journal,
+    audience: Audience,
+    clock: Clock,
+    terminate: bool,
+    archive: bool = True,
+) -> bool:
+    """False if there was nothing to release."""
     client, spec, launches = bill.client, bill.client.spec, journal.launches()
     teardown = Teardown(client, bill.machines, hosts, audience, clock, "discard" if terminate else "usual")
     teardown.known = list(map(Machine.listed, spec.worker_hosts))  # From here, any of them may be in use.
+    teardown.keeps_results = archive
     teardown.is_certain = not any(intent.request.count for intent in launches)
     try:
         teardown.run()
@@ -57,6 +95,13 @@ def take_down(
         bill.is_unsettled = not teardown.is_certain
     for intent in launches:
         journal.end_launch(intent.request.token)
+    if teardown.is_held_back:
+        what = f"the head stays, as its results are not kept: {teardown.not_archived}"
+        raise LaunchError(
+            f"{what}\nMend that and run `down` again, or give them up with `down --no-archive`."
+        )
+    if teardown.not_archived:
+        audience.warn(f"the head's results are not in the archive: {teardown.not_archived}")
     heads = {machine.id for machine in (*teardown.listed, *teardown.released) if machine.is_head}
     for machine_id, problem in teardown.not_vacated.items() if spec.traits.bills else ():
         if machine_id not in heads:
@@ -68,12 +113,13 @@ def take_down(
     released = counted(len({m.id for m in teardown.released if m.phase == "up"}), "machine")
     if spec.traits.bills:
         audience.say(f"{spec.name} is down: {released} released, and none runs")
-        if note := autostop_note(teardown.listed):
+        if note := ending_note(teardown.listed):
             audience.say(note)
         _name_what_is_left(teardown, audience)
     else:
         done = f"{spec.name} is down: nothing of it runs on {released}"
-        audience.say(done if teardown.released else "nothing runs")
+        audience.say(done if teardown.released else f"{spec.name} is down already: nothing runs")
+    return bool(teardown.released)
 
 
 def _name_what_is_left(teardown: Teardown, audience: Audience) -> None:
@@ -103,12 +149,13 @@ class _Logins:
         self._heads: dict[str, Head] = {}  # Those that let us in.
         self._head_ip, self._made_by_ray = "", False
         self._never_reached: set[str] = set()
-        self.has_found_head = False
+        self.head: Machine | None = None
+        self.history = b""
         self.status: Status | None = None  # The coordinator's last.
 
     def stop_launches(self, head: Machine) -> tuple[Sequence[Machine], bool]:
         self._spec, self._head_ip = self._client.for_head(head), head.ip
-        self.has_found_head = True
+        self.head = head
         link = Head.at(self._spec, head, PATIENCE)
         status, traits = _last_status(link), self._spec.traits
         self.status = self.status or status
@@ -129,9 +176,23 @@ class _Logins:
             self._audience.warn(f"{name} was not checked ({why}), but this cluster never reached it either")
         return problems
 
+    def keep_results(self) -> str:
+        """By the head's own deployment: this machine's file may be older."""
+        for link in self._heads.values():
+            try:
+                deployment = link.deployment()
+            except HostError as error:
+                return str(error) * bool(self._spec.settings.archive)
+            if deployment and deployment.spec.settings.archive:
+                return keep_results(link.session, link.files, self._audience)
+            if deployment and self._spec.settings.archive:
+                return "the cluster was launched without `rayfleet.archive`; `up` hands that over"
+        return ""
+
     def forget_head(self, head: Machine) -> None:
         link = self._heads[head.id]
         try:
+            self.history = link.history() or self.history
             remove_boot_hook(link.session, link.files, files_too=True)
         except HostError as error:
             self._audience.warn(f"our files stay on {head.id}: {error}")
@@ -145,6 +206,6 @@ class _Logins:
 def _last_status(head: Head) -> Status | None:
     """Told to close, a coordinator launches no more, and finishes the teardown unless we stop it."""
     try:
-        return head.ask("close", silence=_ANSWER_SECONDS)
+        return head.ask("close", silence=_ANSWER_SECONDS, who=who_am_i())
     except Refused:  # It is of the first release.
         return head.ask("status", silence=_ANSWER_SECONDS)

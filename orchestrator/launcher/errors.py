@@ -11,6 +11,10 @@ class LaunchError(Exception):
     """Exit status 1."""
 
 
+class NotRunning(LaunchError):
+    pass
+
+
 class UsageError(Exception):
     """Exit status 2: nothing was touched."""
 

@@ -1,9 +1,12 @@
 """The launcher's link to the head: its files, and the coordinator that runs there."""
 
+import contextlib
 import json
 import os
+import re
 import sys
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,16 +14,18 @@ from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher.bill import Bill
-from orchestrator.launcher.errors import LaunchError, UsageError
+from orchestrator.launcher.cost_words import last_end
+from orchestrator.launcher.errors import LaunchError, NotRunning, UsageError
 from orchestrator.launcher.trust import Trust
 from orchestrator.model.audience import Audience
 from orchestrator.model.control import Ask, NodeRow, Request, Status, Verb
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Host, Machine, oldest_head
-from orchestrator.model.text import names, plain_text
+from orchestrator.model.masking import hide_secrets_of
+from orchestrator.model.text import names, plain_text, slug, stored_json
 from orchestrator.providers.registry import plugin_of
-from orchestrator.remote.calls import SILENCE_SECONDS, Caller, Conversation, decode, lacking
+from orchestrator.remote.calls import SILENCE_SECONDS, Caller, Conversation, NoContainer, decode, lacking
 from orchestrator.remote.host_facts import examine
 from orchestrator.remote.local import COORDINATOR_MARKER
 from orchestrator.remote.session import Line, Session
@@ -30,10 +35,15 @@ _START_SUPERVISOR = f"""
 rm -f "$1/stopped"; cd "$1" || return; note_machine; set -m
 {COORDINATOR_MARKER}=$1 setsid "$1/bin/rayfleet" internal supervise "$1" </dev/null >>coordinator.log 2>&1 &
 """
+_SHORTEST_ID = 4
 _DEPLOYMENT_HERE = '! is_heads_machine || get "$cluster_dir/head/deployment.json"'
 _STOP_SUPERVISOR = f"""
 [[ ! -d $1 ]] || : >"$1/stopped"
 stop_marked "{COORDINATOR_MARKER}=$1"
+"""
+_RUN_BY_RAY = """
+[[ $(ray_of unmarked) ]] || return 0
+reply ray "$([[ ! $(ray_autoscalers) && ! -e $cluster_dir/head/taken-over ]] || echo autoscaler)"
 """
 
 
@@ -42,11 +52,30 @@ class Refused(LaunchError):
 
 
 def node_called(name: str, status: Status) -> NodeRow:
-    """By its id, one of its addresses or the word "head"."""
+    """By its id or the start of that, one of its addresses or the word "head"."""
     for node in status.nodes:
         if name in (node.id, node.ip, node.machine and node.machine.public_ip, node.head and "head"):
             return node
-    raise UsageError(f"there is no node {name!r}; the nodes are {names([node.id for node in status.nodes])}")
+    by_id = {node.id: node for node in status.nodes}
+    return by_id[id_called(name, list(by_id))]
+
+
+def id_called(name: str, ids: Sequence[str]) -> str:
+    """An address is never cut short: 10.0.0.1 is not the start of 10.0.0.12."""
+    may_be_cut = len(name) >= _SHORTEST_ID and not re.fullmatch(r"[\d.:]+|.*-\d{1,3}|.*\d\.\d+", name)
+    found = [each for each in ids if each == name] or [
+        each for each in ids if may_be_cut and each.startswith(name)
+    ]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise UsageError(f"{name!r} is the start of several nodes: {names(found)}")
+    raise UsageError(f"there is no node {name!r}; the nodes are {names(ids)}")
+
+
+def history_on_head(name: str) -> str:
+    """Where a private host keeps it, once the cluster has taken itself down."""
+    return f"~/.rayfleet/ended/{slug(name)}.jsonl"
 
 
 def deployments_in_sight() -> list[Path]:
@@ -72,6 +101,7 @@ class Head:
         self.is_here = is_here
         self._conversation: Conversation | None = None
         self._use: Conversation | None = None
+        self.on_login: Callable[[], object] = lambda: None
 
     @classmethod
     def here(cls, spec: ClusterSpec, machine: Machine) -> "Head":
@@ -119,6 +149,7 @@ class Head:
     def files(self) -> HeadFiles:
         ((_, cluster_directory, _),) = self.session.call("where")
         Trust(self.spec).pin(self.machine.host, self.session.shell().host_key)
+        self.on_login()
         return HeadFiles(Path(cluster_directory) / "head")
 
     def reach(self, host: Host, patience: float = 0, pinned: str | None = None) -> Session:
@@ -142,7 +173,35 @@ class Head:
     def deployed(self) -> Deployment:
         if deployment := self.deployment():
             return deployment
-        raise LaunchError(f"{self.spec.name} is not running; `rayfleet up` starts it")
+        raise self._not_running()
+
+    def is_run_by_ray(self) -> bool:
+        """Whether `up` would take over a cluster that `ray up` made."""
+        with contextlib.suppress(NoContainer):
+            found = [] if self.spec.traits.shares_our_machine else self.session.inside.script(_RUN_BY_RAY)
+            return any(autoscaler or self.machine.is_vouched for _, autoscaler in found)
+        return False
+
+    def _not_running(self) -> NotRunning:
+        name = self.spec.name
+        if self.is_run_by_ray():
+            return NotRunning(
+                f"{name} was made by `ray up`; `rayfleet up` takes it over, and nothing restarts"
+            )
+        note = last_end(self.read(history_on_head(name), 50) or b"") if self.spec.traits.fixed_hosts else ""
+        return NotRunning(f"{name} is not running{f': {note}' * bool(note)}; `rayfleet up` starts it")
+
+    def hide_secrets(self) -> dict[str, str]:
+        """Before this machine shows or stores what the head has not masked. Gives the present ones."""
+        deployment, by_epoch = self.deployment(), stored_json(self.read(self.files.secrets))
+        hide_secrets_of(deployment.spec if deployment else self.spec, by_epoch)
+        return dict(by_epoch.get(deployment.secrets_epoch, {})) if deployment else {}
+
+    def token(self) -> str | None:
+        return (self.read(self.files.token) or b"").decode(errors="replace").strip() or None
+
+    def history(self) -> bytes:
+        return b"".join(self.read(path) or b"" for path in self.files.history_files)
 
     def start_coordinator(self) -> None:
         """Harmless while one runs: the second supervisor finds the lock taken."""
@@ -153,9 +212,14 @@ class Head:
         self.script(_STOP_SUPERVISOR, self.files.root)
 
     def ask(
-        self, op: Verb, after: int | None = None, patience: float = 0, silence: float = SILENCE_SECONDS
+        self,
+        op: Verb,
+        after: int | None = None,
+        patience: float = 0,
+        silence: float = SILENCE_SECONDS,
+        **more: Any,
     ) -> Status | None:
-        reply = self.request(Ask(op=op, after=after), patience, silence)
+        reply = self.request(Ask(op=op, after=after, **more), patience, silence)
         return Status.model_validate(reply) if reply else None
 
     def request(
@@ -173,11 +237,11 @@ class Head:
             raise Refused(f"the coordinator refused the request: {reply['error']}")
         return reply
 
-    def status(self, op: Verb = "status") -> Status:
+    def status(self, op: Verb = "status", **more: Any) -> Status:
         """Waits out a restart of the coordinator, but not one that is stopped or was never there."""
-        status = self.ask(op)
+        status = self.ask(op, **more)
         if status is None and self._is_supervised():
-            status = self.ask(op, patience=15)
+            status = self.ask(op, patience=15, **more)
         if status is None:
             raise self.silence()
         return status
@@ -197,7 +261,7 @@ class Head:
     def silence(self) -> LaunchError:
         """The error for a coordinator that does not answer, with the end of its log."""
         if self.read(self.files.deployment) is None:
-            return LaunchError(f"{self.spec.name} is not running; `rayfleet up` starts it")
+            return self._not_running()
         log = plain_text((self.read(self.files.coordinator_log, 15) or b"").decode(errors="replace"))
         tail = "".join(f"\n  | {line}" for line in log.splitlines())
         return LaunchError(f"no coordinator answers on {self.machine.id}; `rayfleet up` starts it{tail}")

@@ -1,6 +1,7 @@
 """Finds or launches a cluster's head. It is the only machine that the launcher ever makes."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from orchestrator.coordinator.intents import Intents
 from orchestrator.coordinator.journal import Journal, Unwritable
 from orchestrator.jobs.teardown import DEADLINE_SECONDS, IF_CUT_SHORT, patient_listing
 from orchestrator.launcher.bill import Bill
-from orchestrator.launcher.cost_words import autostop_note
+from orchestrator.launcher.cost_words import ending_note
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.model.audience import Audience, Clock
 from orchestrator.model.machines import Disk, Intent, LaunchRequest, Machine, oldest_head, outside_address
@@ -46,7 +47,15 @@ def _marks(heads: list[Machine]) -> set[tuple[str, int]]:
 
 
 class HeadLaunch:
-    def __init__(self, bill: Bill, intents: Intents, audience: Audience, clock: Clock) -> None:
+    def __init__(
+        self,
+        bill: Bill,
+        intents: Intents,
+        audience: Audience,
+        clock: Clock,
+        before_replacing: Callable[[Machine], object] = lambda _: None,
+    ) -> None:
+        self._before_replacing = before_replacing
         self._bill, self._client, self._intents = bill, bill.client, intents
         self._audience, self._clock, self._checked_at = audience, clock, 0.0
         self._made: Disk | None = None  # If we did: what becomes of its disk should it be given back.
@@ -123,9 +132,11 @@ class HeadLaunch:
 
     def _stop_old_head(self, head: Machine) -> None:
         """Its coordinator would race the new one. It keeps its disk until the new head runs."""
-        loss = f"{head.id} is replaced, and its disk and all work lost"
+        whose = f", which {head.owner} launched," * bool(head.owner)
+        loss = f"{head.id}{whose} is replaced, and its disk and all work lost"
         self._audience.warn(f"the head's node_config has changed: {loss}")
         self._audience.confirm("Replace the head?")
+        self._before_replacing(head)
         self._audience.say(f"stopping it; a new head must take over {self._bill.running} {IF_CUT_SHORT}")
         if error := self._client.release([head], "keep")[head.id].error:
             raise error
@@ -138,7 +149,7 @@ class HeadLaunch:
     def _next_intent(self, heads: list[Machine]) -> Intent:
         if not self._intents.open:
             head_type, others = self._client.spec.head_node_type, self._bill.running
-            if note := autostop_note(heads):
+            if note := ending_note(heads):
                 self._audience.say(f"{self._client.spec.name} has run before: {note}")
             cost = f"it costs money until `down`{f', like {others}' if others else ''}"
             self._audience.say(f"launching the head, of type {head_type}; {cost}")

@@ -1,6 +1,7 @@
 """The launching machine's snapshot of `file_mounts` and the workdir. What it has hashed is what nodes get."""
 
 import contextlib
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -44,21 +45,34 @@ class Mounts:
                 audience.say(summary(WORKDIR_PATH, spec.settings.workdir, workdir))
             yield cls(as_listed(mounts), Snapshots(mounts, workdir))
 
+    @classmethod
+    @contextlib.contextmanager
+    def looked_at(cls, spec: ClusterSpec) -> Iterator["Mounts"]:
+        """It copies nothing, and leaves nothing behind."""
+        with passing_store() as store:
+
+            def look(source: Source, key: str) -> Snapshot:
+                return snapshot_of(store, replace(source, is_copied=False), Audience(), key)
+
+            mounts = {place: look(each, "file_mounts: ") for place, each in _mount_sources(spec).items()}
+            workdir = look(workdir_source(spec), "rayfleet.workdir: ") if spec.settings.workdir else None
+            yield cls(as_listed(mounts), Snapshots(mounts, workdir))
+
+    def place_of(self, path: str) -> str | None:
+        """The mount, or the workdir, that takes this file of ours along."""
+        for place, snapshot in (*self.snapshots.mounts.items(), (WORKDIR_PATH, self.snapshots.workdir)):
+            if snapshot and snapshot.origin:
+                name = os.path.relpath(os.path.realpath(os.path.expanduser(path)), snapshot.origin.path)
+                if snapshot.at(f"./{name}"):
+                    return place
+        return None
+
     @property
     def refs(self) -> dict[str, Snapshot | None]:
         mounts = self.snapshots.mounts
         return {WORKDIR: self.snapshots.workdir} | {
             mount_ref(each.destination, each.digest): mounts[each.destination] for each in self.listed
         }
-
-
-def only_listed(spec: ClusterSpec) -> tuple[Mount, ...]:
-    """It copies nothing, and leaves nothing behind."""
-    with passing_store() as store:
-        sources = {place: replace(source, is_copied=False) for place, source in _mount_sources(spec).items()}
-        return as_listed(
-            {place: snapshot_of(store, each, Audience(), "file_mounts: ") for place, each in sources.items()}
-        )
 
 
 def take_mounts(store: Store, spec: ClusterSpec, audience: Audience) -> dict[str, Snapshot]:

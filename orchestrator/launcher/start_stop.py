@@ -13,19 +13,24 @@ from typing import NoReturn
 
 from orchestrator.config.bindings import bindings
 from orchestrator.config.command_checks import gcs_port_mismatch
+from orchestrator.config.reader import Reading
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.environment import as_the_user_had_it
 from orchestrator.gcs.endpoint import Hints, join_address, token_in
 from orchestrator.gcs.watcher import GcsWatcher
 from orchestrator.jobs.inspect import inspect
 from orchestrator.jobs.record import Opened
+from orchestrator.jobs.variables import send_team_keys, send_variables
 from orchestrator.launcher.bill import Bill
 from orchestrator.launcher.deploy import deploy, files_on, local_token, new_deployment
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head
+from orchestrator.launcher.known import remember
 from orchestrator.launcher.mounts import Mounts
 from orchestrator.launcher.prices import PriceLookup
+from orchestrator.launcher.secrets import GivenSecrets
 from orchestrator.launcher.takeover import stop_rays_autoscaler
+from orchestrator.launcher.who import who_am_i
 from orchestrator.model.audience import Audience
 from orchestrator.model.control import Status
 from orchestrator.model.machines import node_marker, oldest_head
@@ -54,8 +59,9 @@ def become_ray(*arguments: str) -> NoReturn:
 
 
 def start(
-    spec: ClusterSpec, ray_flags: Sequence[str], address: str | None, audience: Audience
+    reading: Reading, ray_flags: Sequence[str], address: str | None, env_file: str | None, audience: Audience
 ) -> tuple[Head, Status]:
+    spec = reading.spec.model_copy(update={"owner": who_am_i()})
     if sys.platform != "linux":
         raise UsageError("`start` makes this machine the head, and a head needs Linux: use `rayfleet up`")
     if spec.traits.shares_our_machine:
@@ -64,12 +70,20 @@ def start(
         raise UsageError("with a `docker` section the head's Ray belongs in a container: use `rayfleet up`")
     if address and ray_flags:
         raise UsageError(f"with --address Ray is not started, so {ray_flags[0]} would have no effect")
+    given = GivenSecrets.read(spec, env_file)
     with Mounts.read(spec, audience) as mounts:
-        return _start(spec, mounts, ray_flags, address, audience)
+        head, status = _start(spec, mounts, ray_flags, address, given, audience)
+    remember(spec, reading.given, "launched", head.machine)
+    return head, status
 
 
 def _start(
-    spec: ClusterSpec, mounts: Mounts, ray_flags: Sequence[str], address: str | None, audience: Audience
+    spec: ClusterSpec,
+    mounts: Mounts,
+    ray_flags: Sequence[str],
+    address: str | None,
+    given: GivenSecrets,
+    audience: Audience,
 ) -> tuple[Head, Status]:
     bill = Bill.of(spec)
     machine = oldest_head(bill.machines())
@@ -81,6 +95,9 @@ def _start(
     head = Head.here(spec, machine)
     head.require_usable(audience)
     earlier = head.deployment()
+    secrets = given.settled_with(head, earlier)
+    secrets.require_all()
+    variables = {**spec.settings.env, **secrets.by_epoch.get(secrets.epoch, {})}
     port: int | None
     if address:
         host, port = _running_head(spec, address)
@@ -88,13 +105,15 @@ def _start(
         token = token_in(os.environ)
     else:
         host, token = None, None if spec.auth_mode == "disabled" else local_token()
-        port, takes_over = _start_ray(head, ray_flags, audience), False
+        port, takes_over = _start_ray(head, ray_flags, variables, audience), False
     deployment = new_deployment(
         spec, machine, mounts.listed, takes_over=takes_over, manages_head=False, gcs_host=host, gcs_port=port
     )
-    deployment = deployment.model_copy(update={"prices": prices.for_deployment()})
+    deployment = deployment.model_copy(update={"prices": prices.for_deployment(), **secrets.fields})
+    send_variables(head.session, deployment, secrets.by_epoch)
+    send_team_keys(head.session)
     files_on(head, deployment, mounts).send_workdir(Opened([]), inside=False)
-    return head, deploy(head, deployment, earlier, mounts, token, audience)
+    return head, deploy(head, deployment, earlier, mounts, token, secrets, audience)
 
 
 def _running_head(spec: ClusterSpec, address: str) -> tuple[str, int]:
@@ -116,7 +135,7 @@ def _check_worker_port(spec: ClusterSpec, port: int | None) -> None:
         raise UsageError(f"{mismatch}; change `worker_start_ray_commands`")
 
 
-def _start_ray(head: Head, flags: Sequence[str], audience: Audience) -> int | None:
+def _start_ray(head: Head, flags: Sequence[str], variables: dict[str, str], audience: Audience) -> int | None:
     spec, commands = head.spec, (shlex.join(["ray", "start", "--head", *flags]),)
     ray_command()
     _check_worker_port(spec, bindings(commands).gcs_port)
@@ -128,7 +147,7 @@ def _start_ray(head: Head, flags: Sequence[str], audience: Audience) -> int | No
         raise LaunchError(getattr(verdict, "reason", "") + hint)
     for note in verdict.notes:
         audience.warn(note)
-    environment = as_the_user_had_it(os.environ) | INERT_AUTOSCALER
+    environment = as_the_user_had_it(os.environ) | variables | INERT_AUTOSCALER
     environment["RAYFLEET_NODE"] = node_marker(spec.name, head.machine.host)
     environment["SPT_NOENV"] = "1"  # Or Ray's agents write their titles over the marker.
     environment["RAY_CLOUD_INSTANCE_ID"] = head.machine.id

@@ -1,25 +1,22 @@
 """What the flags of a second `up` make of the deployment, and what that would do to the cluster."""
 
 import secrets
-from collections import Counter
+import time
 from dataclasses import dataclass, replace
 
 from orchestrator.config.defaults import given_or
 from orchestrator.config.frozen import FrozenDict
 from orchestrator.config.schema import Settings
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.launcher.deploy import new_deployment
 from orchestrator.launcher.errors import UsageError
 from orchestrator.launcher.head import Head
-from orchestrator.launcher.head_launch import is_replaced
-from orchestrator.launcher.mounts import only_listed
+from orchestrator.launcher.who import who_am_i
 from orchestrator.model.control import AskPlan, Change, Changes
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.machines import Machine
 from orchestrator.model.recipes import launch_digest
-from orchestrator.model.text import counted, names
-from orchestrator.policy.preview import creations, recipe_change
-from orchestrator.providers.registry import connect
+from orchestrator.model.text import counted, duration, names
+from orchestrator.policy.preview import recipe_change
 
 
 @dataclass(frozen=True)
@@ -29,6 +26,7 @@ class Update:
     force: bool = False
     usage_stats: bool = True
     check_workers: bool = False
+    env_file: str | None = None
 
     def __post_init__(self) -> None:
         if self.restart_only and (self.no_restart or self.force):
@@ -42,9 +40,11 @@ class Update:
             "setup_epoch": secrets.token_hex(4) if self.force else earlier.setup_epoch,
             "start_epoch": secrets.token_hex(4) if self.restart_only else earlier.start_epoch,
             "keeps_ray": self.no_restart,
+            "began_at": earlier.began_at or earlier.head.started_at or new.began_at - 1,
         }
         if self.restart_only:
             fields["set_up_mounts"] = given_or(earlier.set_up_mounts, earlier.mounts)
+            fields["set_up_variables"] = given_or(earlier.set_up_variables, earlier.variables)
             fields["spec"] = _with_setup_of(earlier.spec, new.spec)
         return new.model_copy(update=fields)
 
@@ -61,24 +61,11 @@ def _with_setup_of(earlier: ClusterSpec, spec: ClusterSpec) -> ClusterSpec:
     return spec.model_copy(update={"node_types": FrozenDict(types), "head_commands": head_commands})
 
 
-def plan(spec: ClusterSpec, update: Update) -> list[Change]:
-    """It changes nothing, and so does none of a cloud account's first-run set-up."""
-    mounts, head = only_listed(spec), Head.find(spec)
-    earlier = head.deployment() if head else None
-    if head is None or earlier is None:
-        reason = "rayfleet has not run this cluster yet"
-        first = Change("set-up" if head else "create", reason, node_type=spec.head_node_type, head=True)
-        minimums = {name: each.min_workers for name, each in spec.node_types.items()}
-        return [first, *creations(minimums, Counter())]
-    if not spec.traits.bills:
-        spec = connect(spec).resolve()
-    new = update.applied_to(new_deployment(spec, head.machine, mounts), earlier)
-    changes = changes_on(head, earlier, new)
-    if is_replaced(spec, head.machine):
-        reason = "its node_config changed, so it is replaced, and its disk is lost"
-        replaced = Change("replace", reason, True, head.machine.id, head.machine.node_type, head=True)
-        return [replaced, *(each for each in changes if not each.head)]
-    return changes
+def last_up_by_another(earlier: Deployment) -> str:
+    if earlier.made_by in ("", who_am_i()):
+        return ""
+    age = duration(time.time() - earlier.made_at)
+    return f"the last `up` of {earlier.spec.name} was by {earlier.made_by}, {age} ago"
 
 
 def changes_on(head: Head, earlier: Deployment, new: Deployment) -> list[Change]:
@@ -87,7 +74,8 @@ def changes_on(head: Head, earlier: Deployment, new: Deployment) -> list[Change]
         raise UsageError(f"this head was started with `rayfleet start`; {remedy}")
     # Settings change no node, and an older coordinator would refuse those that it does not know.
     asked = new.model_copy(update={"spec": new.spec.model_copy(update={"settings": Settings()})})
-    if reply := head.request(AskPlan(op="plan", deployment=asked)):
+    knows_all = earlier.made_by or not new.variables  # An older one would overlook those.
+    if knows_all and (reply := head.request(AskPlan(op="plan", deployment=asked))):
         return Changes.model_validate(reply).changes
     # No coordinator knows the nodes, so one of each type stands for them all.
     machines = [earlier.head]

@@ -36,6 +36,8 @@ def troubles(status: Status) -> list[str]:
     stuck = {f"{n.type}: {n.reason}" for n in status.nodes if n.state == "requested" and n.attempts}
     head_is_up = any(node.head and node.state == "ready" for node in status.nodes)
     paused = [f"nothing is launched or released: {status.paused}"] if status.paused and head_is_up else []
+    gone = (each for each in status.past_failures if each.node_type not in tried)
+    failures += ["\n  ".join([f"{e.node} ({e.node_type}, since gone): {e.text}", *e.lines]) for e in gone]
     return failures + unproven(status) + barred + sorted(stuck) + paused + _in_the_way(status)
 
 

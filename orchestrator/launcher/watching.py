@@ -93,6 +93,6 @@ def _check_whose(head: Head, status: Status, deployment: Deployment) -> None:
 def _what_it_asks_for(deployment: Deployment) -> object:
     """All but what differs between two machines that launch the same file."""
     spec = deployment.spec.model_dump(
-        exclude={"auth": True, "file_mounts": True, "resolved": True, "settings": {"workdir"}}
+        exclude=dict.fromkeys(("auth", "file_mounts", "resolved", "owner"), True) | {"settings": {"workdir"}}
     )
     return spec, deployment.mounts, deployment.setup_epoch, deployment.start_epoch

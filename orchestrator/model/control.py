@@ -9,11 +9,13 @@ from orchestrator.config.frozen import Frozen
 from orchestrator.model.cost_rows import Cost
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Failure
+from orchestrator.model.history import Entry
 from orchestrator.model.jobs import HasEnded
 from orchestrator.model.machines import Machine
 from orchestrator.model.plan import Choice
 from orchestrator.model.prices import PriceList
 from orchestrator.model.trials import Trial
+from orchestrator.model.work import RayJob
 
 Verb = Literal["status", "why", "cost", "apply", "shed", "close"]
 SyncStep = Literal["look", "begin", "wait"]
@@ -23,6 +25,8 @@ Rollout = Literal["working", "ready", "short", "failed"]  # When short, the head
 class Ask(Frozen):
     op: Verb
     after: int | None = None  # The last event that the caller has seen.
+    names: Literal["", "jobs", "all"] = ""  # What to ask Ray for first. `why` takes all.
+    who: str = ""  # Of a close.
 
 
 class AskPlan(Frozen):
@@ -33,6 +37,12 @@ class AskPlan(Frozen):
 class AskStop(Frozen):
     op: Literal["stop-after"]
     command: HasEnded
+
+
+class AskStopAfterJob(Frozen):
+    op: Literal["stop-after-job"]
+    job: str
+    grace: float  # For a launcher that follows the job, and would rather take the cluster down itself.
 
 
 class AskSync(Frozen):
@@ -63,7 +73,9 @@ class Synced(Frozen):
     failed: dict[str, str]
 
 
-Request = Annotated[Ask | AskPlan | AskStop | AskSync | AskTrials | GivePrices, Field(discriminator="op")]
+Request = Annotated[
+    Ask | AskPlan | AskStop | AskStopAfterJob | AskSync | AskTrials | GivePrices, Field(discriminator="op")
+]
 
 
 @dataclass(frozen=True)
@@ -77,7 +89,7 @@ class Event:
 
 @dataclass(frozen=True)
 class Change:
-    action: Literal["create", "set-up", "sync", "restart", "retry", "replace", "remove"]
+    action: Literal["create", "set-up", "sync", "restart", "retry", "replace", "remove", "take-over"]
     reason: str
     ends_work: bool = False
     node: str | None = None  # None for nodes that are yet to be made.
@@ -89,6 +101,15 @@ class Change:
 
 class Changes(Frozen):
     changes: list[Change]
+
+
+class HolderRow(Frozen):
+    kind: str
+    name: str
+    job: str
+    since: float
+    description: str
+    fix: str
 
 
 class NodeRow(Frozen):
@@ -116,6 +137,11 @@ class NodeRow(Frozen):
     is_refused: bool = False  # The provider will not release it.
     is_trial: bool = False
     hourly_cost: float | None = None  # Of its machine.
+    instance_type: str = ""
+    spot: bool = False
+    zone: str = ""
+    launched_at: float | None = None
+    holders: tuple[HolderRow, ...] = ()  # Only for `why`.
     actors: list[str] = Field(default_factory=list)  # Only for `why`.
 
 
@@ -134,6 +160,7 @@ class RayRow(Frozen):
     version: str
     python: str | None
     session: str
+    dashboard: str = ""  # With `names`.
 
 
 class ProcessRow(Frozen):
@@ -155,6 +182,11 @@ class CoordinatorRow(ProcessRow):
     metrics: dict[str, str] | None = None  # Its address, and an error.
 
 
+class UpRow(Frozen):
+    who: str
+    at: float
+
+
 class AutostopRow(Frozen):
     minutes: float
     stops_at: float | None  # None while something keeps the cluster up.
@@ -174,7 +206,12 @@ class Status(Frozen):
     ray: RayRow | None
     node_types: list[str]
     resources: dict[str, float]
+    resources_in_use: dict[str, float] = Field(default_factory=dict)
     pending_resources: dict[str, float]
+    jobs: tuple[RayJob, ...] = ()  # Those that run. Drivers are among them only with `names`.
+    owner: str = ""
+    last_up: UpRow | None = None
+    past_failures: tuple[Entry, ...] = ()  # Of nodes that have gone since: the last of each type.
     nodes: list[NodeRow]
     stopped: tuple[str, ...] = ()  # Machines whose disks bill.
     barred: dict[str, str]

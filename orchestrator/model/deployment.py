@@ -1,6 +1,7 @@
 """What one `up` or `start` hands to the coordinator, and where that lies on the head."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import model_validator
@@ -47,6 +48,19 @@ class Deployment(Frozen):
     gcs_port: int | None = None  # None where the start commands hide it.
     gcs_host: str | None = None  # Where it is not the head's address.
     prices: PriceList = PriceList()  # Those that the launcher had by then.
+    variables: str = ""  # A digest of `env` and the epoch below. Empty if there is neither.
+    secrets_epoch: str = ""  # It names the secrets' values, which lie in a file of their own.
+    set_up_variables: str | None = None  # As `set_up_mounts`.
+    made_by: str = ""  # Who ran that `up`, and when.
+    made_at: float = 0.0
+    began_at: float = 0.0  # When the first `up` on this head did.
+    differences: tuple[str, ...] = ()  # From the deployment before it, in words.
+    history_copy: str = ""  # Where the head leaves its history, should it take the cluster down itself.
+
+    def variables_with(self, secrets: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+        """`secrets` are by epoch. Raises KeyError if this deployment's are not among them."""
+        values = secrets[self.secrets_epoch] if self.secrets_epoch else {}
+        return {**self.spec.settings.env, **values}
 
     @model_validator(mode="before")
     @classmethod

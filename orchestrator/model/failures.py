@@ -3,6 +3,7 @@
 import enum
 from dataclasses import dataclass
 
+from orchestrator.model.masking import masked
 from orchestrator.model.text import one_line
 
 
@@ -24,6 +25,11 @@ class Failure:
     command: str | None = None
     exit_status: int | None = None
     output: str = ""
+
+    def __post_init__(self) -> None:
+        for name in ("summary", "command", "output"):
+            if text := getattr(self, name):
+                object.__setattr__(self, name, masked(text))
 
     @property
     def text(self) -> str:

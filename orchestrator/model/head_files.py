@@ -13,6 +13,9 @@ class HeadFiles:
         self.socket = root / "control.sock"
         self.program = root / "bin" / "rayfleet"
         self.token = root / "auth_token"
+        self.secrets = root / "secrets.json"  # Their values by name, by epoch. Former ones are still masked.
+        self.history = root / "history.jsonl"
+        self.archived = root / "archived"  # The id of the deployment whose results are in the archive.
         self.ssh_key = root / "ssh_key"
         self.cluster_public_key = root / "ssh_key.pub"  # Exists if `ssh_key` was made for this cluster.
         self.stopped = root / "stopped"  # While this exists, no supervisor or coordinator starts.
@@ -30,6 +33,20 @@ class HeadFiles:
             return stored_json(self.borrowed.read_bytes())
         except FileNotFoundError:
             return {}
+
+    def secrets_by_epoch(self) -> dict[str, dict[str, str]]:
+        try:
+            return stored_json(self.secrets.read_bytes())
+        except FileNotFoundError:
+            return {}
+
+    @property
+    def history_files(self) -> tuple[Path, Path]:
+        """The older one first."""
+        return Path(f"{self.history}.1"), self.history
+
+    def whole_history(self) -> bytes:
+        return b"".join(path.read_bytes() for path in self.history_files if path.exists())
 
     def archive(self, digest: str) -> Path:
         return self.archives / f"{digest}.tar.gz"

@@ -41,10 +41,16 @@ class ReadRecord:
 
 @dataclass(frozen=True)
 class HasEnded:
-    """On the head: whether a detached command has made its flag. Gives a bool."""
+    """On the head: whether a detached command has made its flag. Gives an Ended, or None."""
 
     flag: str
     on_host: bool
+
+
+@dataclass(frozen=True)
+class Ended:
+    exit_status: int | None = None  # None where no command ran, as for a `down` on the head.
+    output: str = ""
 
 
 @dataclass(frozen=True)
@@ -215,6 +221,8 @@ class TearDown:
     known: tuple[Machine, ...]
     host_keys: Mapping[str, tuple[str, ...]]
     autostopped: Autostopped | None = None
+    ended_after: int | None = None  # The exit status of the command that was given --stop.
+    waits_for_archive: bool = True  # Otherwise a head whose results are not kept is stopped with its disk.
 
 
 Ending = Literal["done", "unfinished", "reopened"]

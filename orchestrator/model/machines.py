@@ -44,6 +44,9 @@ class Machine:
     closing_since: int | None = None
     was_autostopped: bool = False  # Of a head: autostop began that teardown,
     final_cost: float | None = None  # when the cluster had cost this.
+    ended_after: int | None = None  # Or `--stop` did, after a command with this exit status.
+    owner: str = ""
+    account: str = ""
     key_name: str = ""
     network: str = ""  # Or its subnet, where that leads to the network.
     spot_request: str = ""

@@ -96,6 +96,15 @@ class Trouble:
 
 
 @dataclass(frozen=True)
+class Joined:
+    """When a raylet first became ready, and how. An update that leaves it running does not change that."""
+
+    ray_id: str
+    at: float
+    spent: Mapping[str, float]
+
+
+@dataclass(frozen=True)
 class Node:
     host: Host
     lease: Lease
@@ -110,6 +119,7 @@ class Node:
     reached: bool = False
     host_key: str | None = None
     spent: Mapping[str, float] = field(default_factory=dict)  # Seconds by state, on its last way to ready.
+    joined: Joined | None = None
 
     record: Record | None = None  # None until it has been read for the current deployment.
     record_at: float = 0.0

@@ -1,5 +1,6 @@
 """What the planner decided, and why."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -35,6 +36,14 @@ class Pending:
     what: Request | Gang
     count: int
     wait: Wait
+
+    def description(self, count: int) -> str:
+        what = self.what
+        if isinstance(what, Gang):
+            bundles = ", ".join(f"{n} x {bundle}" for bundle, n in Counter(what.bundles).items())
+            return f"placement group {what.id[:8]} ({what.strategy}): {bundles}"
+        source = "request_resources()" if self.source == "request_resources" else "tasks or actors"
+        return f"{count} x {what} for {source}"
 
 
 class Load(NamedTuple):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from orchestrator.config.defaults import given_or
 from orchestrator.config.spec import ClusterSpec, Commands, NodeType
 from orchestrator.model.containers import pull_command, run_command
 from orchestrator.model.deployment import Deployment, Mount
@@ -83,15 +84,22 @@ def setup_recipe(deployment: Deployment, machine: Machine) -> SetupRecipe:
     mounts = deployment.mounts if deployment.set_up_mounts is None else deployment.set_up_mounts
     image = commands.container and commands.container.model_dump(exclude={"pull"})
     work = mounts_digest(mounts), commands.initialization, commands.setup, image, deployment.setup_epoch
+    variables = _if_any(given_or(deployment.set_up_variables, deployment.variables))
     init = steps("init", "initialization", commands.initialization)
     setup = steps("setup", "setup", commands.setup)
-    return SetupRecipe(digest(*work), deployment.mounts, init, container, setup)
+    return SetupRecipe(digest(*work, *variables), deployment.mounts, init, container, setup)
 
 
 def start_digest(deployment: Deployment, host: Host) -> str:
     commands = commands_of(deployment.spec, host.machine).start
     resources = deployment.spec.node_types[host.machine.node_type].resources
-    return digest(commands, _identity(deployment, host), resources, deployment.start_epoch)
+    work = commands, _identity(deployment, host), resources, deployment.start_epoch
+    return digest(*work, *_if_any(deployment.variables))
+
+
+def _if_any(variables: str) -> list[str]:
+    """A cluster without any keeps the digests that its nodes' records have."""
+    return [variables] * bool(variables)
 
 
 def _identity(deployment: Deployment, host: Host) -> dict[str, str]:

@@ -7,9 +7,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from orchestrator.model.masking import masked, masked_command
+
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[@-_])")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_SECRET = re.compile(r"((?:pass|token|secret|key)[\w-]*[= ]|://[^:/@ ]*:)[^\s@]+", re.I)
+_STEP = re.compile(r"(command \d+/\d+[^:]*): .*", re.S)
 
 
 def digest(*parts: object) -> str:
@@ -36,17 +38,22 @@ def slug(name: str) -> str:
 
 
 def plain_text(output: str) -> str:
-    """Without terminal escapes, and with only the last state of a line that was redrawn."""
+    """Without terminal escapes or secrets, and with only the last state of a line that was redrawn."""
     lines = _ESCAPES.sub("", output).split("\n")
-    return _CONTROLS.sub("", "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
+    return masked(_CONTROLS.sub("", "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)))
 
 
 def shown_command(command: str) -> str:
-    return _SECRET.sub(r"\1***", plain_text(command).strip())[:300]
+    return masked_command(plain_text(command).strip())[:300]
+
+
+def without_command(reason: str) -> str:
+    """With only the step's number, for what every driver and every user of the dashboard sees."""
+    return masked(_STEP.sub(r"\1", reason))
 
 
 def one_line(text: str, width: int = 80) -> str:
-    flat = " ".join(text.split())
+    flat = " ".join(masked(text).split())
     return flat if len(flat) <= width else f"{flat[: width - 3]}..."
 
 
@@ -63,8 +70,10 @@ def amount(size: float) -> str:
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{max(seconds, 0):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.0f} h" if seconds < 72 * 3600 else f"{seconds / 86400:.0f} d"
 
 
-def names(ids: Sequence[str], most: int = 10) -> str:
-    return ", ".join(ids[:most]) + (f" and {len(ids) - most} more" if len(ids) > most else "")
+def names(ids: Sequence[str], most: int = 10, between: str = ", ") -> str:
+    return between.join(ids[:most]) + (f" and {len(ids) - most} more" if len(ids) > most else "")

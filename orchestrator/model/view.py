@@ -1,6 +1,7 @@
 """All that the coordinator knows. Only its loop writes this; policy reads it."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.config.spec import ClusterSpec
@@ -12,6 +13,7 @@ from orchestrator.model.nodes import Node
 from orchestrator.model.prices import PriceBook
 from orchestrator.model.ray_state import RayOutage, RayState
 from orchestrator.model.trials import Trial
+from orchestrator.model.work import Named, RayJob
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class View:
     prices: PriceBook = field(default_factory=PriceBook)
     trials: dict[str, Trial] | None = None  # By node type. None until an `up` has said which it waits for.
     trials_until: float = 0.0
+    jobs: Mapping[str, RayJob] | None = None  # The submitted ones. None until the GCS has told.
+    named: Named | None = None  # Only while a request that wants it is answered.
 
     @property
     def spec(self) -> ClusterSpec:

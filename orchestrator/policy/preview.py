@@ -4,15 +4,17 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
+from orchestrator.config.defaults import given_or
 from orchestrator.model.control import Change
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.inspection import Record
-from orchestrator.model.machines import Host
+from orchestrator.model.machines import Host, Machine
 from orchestrator.model.nodes import LEAVING, Node, State
 from orchestrator.model.recipes import (
     commands_of,
     has_other_hardware,
     is_of_old_config,
+    mounts_digest,
     setup_recipe,
     start_digest,
 )
@@ -39,7 +41,9 @@ def preview(view: View, new: Deployment, records: Mapping[str, Record]) -> list[
         if change:
             change = replace(change, node=node.id, node_type=node.machine.node_type, head=node.is_head)
             raylet = live_raylet(view, node)
-            changes.append(replace(change, work=work_on(raylet) if raylet else None))
+            if change.ends_work and _has_no_ray(view, node):
+                change = replace(change, reason=change.reason.replace("restarts", "starts"), ends_work=False)
+            changes.append(replace(change, work=work_on(view, raylet) if raylet else None))
     for machine in view.stopped if not new.spec.provider.disable_launch_config_check else ():
         is_useless = machine.node_type not in new.spec.node_types or has_other_hardware(new.spec, machine)
         if is_useless and machine.token and not machine.is_head:
@@ -49,6 +53,11 @@ def preview(view: View, new: Deployment, records: Mapping[str, Record]) -> list[
         staying[intent.request.node_type] += intent.outstanding
     minimums = {name: each.min_workers for name, each in new.spec.node_types.items()}
     return changes + creations(minimums, staying)
+
+
+def _has_no_ray(view: View, node: Node) -> bool:
+    """Surely not: a GCS that only does not answer may well have work."""
+    return live_raylet(view, node) is None if view.ray else bool(view.outage and view.outage.is_down)
 
 
 def creations(minimums: dict[str, int], have: Counter[str]) -> list[Change]:
@@ -72,6 +81,23 @@ def _change_for(view: View, node: Node, new: Deployment, read: Record | None) ->
     return change
 
 
+def _why_set_up(earlier: Deployment, was: Machine, new: Deployment, machine: Machine) -> str:
+    if earlier.setup_epoch != new.setup_epoch:
+        return "--force is given"
+
+    def parts(deployment: Deployment, of: Machine) -> dict[str, object]:
+        commands = commands_of(deployment.spec, of)
+        return {
+            "file mounts": mounts_digest(given_or(deployment.set_up_mounts, deployment.mounts)),
+            "initialization commands": commands.initialization,
+            "setup commands": commands.setup,
+            "variables": given_or(deployment.set_up_variables, deployment.variables),
+        }
+
+    before, after = parts(earlier, was), parts(new, machine)
+    return f"{' and '.join(name for name in after if before[name] != after[name]) or 'the container'} changed"
+
+
 def recipe_change(
     earlier: Deployment, old_host: Host, new: Deployment, started_as: str | None = None
 ) -> Change | None:
@@ -85,7 +111,7 @@ def recipe_change(
         what = "is replaced" if all(containers) else "is added or removed"
         return Change("set-up", f"its container {what}, so all setup runs again and Ray restarts", True)
     if before.digest != setup.digest:
-        why = "--force is given" if earlier.setup_epoch != new.setup_epoch else "file mounts or setup changed"
+        why = _why_set_up(earlier, was, new, machine)
         ray = "while Ray goes on" if new.keeps_ray else "and Ray restarts"
         return Change("set-up", f"{why}, so all setup runs again {ray}", not new.keeps_ray)
     if not was.is_head and is_of_old_config(new.spec, was):

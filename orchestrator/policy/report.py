@@ -3,9 +3,10 @@
 from collections import Counter
 
 from orchestrator.config.costs import ROUNDING
-from orchestrator.model.nodes import PIPELINE, State
+from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.plan import Plan
 from orchestrator.model.report import FailedNodes, Group, PendingNode, Report
+from orchestrator.model.text import without_command
 from orchestrator.model.view import View
 from orchestrator.policy.node.health import live_raylet
 from orchestrator.policy.scaling.shapes import Shapes
@@ -15,18 +16,22 @@ def report(view: View, plan: Plan, now: float) -> Report:
     intents = view.intents.values()
     requested = tuple((i.request.node_type, i.since) for i in intents for _ in range(i.outstanding))
     pending = tuple(
-        PendingNode(node.machine.node_type, node.id, node.host.ip, f"{node.state.value}: {node.reason}")
+        PendingNode(node.machine.node_type, node.id, node.host.ip, f"{node.state.value}: {_why(node)}")
         for node in view.workers
         if node.state in PIPELINE and not live_raylet(view, node)
     )
     failed = [
-        FailedNodes(node.machine.node_type, f"{node.id}: {node.reason}", node.lease.created_at, node.since)
+        FailedNodes(node.machine.node_type, f"{node.id}: {_why(node)}", node.lease.created_at, node.since)
         for node in view.workers
         if node.state is State.FAILED
     ]
     barred = ((name, bar) for name, bar in view.bars.items() if now < bar.until)
-    failed += [FailedNodes(name, bar.reason, bar.since, bar.since) for name, bar in barred]
+    failed += [FailedNodes(name, without_command(bar.reason), bar.since, bar.since) for name, bar in barred]
     return Report(requested, pending, tuple(failed), plan.infeasible, _groups(view))
+
+
+def _why(node: Node) -> str:
+    return without_command(node.reason)
 
 
 def _groups(view: View) -> tuple[Group, ...]:

@@ -6,7 +6,7 @@ from orchestrator.model.machines import Refusal
 from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.view import View
 from orchestrator.policy.backoff import AWAITED_RETRIES
-from orchestrator.policy.node.health import Health, health, will_start_again
+from orchestrator.policy.node.health import Health, health, live_raylet, will_start_again
 
 _DRAIN_SECONDS = 30.0  # An empty node goes sooner.
 
@@ -21,7 +21,7 @@ def rollout(view: View) -> Rollout:
         return "working"
     short = shortfall(view)
     if not short:
-        return "short" if any(map(_lacks_files, view.workers)) else "ready"
+        return "short" if any(_runs_unprepared(view, node) for node in view.workers) else "ready"
     awaited = (each for each in view.intents.values() if each.errors <= AWAITED_RETRIES or each.is_awaited)
     launching = any(intent.request.node_type in short for intent in awaited)
     settling = any(node.machine.node_type in short and _is_undecided(view, node) for node in view.workers)
@@ -48,9 +48,10 @@ def _is_current(view: View, node: Node) -> bool:
     return node.state is State.READY and node.record is not None and health(view, node) is not Health.UNKNOWN
 
 
-def _lacks_files(node: Node) -> bool:
-    """Its Ray runs on, with other files than the user's."""
-    return node.state is State.READY and node.record is None and node.trouble.cause is Cause.SETUP
+def _runs_unprepared(view: View, node: Node) -> bool:
+    """Its Ray runs on, with other files or another setup than the user's."""
+    runs = node.state is State.READY or (node.state is not State.RELEASING and live_raylet(view, node))
+    return bool(runs) and node.record is None and node.trouble.cause is Cause.SETUP
 
 
 def _is_undecided(view: View, node: Node) -> bool:

@@ -1,7 +1,6 @@
 """What every cloud has in common: which machines are ours, where to try next, and what to keep stopped."""
 
 import abc
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,6 +18,7 @@ from orchestrator.model.machines import (
     Refusal,
     oldest_head,
 )
+from orchestrator.model.outline import Sighting
 from orchestrator.model.recipes import launch_digest
 from orchestrator.providers import tags
 from orchestrator.providers.cloud_plugins import is_launchable
@@ -71,17 +71,17 @@ class Cloud(Client):
 
     @abc.abstractmethod
     def _key_file(self, head: Machine) -> str | None:
-        """The key that an earlier `up` from this machine made for the head."""
+        """Where an `up` from this machine would have put the key that it made for the head."""
 
     def for_head(self, head: Machine) -> ClusterSpec:
         key = self._key_file(head)
-        if self._written.auth.ssh_private_key or key is None or not os.path.exists(key):
+        if self._written.auth.ssh_private_key or key is None:
             return with_key(self.spec, key)
         resolved = thaw(self.spec.resolved)
         for config in resolved.get("types", {}).values() if head.key_name else ():
             config["KeyName"] = head.key_name
         auth = with_key(self._written, key).auth
-        return self.spec.model_copy(update={"auth": auth, "resolved": freeze(resolved)})
+        return self.spec.model_copy(update={"auth": auth, "resolved": freeze(resolved), "is_key_found": True})
 
     @abc.abstractmethod
     def _zones(self, request: LaunchRequest) -> list[str]: ...
@@ -163,7 +163,7 @@ class Cloud(Client):
             raise ProviderError(Refusal.NOT_HERE, f"the stopped head {name} {why}")
         digest = launch_digest(self.spec.node_types[request.node_type])
         fresh: dict[str, Any] = {"token": request.token, "launch_digest": digest, "closing_since": None}
-        fresh |= {"started_at": 0.0, "was_autostopped": False, "final_cost": None}
+        fresh |= {"started_at": 0.0, "was_autostopped": False, "final_cost": None, "ended_after": None}
         started = (machine for machine, error in zip(chosen, errors, strict=True) if error is None)
         return running + [replace(m, phase="up", public_ip=None, is_vouched=False, **fresh) for m in started]
 
@@ -184,7 +184,16 @@ class Cloud(Client):
             tags.RAY_LAUNCH_CONFIG: digest,
             tags.LAUNCH_DIGEST: digest,
             tags.TOKEN: request.token,
-        } | ({tags.CLOSING: ""} if request.is_head else {})
+        } | self._tags_for_people(request.is_head)
+
+    def _tags_for_people(self, is_head: bool) -> dict[str, str]:
+        auth, values = self.spec.auth, {tags.OWNER: tags.owner_value(self.spec.owner)}
+        login = f"{auth.ssh_user or USUAL_USER}:{auth.ssh_port or 22}"
+        if is_head and login != f"{USUAL_USER}:22":
+            values[tags.LOGIN] = tags.packed(login)
+        return {key: value for key, value in values.items() if value} | (
+            {tags.CLOSING: ""} if is_head else {}
+        )
 
 
 def tagged(values: Mapping[str, str], **fields: Any) -> Machine:
@@ -192,7 +201,10 @@ def tagged(values: Mapping[str, str], **fields: Any) -> Machine:
     closing = values.get(tags.CLOSING, "")
     mark, _, cents = values.get(tags.AUTOSTOP, "").partition("-")
     was_autostopped = closing.isdecimal() and mark == closing
+    ended_mark, _, status = values.get(tags.ENDED, "").partition("-")
     return Machine(
+        ended_after=int(status) if closing and ended_mark == closing and status.isdecimal() else None,
+        owner=tags.owner_in(values.get(tags.OWNER, "")),
         is_head=values.get(tags.KIND) == tags.HEAD,
         token=values.get(tags.TOKEN, ""),
         launch_digest=values.get(tags.LAUNCH_DIGEST, ""),
@@ -202,6 +214,19 @@ def tagged(values: Mapping[str, str], **fields: Any) -> Machine:
         final_cost=int(cents) / 100 if was_autostopped and cents.isdecimal() else None,
         **{"node_type": values.get(tags.NODE_TYPE, ""), **fields},
     )
+
+
+def sighting(name: str, provider: Config, found: Sequence[tuple[Machine, Mapping[str, str]]]) -> Sighting:
+    """`found` has each machine with its tags. Unless the head says otherwise, `down` keeps every disk."""
+    head, values = min(found, key=lambda each: (not each[0].is_head, each[0].phase != "up"))
+    user, _, port = tags.unpacked(values.get(tags.LOGIN, "")).rpartition(":")
+    auth = (
+        {"ssh_user": user, "ssh_port": int(port)} if user and port.isdecimal() else {"ssh_user": USUAL_USER}
+    )
+    provider |= {"cache_stopped_nodes": True, "disable_launch_config_check": True}
+    provider |= {"use_internal_ips": head.phase == "up" and not head.public_ip}
+    config = {"cluster_name": tags.unpacked(values.get(tags.FULL_NAME, "")) or name, "provider": provider}
+    return Sighting(config | {"auth": auth}, tuple(machine for machine, _ in found))
 
 
 def used_types(spec: ClusterSpec) -> dict[str, Config]:
@@ -225,7 +250,8 @@ def resolved_spec(
 def with_key(spec: ClusterSpec, key_file: str | None) -> ClusterSpec:
     user, key = spec.auth.ssh_user or USUAL_USER, spec.auth.ssh_private_key or key_file
     auth = spec.auth.model_copy(update={"ssh_user": user, "ssh_private_key": key})
-    return spec.model_copy(update={"auth": auth})
+    is_found = spec.is_key_found or not spec.auth.ssh_private_key
+    return spec.model_copy(update={"auth": auth, "is_key_found": is_found})
 
 
 def machine_resources(cpus: int, memory_mib: int, is_head_type: bool) -> dict[str, float]:

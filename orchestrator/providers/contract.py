@@ -2,8 +2,9 @@
 
 import abc
 import inspect
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 from orchestrator.config.defaults import ProviderRules
 from orchestrator.config.diagnostics import Findings, closest
@@ -13,6 +14,7 @@ from orchestrator.model.checks import Check
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import Disk, Host, LaunchRequest, Machine, Outcome, ProviderError, Refusal
+from orchestrator.model.outline import Outline, Sighting
 from orchestrator.model.prices import PriceList
 from orchestrator.remote.login import log_in
 from orchestrator.remote.shell import Shell
@@ -23,6 +25,16 @@ _RAY_INTERNAL_KEYS = ("disable_node_updaters", "foreground_node_launch", "worker
 def fatal(cause: str, fix: str = "") -> ProviderError:
     """An error that asking again will not mend."""
     return ProviderError(Refusal.FATAL, cause, fix)
+
+
+class Bucket(abc.ABC):
+    """One thread uses it at a time. Calls raise ProviderError."""
+
+    @abc.abstractmethod
+    def put(self, key: str, file: IO[bytes]) -> None: ...
+
+    @abc.abstractmethod
+    def get(self, key: str) -> bytes | None: ...
 
 
 class Client(abc.ABC):
@@ -58,6 +70,14 @@ class Client(abc.ABC):
         """It needs no `resolve` and creates nothing. It never raises: a missing price gets a reason."""
         return PriceList()
 
+    def outline(self) -> Outline:
+        """What a first `up` would make, and where. It creates nothing, and never raises."""
+        return Outline()
+
+    def account(self) -> str:
+        """That of the credentials, where the file does not say it. Machines carry it too."""
+        return ""
+
     def tag(self, machine: Machine, values: Mapping[str, str]) -> None:  # noqa: B027 - not all have tags
         pass
 
@@ -75,6 +95,7 @@ class Plugin(ProviderRules):
     requirements: tuple[str, ...] = ()  # The libraries that it needs on the head.
     variable_prefixes: tuple[str, ...] = ()  # Of its settings in the head's login shell.
     variable_files: Mapping[str, str | None] = {}  # Those that name a file, and where it lies without them.
+    bucket_scheme = ""  # Of the URLs that `bucket` serves.
     is_stub = False  # Of the file on a head, which only names the cluster that runs there.
 
     def starter(self) -> str:
@@ -91,6 +112,20 @@ class Plugin(ProviderRules):
     def secrets(self, spec: ClusterSpec) -> list[str]:
         """Those that the cluster file holds."""
         return []
+
+    def place(self, spec: ClusterSpec) -> str:
+        """With its name, this tells one cluster from another."""
+        provider = spec.provider
+        region = provider.region or next(iter(provider.zones), None)
+        return "/".join(filter(None, (provider.project_id, region, provider.head_ip)))
+
+    def discover(self, places: Sequence[str], warn: Callable[[str], None]) -> list[Sighting]:
+        """The account's clusters, in these regions or projects, or with none in all that it has."""
+        raise fatal("this provider's clusters have no tags to be found by")
+
+    def bucket(self, name: str, provider: Provider | None) -> Bucket:
+        """`provider` is the cluster's section, if the cluster is this plug-in's."""
+        raise fatal("this provider has no buckets")
 
     def connect(self, spec: ClusterSpec, files: HeadFiles | None, head: Machine | None) -> Client:
         """`files` and `head` are given on the head, and None on the launching machine."""

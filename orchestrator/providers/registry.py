@@ -42,15 +42,38 @@ def plugin_of(spec: ClusterSpec) -> Plugin:
     return _load(spec.plugin)
 
 
+def whereabouts(spec: ClusterSpec) -> tuple[str, str]:
+    """Its provider and its place there, to show and to tell namesakes apart by."""
+    return spec.provider.type, plugin_of(spec).place(spec)
+
+
+def plugin_of_bucket(url: str) -> Plugin:
+    return next(
+        each for each in map(plugin_called, installed()) if url.startswith(f"{each.bucket_scheme}://")
+    )
+
+
+def requirements_of(spec: ClusterSpec) -> tuple[str, ...]:
+    """The libraries that its head needs, beyond those of every head."""
+    archive = plugin_of_bucket(spec.settings.archive).requirements if spec.settings.archive else ()
+    return tuple(dict.fromkeys((*plugin_of(spec).requirements, *archive)))
+
+
 def connect(spec: ClusterSpec, files: HeadFiles | None = None, head: Machine | None = None) -> Client:
+    plugin = plugin_of(spec)
+    if files and head:
+        take_login_settings(plugin, spec, files, head)
+    return plugin.connect(spec, files, head)
+
+
+def take_login_settings(plugin: Plugin, spec: ClusterSpec, files: HeadFiles, head: Machine) -> None:
     """On the head, a cloud's settings may exist only in the login shell, and only since the last setup."""
-    plugin, found = plugin_of(spec), {}
-    if files and head and (prefixes := plugin.variable_prefixes):
+    if prefixes := plugin.variable_prefixes:
+        found = {}
         with contextlib.suppress(HostError):  # The SDK then says which credentials it misses.
             found = variables_in(Session.here(spec, head.host).login_output("env -0"))
         found |= files.borrowed_environment()
         set_for_ourselves({name: value for name, value in found.items() if name.startswith(prefixes)})
-    return plugin.connect(spec, files, head)
 
 
 class Unsupported(Plugin):

@@ -137,3 +137,10 @@ def _fix_for(error: ProviderError) -> str:
         "grant that permission" if is_denial(error) else "correct the cluster file, or create what it names"
     )
     return error.fix or usual
+
+
+def or_unknown(find: Callable[[], str]) -> str:
+    try:
+        return find()
+    except ProviderError as error:
+        return f"unknown ({error})"

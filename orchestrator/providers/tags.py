@@ -1,5 +1,11 @@
 """The tags, or labels, that say whose a machine is. Ray's own are written as Ray writes them."""
 
+import base64
+import contextlib
+import re
+
+_LONGEST_VALUE = 63  # Of a label, which may hold only small letters, digits, `_` and `-`.
+
 CLUSTER = "ray-cluster-name"
 KIND = "ray-node-type"
 NODE_TYPE = "ray-user-node-type"
@@ -11,7 +17,11 @@ TOKEN = "rayfleet-launch"
 LAUNCH_DIGEST = "rayfleet-node-config"
 CLOSING = "rayfleet-closing"  # On the head: when `down` began, in seconds since 1970.
 AUTOSTOP = "rayfleet-autostop"  # On the head. It holds only beside the closing mark that it begins with.
+ENDED = "rayfleet-ended"  # The same, after `--stop`: the command's exit status.
 HOME_ZONE = "rayfleet-home"
+OWNER = "rayfleet-owner"
+LOGIN = "rayfleet-login"  # On the head, packed: USER:PORT, where that is not the usual.
+FULL_NAME = "rayfleet-name"  # On the head, packed: the cluster's name, where its own tag cannot hold it.
 
 HEAD, WORKER = "head", "worker"
 UP_TO_DATE = "up-to-date"
@@ -20,3 +30,23 @@ UP_TO_DATE = "up-to-date"
 def autostop_value(mark: int, total: float | None) -> str:
     """With the cluster's cost in cents, where that is known."""
     return str(mark) if total is None else f"{mark}-{round(total * 100)}"
+
+
+def owner_value(who: str) -> str:
+    return re.sub(r"[^a-z0-9_-]", "-", who.lower().replace("@", "_at_"))[:_LONGEST_VALUE]
+
+
+def owner_in(value: str) -> str:
+    return value.replace("_at_", "@")
+
+
+def packed(text: str) -> str:
+    """Empty if it is too long."""
+    value = base64.b32encode(text.encode(errors="replace")).decode().rstrip("=").lower()
+    return value * (len(value) <= _LONGEST_VALUE)
+
+
+def unpacked(value: str) -> str:
+    with contextlib.suppress(ValueError):
+        return base64.b32decode(value.upper() + "=" * (-len(value) % 8)).decode()
+    return ""

@@ -27,7 +27,7 @@ def install_boot_hook(session: Session, files: HeadFiles) -> bool:
 def remove_boot_hook(session: Session, files: HeadFiles, files_too: bool = False) -> None:
     session.script(_EDIT, _tag(files), "")
     if files_too:
-        session.script('rm -rf "$1" && remove_empty_folders', files.root)
+        session.script('keep_team_keys; rm -rf "$1" && remove_empty_folders', files.root)
 
 
 def _tag(files: HeadFiles) -> str:

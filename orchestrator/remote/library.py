@@ -4,7 +4,7 @@ import re
 from functools import cache
 from importlib import resources
 
-FILES = ("node.sh", "host.sh", "tools.sh", "steps.sh", "files.sh", "folders.sh", "container.sh")
+FILES = ("node.sh", "host.sh", "tools.sh", "steps.sh", "files.sh", "folders.sh", "container.sh", "keys.sh")
 _DEFINITION = re.compile(r"^(?=[a-z_]+\(\) \{|[A-Z_]+\+?=)", re.M)
 _NAME = re.compile(r"(?<![\w$])[a-z_]+|[A-Z_]+")
 

@@ -1,11 +1,12 @@
 """A shell on a host, by the way that leads there from where we are."""
 
 import contextlib
+import os
 from functools import partial
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.head_files import HeadFiles
-from orchestrator.model.machines import Host, outside_address
+from orchestrator.model.machines import Host, Machine, outside_address
 from orchestrator.remote.local import LocalShell
 from orchestrator.remote.shell import ConnectionLost, Shell
 from orchestrator.remote.ssh_config import HostSettings, settings_for
@@ -30,17 +31,19 @@ def log_in(
         return SshShell(Login(host.ip, machine.ssh_port, user, keys, is_users_key, host_keys, agent=agent))
     name = host.ip if host.number else outside_address(spec, machine)
     settings = settings_for(name or host.ip, user, machine.ssh_port)
+    key_files, only_these = keys_for(spec, settings)
     login = Login(
         settings.host,
         settings.port_or(machine.ssh_port),
         user or settings.user,
-        (auth.ssh_private_key,) if auth.ssh_private_key else settings.identity_files,
-        bool(auth.ssh_private_key) or settings.identities_only,
+        key_files,
+        only_these,
         host_keys,
         auth.ssh_proxy_command or settings.proxy_command,
         name or "",
         settings.certificate_files,
         settings.agent_socket,
+        _why_refused(spec, machine),
     )
     if via:
         with contextlib.suppress(ConnectionLost):  # The head's sshd may forbid forwarding.
@@ -48,3 +51,25 @@ def log_in(
     if not name:
         raise ConnectionLost("it has no address that we can reach; see `provider.use_internal_ips`")
     return SshShell(login)
+
+
+def keys_for(spec: ClusterSpec, settings: HostSettings) -> tuple[tuple[str, ...], bool]:
+    """The launching machine's key files, and whether an agent's others are left out."""
+    key = spec.auth.ssh_private_key
+    if key and not (spec.is_key_found or spec.settings.authorized_keys):
+        return (key,), True
+    return (*[key or ""] * has_key(spec), *settings.identity_files), settings.identities_only
+
+
+def has_key(spec: ClusterSpec) -> bool:
+    return os.path.isfile(os.path.expanduser(spec.auth.ssh_private_key or ""))
+
+
+def _why_refused(spec: ClusterSpec, machine: Machine) -> str:
+    """Where no waiting can help, as the key that the machine was made with is somebody else's."""
+    key = spec.auth.ssh_private_key
+    if not key or has_key(spec):
+        return ""
+    which = f"it uses the key pair {machine.key_name}" if machine.key_name else "it uses another key"
+    ask = f"ask {machine.owner}" if machine.owner else "ask its owner"
+    return f"{which}. Put that in {key}, or {ask} to add your public key to `rayfleet.authorized_keys`"

@@ -145,6 +145,7 @@ open_record() {
         make_dirs "$node_dir/steps" && write_line "$node_dir/record" "$(identity) $1" || return
     fi
     [[ ! -e $node_dir/container ]] || check_container || return
+    [[ ! -e $node_dir/variables ]] || reply variables
     read_record "$1"
 }
 
@@ -177,7 +178,7 @@ claim_home() {
 }
 
 # open_host_record DEPLOYMENT NODE ARGUMENTS-OF-OPEN_RECORD...
-open_host_record() { open_record "${@:3}" && claim_home "$1" "$2"; }
+open_host_record() { open_record "${@:3}" && claim_home "$1" "$2" && find_team_keys; }
 
 # read_host_record DEPLOYMENT NODE DIGEST
 read_host_record() { read_record "$3" && claim_home "$1" "$2"; }
@@ -224,6 +225,12 @@ keep_token() {
     local file=$HOME/.ray/auth_token
     umask 077
     mkdir -p "${file%/*}" && printf '%s' "$1" >"$file.$$" && mv -f "$file.$$" "$file"
+}
+
+# keep_variables TEXT: the same. Steps and `exec` source the file.
+keep_variables() {
+    umask 077
+    if [[ $1 ]]; then mkdir -p "$node_dir" && write_line "$node_dir/variables" "$1"; else rm -f "$node_dir/variables"; fi
 }
 
 # ---- Looking ----
@@ -382,25 +389,12 @@ started_record() {
 # A Ray without our marker may be a colleague's, unless this cluster has started Ray here.
 vacate() {
     [[ ! -e $node_dir/start ]] || set -- unmarked
-    stop_step && remove_container && stop_ray node "$@" && rm -f "$node_dir/start"
-}
-
-# authorize_key KEY: lets the head in with the key that was made for this cluster.
-authorize_key() {
-    local file=$HOME/.ssh/authorized_keys
-    grep -qsF -- "$1" "$file" && return
-    revoke_key && make_dirs "${file%/*}" && (umask 077 && : >>"$file") || return
-    [[ ! $(tail -c 1 "$file") ]] || echo >>"$file"
-    echo "$1 $key_tag" >>"$file"
-}
-
-revoke_key() {
-    local file=$HOME/.ssh/authorized_keys
-    ! grep -qs " $key_tag\$" "$file" || sed -i "/ $key_tag\$/d" "$(readlink -f "$file")"
+    stop_step && remove_container && stop_ray node "$@" && rm -f "$node_dir"/{start,variables}
 }
 
 forget_node() {
     revoke_key
+    find_team_keys
     withdraw_offers '[0-9a-f]*'
     rm -rf "$node_dir" "$homes"
     remove_empty_folders

@@ -72,7 +72,7 @@ def settings_for(name: str, user: str | None = None, port: int = USUAL_PORT) -> 
 
 def _tokens(settings: HostSettings, name: str, user: str | None, port: int) -> dict[str, str]:
     """Those of ssh_config(5), which `ssh -G` leaves in the names of keys and certificates."""
-    here, me = socket.gethostname(), _own_name()
+    here, me = socket.gethostname(), own_name()
     tokens = {"%": "%", "d": str(Path.home()), "i": str(os.getuid()), "u": me, "n": name}
     tokens |= {
         "l": here,
@@ -85,7 +85,7 @@ def _tokens(settings: HostSettings, name: str, user: str | None, port: int) -> d
     return tokens | {"C": hashlib.sha1(whole, usedforsecurity=False).hexdigest()}
 
 
-def _own_name() -> str:
+def own_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have none.

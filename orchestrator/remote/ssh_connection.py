@@ -40,6 +40,7 @@ class Login:
     alias: str = ""
     certificate_files: tuple[str, ...] = ()
     agent: str | None = None  # Its socket.
+    why_refused: str = ""  # If it is known beforehand why that would be.
 
 
 def connect(login: Login, through: Through) -> "Connection":
@@ -147,10 +148,12 @@ class Connection:
                     raise _CutShort(key) if refused else EOFError from None
             if self.transport.is_authenticated():
                 return
+        if why := self._login.why_refused:
+            raise AccessDenied(f"SSH refused your keys for user {self._user}: {why}")
         offered = (
             "the key that it was given" if self._login.only_these_keys else "the agent's and default keys"
         )
-        fix = "check `auth` in the cluster file"
+        fix = "check `auth` in the cluster file, or have your key added to `rayfleet.authorized_keys`"
         raise AccessDenied(f"SSH refused {offered} for user {self._user}; {fix}", True)
 
 

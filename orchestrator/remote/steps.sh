@@ -4,7 +4,8 @@
 # Output before the redirection is the start-up files' own, and is kept apart from the command's.
 # shellcheck disable=SC2016
 LOGIN='[ ! -f ~/.bashrc ] || source ~/.bashrc; exec >&61 2>&1 61>&-
-source "$RAYFLEET_STEP.env"; : >>"$RAYFLEET_STEP.began"; (eval "$(<"$RAYFLEET_STEP.command")")'
+source "$RAYFLEET_STEP.env"; [ ! -f "${RAYFLEET_STEP%/*}/../variables" ] || source "${RAYFLEET_STEP%/*}/../variables"
+: >>"$RAYFLEET_STEP.began"; (eval "$(<"$RAYFLEET_STEP.command")")'
 # Empties the output when it passes 8 MiB, and keeps its end. It lives as long as the command, or a daemon of it,
 # holds descriptor 62, even once a later setup has deleted the file. The output does not pass through it, so its
 # death breaks no pipe of the user's.
@@ -78,6 +79,8 @@ launch() {
     read -r run </proc/sys/kernel/random/uuid
     stop_step && echo "$1 $run" >"$node_dir/current" && { [[ ! -e ${old[0]} ]] || rm -f "$step".*; } &&
         : >"$step.out" && printf '%s' "$3" >"$step.env" && printf '%s' "$4" >"$step.command" || return
+    # It may print a secret.
+    [[ ! -e $node_dir/variables ]] || (umask 077 && rm -f "$step.out" && : >"$step.out" && : >"$step.earlier") || return
     set -m # Without job control, a background job ignores SIGINT, and so would Ray.
     # Without SPT_NOENV, Ray's agents write their titles over their environment, and so over our markers.
     SPT_NOENV=1 RAYFLEET_NODE=${marker#*=} RAYFLEET_STEP=$step RAYFLEET_RUN=$run \

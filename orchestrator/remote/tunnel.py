@@ -20,6 +20,13 @@ def forwarding(port: int, dial: Callable[[], Stream], complain: Callable[[str], 
                 listener.shutdown(socket.SHUT_RDWR)  # Closing alone would not wake the thread.
 
 
+def joined_to(far: Stream) -> socket.socket:
+    """A real socket for a library that needs one. Unlike a port, nobody else on this machine can use it."""
+    ours, near = socket.socketpair()
+    threading.Thread(target=_serve, args=(near, lambda: far, lambda _: None), daemon=True).start()
+    return ours
+
+
 def _accept(listener: socket.socket, dial: Callable[[], Stream], complain: Callable[[str], None]) -> None:
     with contextlib.suppress(OSError):
         while True:

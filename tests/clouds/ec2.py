@@ -13,6 +13,7 @@ from moto.ec2.models.core import TaggedEC2Resource
 from moto.ec2.models.tags import TagBackend
 from moto.iam import models as iam
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from moto.s3.models import s3_backends
 from werkzeug.test import Client
 
 from tests.clouds.aws_account import ACCOUNT, JSON, XML, Account, error
@@ -21,6 +22,7 @@ from tests.clouds.emulator import ADDRESS, Emulator, Vm, public_twin
 
 REGION, PORT = "us-west-2", 5000
 _APP = DomainDispatcherApplication(create_backend_app)
+_S3 = create_backend_app("s3")
 
 
 def _own_tags(resource):
@@ -53,6 +55,7 @@ class Ec2(Account, PriceLists, Emulator):
         os.environ["MOTO_IAM_LOAD_MANAGED_POLICIES"] = "true"
         ec2_backends.reset()
         iam.iam_backends.reset()
+        s3_backends.reset()
         self.backend = ec2_backends[ACCOUNT][REGION]
         self.expired = False
         self.noticed = {}
@@ -126,6 +129,8 @@ class Ec2(Account, PriceLists, Emulator):
 
     def route(self, request):
         service = re.search(r"(\w+)/aws4_request", request.headers["Authorization"])[1]
+        if service == "s3":
+            return self._route_to_s3(request)
         if target := request.headers.get("X-Amz-Target"):
             fields = json.loads(request.body) | {"Action": target.rpartition(".")[2]}
         else:
@@ -147,6 +152,29 @@ class Ec2(Account, PriceLists, Emulator):
             )  # moto's are real addresses.
 
         return action, serve
+
+    def _route_to_s3(self, request):
+        action = "GetObject" if request.command == "GET" else "PutObject"
+
+        def serve():
+            if not self.may(self.caller(request), f"s3:{action}"):
+                return self.deny(action, "s3")
+            headers = dict(request.headers) | {"Host": "s3.amazonaws.com"}
+            reply = Client(_S3).open(request.path, method=request.command, data=request.body, headers=headers)
+            kept = {name: value for name, value in reply.headers if name.lower() != "content-length"}
+            return reply.status_code, kept, reply.data
+
+        return action, serve
+
+    def make_bucket(self, name):
+        s3_backends[ACCOUNT]["aws"].create_bucket(name, REGION)
+        return f"s3://{name}"
+
+    def objects(self, bucket):
+        with self.lock:
+            return {
+                name: key.value for name, key in s3_backends[ACCOUNT]["aws"].get_bucket(bucket).keys.items()
+            }
 
     def _moto(self, request, fields):
         headers = {name: value for name, value in request.headers.items() if name.lower() != "content-length"}

@@ -17,9 +17,11 @@ from tests.clouds import discovery
 from tests.clouds.emulator import ADDRESS, Emulator, Vm, public_twin
 from tests.clouds.google_prices import Catalogue
 from tests.clouds.google_project import LINK, PROJECT, UBUNTU, Project, Refused, last
+from tests.clouds.google_storage import Storage
 
 _NAMES = [
-    f"{name}.googleapis.com" for name in ("compute", "iam", "cloudresourcemanager", "cloudbilling", "oauth2")
+    f"{name}.googleapis.com"
+    for name in ("compute", "iam", "cloudresourcemanager", "cloudbilling", "oauth2", "storage")
 ]
 _LABEL = re.compile(r"[a-z0-9_-]{0,63}")
 _PAGE = 500
@@ -50,7 +52,7 @@ def _key_files():
         return {path.name: path.read_text() for path in Path(folder).iterdir()}
 
 
-class Gce(Project, Catalogue, Emulator):
+class Gce(Project, Catalogue, Storage, Emulator):
     kind = "gcp"
     zones = ("us-west1-a", "us-west1-b")
     create_call, bulk_call = "instances.insert", "instances.bulkInsert"
@@ -60,6 +62,7 @@ class Gce(Project, Catalogue, Emulator):
     def __init__(self, lab, **options):
         self.open_project()
         self.open_catalogue()
+        self.open_storage()
         self.vms, self.identities, self.violations = {}, {}, []
         self.checks_up_front = True  # Or every launch is accepted, and its VMs are listed until it fails.
         self.zones_down, self.disabled_apis = set(), set()
@@ -113,7 +116,13 @@ class Gce(Project, Catalogue, Emulator):
 
     def in_process_environment(self, identity=True):
         """The test's own process does not see the lab's /etc/hosts."""
-        bases = {"COMPUTE": "compute/v1/", "IAM": "", "CLOUDRESOURCEMANAGER": "", "CLOUDBILLING": ""}
+        bases = {
+            "COMPUTE": "compute/v1/",
+            "IAM": "",
+            "CLOUDRESOURCEMANAGER": "",
+            "CLOUDBILLING": "",
+            "STORAGE": "storage/v1/",
+        }
         endpoints = {
             f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{k}": f"https://{ADDRESS}/{base}" for k, base in bases.items()
         }
@@ -161,6 +170,8 @@ class Gce(Project, Catalogue, Emulator):
                 200, {"access_token": "lab-token" if who == "launcher" else who, "expires_in": 3600}
             )
             return "token", lambda: _json(400, {"error": "invalid_grant"}) if self.expired else granted
+        if "/storage/v1/" in url.path:
+            return self._route_to_storage(request)
         service, method, where = discovery.find_method(request.command, unquote(url.path))
         query, body = dict(parse_qsl(url.query)), json.loads(request.body) if request.body else None
         name = ".".join(method["id"].split(".")[-2:])
@@ -187,6 +198,21 @@ class Gce(Project, Catalogue, Emulator):
                 return _error(*refusal.args)
 
         return name, serve
+
+    def _route_to_storage(self, request):
+        verb = "get" if request.command == "GET" else "create"
+
+        def serve():
+            token = request.headers["Authorization"].removeprefix("Bearer ")
+            try:
+                self.authorize(
+                    token if token in self.identities else None, f"storage.objects.{verb}", {}, {}, None
+                )
+                return self.serve_storage(request)
+            except Refused as refusal:
+                return _error(*refusal.args)
+
+        return f"objects.{verb}", serve
 
     def _operation(self, kind, zone=None, error=None, code=400, **more):
         """It is never done in the first reply."""

@@ -14,6 +14,7 @@ _ROLES = {
     "roles/editor": ("compute.*", "iam.serviceAccounts.actAs"),
     "roles/compute.admin": ("compute.*",),
     "roles/compute.viewer": ("compute.*.get", "compute.*.list"),
+    "roles/storage.objectAdmin": ("storage.objects.*",),
     "roles/iam.serviceAccountUser": ("iam.serviceAccounts.actAs",),
 }
 _KNOWN_PERMISSIONS = [

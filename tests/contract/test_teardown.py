@@ -37,6 +37,9 @@ class User(Audience):
     def vacate(self, machines):
         return {}
 
+    def keep_results(self):
+        return ""
+
     def forget_head(self, head):
         pass
 

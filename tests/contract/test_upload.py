@@ -13,7 +13,7 @@ from orchestrator.jobs.mounts import snapshots_on_head
 from orchestrator.launcher import upload
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head
-from orchestrator.launcher.mounts import Mounts, drop_local_store, only_listed
+from orchestrator.launcher.mounts import Mounts, drop_local_store
 from orchestrator.launcher.runtime.install import Program
 from orchestrator.model.audience import Audience
 from orchestrator.model.deployment import Deployment
@@ -67,6 +67,11 @@ def source(tmp_path, monkeypatch):
 def launcher(tmp_path, source):
     (tmp_path / "head").mkdir()
     return Launcher(Node(tmp_path / "head"))
+
+
+def only_listed(spec):
+    with Mounts.looked_at(spec) as mounts:
+        return mounts.listed
 
 
 def test_what_was_hashed_is_what_is_sent(launcher, source):

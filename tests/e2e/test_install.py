@@ -16,8 +16,7 @@ from tests.lab.hosts import PROJECT, Lab
 pytestmark = [pytest.mark.slow, pytest.mark.lab, pytest.mark.timeout(1200)]
 PINS = """
 from orchestrator.launcher.runtime.build import pins
-from orchestrator.providers.registry import plugin_called
-print(*pins(plugin_called("local")))
+print(*pins())
 """
 
 

@@ -18,12 +18,11 @@ import pytest
 from orchestrator.launcher.runtime import downloads
 from orchestrator.launcher.runtime.build import pins
 from orchestrator.launcher.runtime.platforms import Platform
-from orchestrator.providers.registry import plugin_called
 
 BROUGHT = Platform("cpython-312", "linux", platform.machine(), platform.libc_ver()[1])
 ROOT = Path(sys.prefix, "mirrors")
 _BRIDGE = "10.77.0.1"
-_LIBRARIES = pins(plugin_called("local"))
+_LIBRARIES = pins()
 CONTENT = {
     "wheels": _LIBRARIES,
     "brought-wheels": [*_LIBRARIES, downloads.RATTLER, *BROUGHT.pip_options],

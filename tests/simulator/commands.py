@@ -72,6 +72,9 @@ class Process(Audience):
             self.step()
         return problems
 
+    def keep_results(self):
+        return self.world.archive_trouble
+
 
 class OwnTeardown(Process):
     """A job of the coordinator's, which dies with it."""

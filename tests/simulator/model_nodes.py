@@ -56,7 +56,7 @@ def _do(world, instance, order, report):
         case jobs.ReadRecord(recipe):
             return Record(instance.setup is not None and instance.setup[0] == recipe.digest, instance.start)
         case jobs.HasEnded(flag):
-            return flag in world.ended_commands
+            return jobs.Ended(7, "its last line") if flag in world.ended_commands else None
         case jobs.StopRay() | jobs.Vacate():
             if isinstance(order.job, jobs.Vacate):
                 yield from [world.release_seconds] * bool(world.release_seconds)

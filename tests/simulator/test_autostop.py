@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.launcher.cost_words import autostop_note
+from orchestrator.launcher.cost_words import ending_note
 from orchestrator.model import jobs
 from tests.simulator.clusters import CPU, FOREVER, hosts, kind, started, types
 from tests.simulator.commands import Up
@@ -29,12 +29,12 @@ def test_an_unused_cluster_counts_down_goes_whole_and_the_head_says_why():
     status = world.status()
     assert status["autostop"]["stops_at"] - status["time"] == pytest.approx(500, abs=5)
     assert 500 < until_down(world) < 530
-    assert autostop_note(world.cloud.listing()).startswith("autostop ended it at ")
-    assert autostop_note(world.cloud.listing()).endswith("when it had cost $12.51")
+    assert ending_note(world.cloud.listing()).startswith("autostop ended it at ")
+    assert ending_note(world.cloud.listing()).endswith("when it had cost $12.51")
 
     Up(world)
     world.run_until(lambda: world.coordinator and world.status()["rollout"] == "ready")
-    assert autostop_note(world.cloud.listing()) == ""
+    assert ending_note(world.cloud.listing()) == ""
     assert world.status()["cost"]["total"] < 2  # It is another cluster's life.
     assert until_down(world) > 590
 

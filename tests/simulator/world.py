@@ -50,6 +50,7 @@ class Coordinator:
     def __init__(self, world):
         self.world, self.cancelled, self.notices = world, set(), []
         disk, self._sent = world.head.disk, {}
+        disk.journal.history_listeners = [world.history.append]
         self.engine = Engine(
             disk.deployment, disk.journal, self, world.ray.look(), world.now, world.new_token
         )
@@ -131,6 +132,7 @@ class World:
         self.hardware, self.setup_seconds, self.release_seconds = hardware or {}, setup_seconds, 0
         self.broken, self.dead_hosts, self.failing_jobs, self.unprobed = set(), set(), set(), set()
         self.undrainable, self.ended_commands, self.failing_starts = set(), set(), Counter()
+        self.archive_trouble, self.history = "", []
         self.disruption_is_expected, self.given_up = False, set()  # For all machines, or for these.
         self._events, self._order, self.inbox = [], itertools.count(), []
         self.ray, self.cloud = ModelRay(self), ModelCloud(self, **cloud or {})

@@ -8,6 +8,7 @@ from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher.bill import Bill
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.model.checks import Check
+from orchestrator.remote.login import has_key
 from orchestrator.remote.private_keys import KeyFile
 from orchestrator.remote.shell import AccessDenied
 
@@ -36,9 +37,11 @@ def check_key(spec: ClusterSpec) -> Iterator[Check]:
 def require_key(bill: Bill) -> None:
     """Before a head is bought that could not be given the key. One that exists may have it already."""
     spec = bill.client.spec
-    if not (spec.traits.bills and spec.auth.ssh_private_key and spec.max_workers):
+    if not (spec.traits.bills and spec.auth.ssh_private_key and (spec.max_workers or not has_key(spec))):
         return
-    if all(each.result == "ok" for each in check_key(spec)) or any(m.is_head for m in bill.machines()):
+    if (has_key(spec) and all(each.result == "ok" for each in check_key(spec))) or any(
+        m.is_head for m in bill.machines()
+    ):
         return
     try:
         file = KeyFile.read(spec.auth.ssh_private_key)

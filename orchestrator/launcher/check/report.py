@@ -10,6 +10,7 @@ from orchestrator.launcher.check.hosts import check_hosts, check_this_machine
 from orchestrator.launcher.check.key import check_key
 from orchestrator.launcher.cost_words import range_of
 from orchestrator.launcher.prices import PriceLookup
+from orchestrator.launcher.secrets import GivenSecrets, no_value
 from orchestrator.model.checks import Check, Result
 from orchestrator.model.machines import ProviderError, oldest_head
 from orchestrator.providers.contract import Client
@@ -31,10 +32,16 @@ class Report:
         return {"cluster": self.cluster, "result": self.result, "checks": list(map(asdict, self.checks))}
 
 
-def check(reading: Reading) -> Report:
+def check(reading: Reading, env_file: str | None = None) -> Report:
     return Report(
         reading.spec.name,
-        (*_in_file(reading), *check_key(reading.spec), *_at_provider(reading), *_cap(reading)),
+        (
+            *_in_file(reading),
+            *_secrets(reading, env_file),
+            *check_key(reading.spec),
+            *_at_provider(reading),
+            *_cap(reading),
+        ),
     )
 
 
@@ -46,6 +53,14 @@ def _in_file(reading: Reading) -> Iterator[Check]:
     if not found:
         spec = reading.spec
         yield Check("file", "", "ok", f"valid: {spec.provider.type}, with max_workers {spec.max_workers}")
+
+
+def _secrets(reading: Reading, env_file: str | None) -> Iterator[Check]:
+    given = GivenSecrets.read(reading.spec, env_file)
+    if given.missing:
+        yield Check("secret", "", "warning", no_value(given.missing), "only a running cluster can do without")
+    elif given.values:
+        yield Check("secret", "", "ok", f"there is a value for {', '.join(given.values)}")
 
 
 def _at_provider(reading: Reading) -> list[Check]:

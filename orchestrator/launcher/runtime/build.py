@@ -21,21 +21,23 @@ if TYPE_CHECKING:  # It brings pydantic, and each `up` waits for a build id from
     from orchestrator.providers.contract import Plugin
 
 _CORE = (
-    "click grpcio packaging paramiko prometheus-client protobuf psutil pydantic pyfastcdc pyyaml "
-    "rich tenacity"
+    "click grpcio packaging paramiko prometheus-client protobuf psutil pydantic pyfastcdc python-dotenv "
+    "pyyaml rich tenacity websockets"
 )
+_SOURCE_OF_RAYFLEET = "orchestrator/rayfleet/"  # Only a checkout has it, and is the same build all the same.
 
 
 def own_files(plugin: Plugin | None = None) -> dict[str, Path]:
     """With those of a plug-in from elsewhere: its whole top-level package, or its one module."""
     files: dict[str, Path] = {}
-    for name in ("orchestrator", "procs", *([type(plugin).__module__.partition(".")[0]] if plugin else [])):
+    theirs = [type(plugin).__module__.partition(".")[0]] if plugin else []
+    for name in ("orchestrator", "procs", "rayfleet", *theirs):
         module = importlib.import_module(name)
         for root in map(Path, getattr(module, "__path__", None) or [str(module.__file__)]):
             paths = (root, *sorted(root.rglob("*")))
             found = (path for path in paths if path.is_file() and path.suffix != ".pyc")
             files |= {str(path.relative_to(root.parent)): path for path in found}
-    return files
+    return {name: path for name, path in files.items() if not name.startswith(_SOURCE_OF_RAYFLEET)}
 
 
 @cache
@@ -46,14 +48,15 @@ def build_id(plugin: Plugin | None = None) -> str:
     return hashed.hexdigest()[:16]
 
 
-def direct_requirements(plugin: Plugin | None) -> tuple[str, ...]:
-    return (*_CORE.split(), *(plugin.requirements if plugin else ()))
+def direct_requirements(own: tuple[str, ...]) -> tuple[str, ...]:
+    """`own` are those of one cluster."""
+    return (*_CORE.split(), *own)
 
 
 @cache
-def libraries(plugin: Plugin | None = None) -> dict[str, metadata.Distribution]:
+def libraries(own: tuple[str, ...] = ()) -> dict[str, metadata.Distribution]:
     found: dict[str, metadata.Distribution] = {}
-    wanted = [Requirement(name) for name in direct_requirements(plugin)]
+    wanted = [Requirement(name) for name in direct_requirements(own)]
     while wanted:
         requirement = wanted.pop()
         name = canonicalize_name(requirement.name)
@@ -66,12 +69,12 @@ def libraries(plugin: Plugin | None = None) -> dict[str, metadata.Distribution]:
     return dict(sorted(found.items()))
 
 
-def pins(plugin: Plugin) -> list[str]:
-    return [f"{name}=={library.version}" for name, library in libraries(plugin).items()]
+def pins(own: tuple[str, ...] = ()) -> list[str]:
+    return [f"{name}=={library.version}" for name, library in libraries(own).items()]
 
 
-def library_files(plugin: Plugin) -> dict[str, Path]:
-    return _files_of(libraries(plugin).values())
+def library_files(own: tuple[str, ...]) -> dict[str, Path]:
+    return _files_of(libraries(own).values())
 
 
 def pip_files() -> dict[str, Path]:

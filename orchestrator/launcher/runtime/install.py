@@ -14,8 +14,9 @@ from orchestrator.launcher.head import Head
 from orchestrator.launcher.runtime import build, downloads, pythons
 from orchestrator.launcher.runtime.pythons import Python, in_login_shell
 from orchestrator.launcher.runtime.sending import files_in, send
+from orchestrator.model.audience import Audience
 from orchestrator.model.text import digest
-from orchestrator.providers.registry import plugin_of
+from orchestrator.providers.registry import plugin_of, requirements_of
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.session import Session
 
@@ -70,7 +71,7 @@ class Program:
         return (
             *self.python,
             "-c",
-            "import sys; sys.path[:] = filter(None, sys.path); import orchestrator.__main__ as m; m.main()",
+            "import sys; sys.path[:] = filter(None, sys.path); import rayfleet.__main__ as m; m.main()",
         )
 
     @property
@@ -80,25 +81,27 @@ class Program:
 ''':'
 exec {shlex.join(self.python)} "$0" "$@"
 '''
-from orchestrator.__main__ import main
+from rayfleet.__main__ import main
 
 if __name__ == "__main__":
     main()
 {self.remark}""".encode()
 
 
-def install_runtime(head: Head, say: Callable[[str], None]) -> Program:
+def install_runtime(head: Head, audience: Audience) -> Program:
     plugin = plugin_of(head.spec)
     remark = f"# build {build.build_id(plugin)}\n"
     if head.session.shell().is_local:
         return Program((sys.executable,), remark)
     parent, platform = pythons.runtime_folder(head.session)
-    folder = f"{parent}/{digest(build.build_id(plugin), build.pins(plugin))}-{platform.cpu}"
+    folder = (
+        f"{parent}/{digest(build.build_id(plugin), build.pins(requirements_of(head.spec)))}-{platform.cpu}"
+    )
     if not head.script(_IS_COMPLETE, folder):
         for _, build_id, python in in_login_shell(head.session, _SAME_BUILD):
             if build_id == build.build_id(plugin):
                 return Program((python,), remark)
-        _Installation(head, folder, say).run()
+        _Installation(head, folder, audience).run()
     return Program((f"{folder}/bin/python", "-I"))
 
 
@@ -106,7 +109,7 @@ def install_runtime(head: Head, say: Callable[[str], None]) -> Program:
 class _Installation:
     head: Head
     folder: str
-    say: Callable[[str], None]
+    audience: Audience
     errors: list[str] = field(default_factory=list)
 
     def run(self) -> None:
@@ -119,7 +122,8 @@ class _Installation:
             ):
                 return
         try:  # Also where the head's own is too new for our libraries to have wheels.
-            brought = pythons.brought_python(host, self.say)
+            with self.audience.waiting("bringing a Python"):
+                brought = pythons.brought_python(host, self.audience.say)
         except (downloads.DownloadFailed, CallFailed) as error:
             self._note("bringing a Python", error)
         else:
@@ -137,9 +141,10 @@ class _Installation:
 
     def _try(self, session: Session, found: list[Python], remark: str) -> bool:
         for python, libraries, how in self._ways(found):
-            self.say(f"installing rayfleet on the head, {how}{remark}")
+            self.audience.say(f"installing rayfleet on the head, {how}{remark}")
             try:
-                self._install(session, python, libraries)
+                with self.audience.waiting("installing"):
+                    self._install(session, python, libraries)
                 return True
             except (downloads.DownloadFailed, CallFailed) as error:
                 self._note(how + remark, error)
@@ -147,8 +152,8 @@ class _Installation:
 
     def _ways(self, found: list[Python]) -> Iterator[tuple[Python, _Libraries, str]]:
         """Those that give the head this machine's versions come first."""
-        plugin = plugin_of(self.head.spec)
-        pinned, unpinned = build.pins(plugin), list(build.direct_requirements(plugin))
+        own = requirements_of(self.head.spec)
+        pinned, unpinned = build.pins(own), list(build.direct_requirements(own))
         python = next((each for each in found if each.has_pip), found[0])
         yield python, partial(_from_its_index, pinned), "from its package index"
         if alike := next((each for each in found if build.runs_our_libraries(each.platform)), None):
@@ -193,7 +198,7 @@ def _from_its_index(requirements: list[str], session: Session, python: Python, s
 
 
 def _from_our_files(session: Session, python: Python, site: str) -> None:
-    send(session, build.library_files(plugin_of(session.spec)), site)
+    send(session, build.library_files(requirements_of(session.spec)), site)
 
 
 def _from_our_index(requirements: list[str], session: Session, python: Python, site: str) -> None:

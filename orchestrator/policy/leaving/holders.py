@@ -1,15 +1,18 @@
 """What keeps a node up. Retirement acts only where this finds nothing, and `why` prints what it finds."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable
 
 from orchestrator.config.command_checks import OLDEST_FULLY_SUPPORTED_RAY
+from orchestrator.model.control import HolderRow
 from orchestrator.model.demand import describe, is_bundle_resource
 from orchestrator.model.nodes import DEADLINES, Node, State
 from orchestrator.model.plan import Plan
 from orchestrator.model.ray_state import RayNode
-from orchestrator.model.text import duration
+from orchestrator.model.text import duration, names, one_line
 from orchestrator.model.view import View
+from orchestrator.model.work import RayJob
 from orchestrator.policy.leaving.surplus import is_outdated
 from orchestrator.policy.node.health import Health, health, live_raylet
 from orchestrator.policy.spending import cap_obstacle, headroom
@@ -31,20 +34,43 @@ def current_counts(view: View, nodes: Iterable[Node]) -> Counter[str]:
     return counts
 
 
-def work_on(raylet: RayNode) -> str | None:
+def work_on(view: View, raylet: RayNode) -> str | None:
     if raylet.idle_since is not None:
         return None
     used = {name: n for name, n in raylet.used.items() if not is_bundle_resource(name)}
     groups = sorted({name.rpartition("_")[2][:8] for name in raylet.total if is_bundle_resource(name)})
-    objects = used.pop("object_store_memory", 0)
-    parts = []
-    if groups:
+    objects, named = used.pop("object_store_memory", 0), holders_on(view, raylet)
+    parts = [f"it holds {names([each.description for each in named], 3, '; ')}"] if named else []
+    if groups and not any(each.kind == "placement group" for each in named):
         parts.append(f"it holds a bundle of placement group {', '.join(groups)}")
-    elif used:
-        parts.append(f"tasks or actors use {describe(used)}")
+    elif used and not groups:
+        jobs = [] if named or not view.named else [job.words(view.ray_checked_at) for job in view.named.jobs]
+        whose = (
+            f", for {'one of ' * (len(jobs) > 1)}{names(jobs, 3)}" if jobs else ""
+        )  # No task is on record.
+        parts.append(f"tasks or actors use {describe(used)}{whose}")
     if objects:
         parts.append(f"it holds {objects / 2**20:.3g} MiB of objects that are still referenced")
     return "; ".join(parts) or "a task or an actor that asks for no resources runs on it"
+
+
+def holders_on(view: View, raylet: RayNode) -> list[HolderRow]:
+    """Empty unless Ray has just been asked for their names. Each says how to end it."""
+    if view.named is None:
+        return []
+    now, jobs = view.ray_checked_at, {job.id: job for job in view.named.jobs}
+
+    def ending(job: RayJob | None) -> str:
+        if job and job.is_submitted:
+            return shlex.join(["rayfleet", "job", "stop", view.spec.name, job.id])
+        return f"end the driver of job {job.id}: {one_line(job.command)}" if job else ""
+
+    here = filter(None, map(jobs.get, view.named.supervisors.get(raylet.id, ())))
+    rows = [("job", job.id, job.id, job.started_at, job.words(now), ending(job)) for job in here]
+    for each in view.named.holdings.get(raylet.id, ()):
+        fix = each.remedy or ending(jobs.get(each.job))
+        rows.append((each.kind, each.name or each.title, each.job, each.since, each.words(now), fix))
+    return [HolderRow.model_validate(dict(zip(HolderRow.model_fields, row, strict=True))) for row in rows]
 
 
 def holder(
@@ -58,7 +84,7 @@ def holder(
     if raylet is None or view.ray is None or not is_known:
         return "it cannot be asked whether it is idle"
     if raylet.idle_since is None:
-        return work_on(raylet)
+        return work_on(view, raylet)
     if view.ray.versions.is_before(OLDEST_FULLY_SUPPORTED_RAY):
         return "Ray 2.7 cannot tell idle nodes from busy ones, so none is removed"
     if node.id in plan.wanted:

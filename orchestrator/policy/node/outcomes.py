@@ -6,7 +6,7 @@ from orchestrator.model import jobs
 from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.inspection import Inspection, Record, Sample, StartRecord
 from orchestrator.model.machines import Host, Machine, ProviderError
-from orchestrator.model.nodes import LEAVING, Lease, Node, State, Trouble
+from orchestrator.model.nodes import LEAVING, Joined, Lease, Node, State, Trouble
 from orchestrator.model.recipes import setup_recipe
 from orchestrator.model.view import View
 from orchestrator.policy import backoff
@@ -25,8 +25,9 @@ def arrival(view: View, host: Host, lease: Lease, now: float) -> Node:
     node = Node(host, lease, State.REQUESTED, "", since=intent.since if intent else now)
     # Ray's launcher had not finished it.
     is_half_made = not (machine.token or machine.is_head or was_started_by_ray(view, node))
-    if not (lease.is_unused or is_half_made) and view.ray and live_raylet(view, node):
-        node = replace(node, adopted=True, cluster_id=view.ray.cluster_id)
+    if not (lease.is_unused or is_half_made) and view.ray and (raylet := live_raylet(view, node)):
+        joined = Joined(raylet.id, min(raylet.started_ms / 1000 or now, now), {})
+        node = replace(node, adopted=True, cluster_id=view.ray.cluster_id, joined=joined)
         node = node.moved(State.READY, "found alive in Ray", now)
     else:
         node = node.moved(State.BOOTING, "waiting for it to answer", now)

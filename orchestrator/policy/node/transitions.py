@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.model.failures import Cause, Failure
-from orchestrator.model.nodes import LEAVING, Lease, Node, State, Trip, Trouble
+from orchestrator.model.nodes import LEAVING, Joined, Lease, Node, State, Trip, Trouble
 from orchestrator.model.text import duration
 from orchestrator.model.view import View
 from orchestrator.policy import backoff
@@ -20,7 +20,11 @@ def _anew(node: Node, state: State, reason: str, now: float) -> Node:
 
 def become_ready(view: View, node: Node, now: float) -> Node:
     ready = _anew(node, State.READY, HEALTHY, now).with_trouble(failure=None, attempts=0)
-    return replace(ready, cluster_id=view.ray.cluster_id if view.ray else None).with_lease(is_unused=False)
+    raylet, joined = view.ray.node_on(node.host) if view.ray else None, node.joined
+    if raylet and not (joined and joined.ray_id == raylet.id):
+        joined = Joined(raylet.id, now, ready.spent)
+    ready = replace(ready, cluster_id=view.ray.cluster_id if view.ray else None, joined=joined)
+    return ready.with_lease(is_unused=False)
 
 
 def start_over(node: Node, reason: str, now: float, delay: float = 0.0) -> Node:

@@ -27,6 +27,10 @@ _IN_EVERY_ZONE = (
 )
 _PASSING = (exceptions.ConnectionError, exceptions.HTTPClientError)
 _PRICE_LISTS = {"eu-": "eu-central-1", "ap-": "ap-south-1"}  # Three regions serve the prices of all.
+_ONE_TRY: dict[str, object] = {"total_max_attempts": 1}
+_RETRIES = {
+    "s3": {"total_max_attempts": 5, "mode": "standard"}
+}  # So that one lost part costs no whole upload.
 _MODELS = botocore.loaders.create_loader()  # Read-only descriptions of the API, which take 30 MB.
 
 
@@ -56,7 +60,7 @@ class Api:
     def _client(self, service: str) -> Any:
         if service not in self._clients:
             self._session = self._session or _new_session(self._provider.region)
-            config = Config(connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 1})
+            config = Config(connect_timeout=5, read_timeout=30, retries=dict(_RETRIES.get(service, _ONE_TRY)))
             options = dict(self._provider.aws_credentials or {})
             if service == "pricing":
                 options["region_name"] = _PRICE_LISTS.get(str(self._provider.region)[:3], "us-east-1")
@@ -73,6 +77,13 @@ def _new_session(region: str | None) -> Any:
     session = boto3.session.Session(botocore_session=core, region_name=region)
     core.register_component("data_loader", _MODELS)
     return session
+
+
+def own_region() -> str | None:
+    """That of the AWS command line's settings."""
+    with _sorted_errors("profile"):
+        region: str | None = _new_session(None).region_name
+    return region
 
 
 def filters(values: dict[str, list[str]]) -> list[dict[str, Any]]:

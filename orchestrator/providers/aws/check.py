@@ -76,7 +76,8 @@ def _check_key(api: Api, survey: Survey, found: Found) -> bool:
     if head and head.key_name and not opens(key_path(head.key_name), known_key(api, head.key_name) or {}):
         cause = f"the head, {head.id}, has the key pair {head.key_name}"
         fix = f"copy {key_path(head.key_name)} from the machine that launched it"
-        (survey.fail if head.phase == "up" else survey.warn)("key", "", cause, fix)
+        is_final = head.phase == "up" and not spec.settings.authorized_keys
+        (survey.fail if is_final else survey.warn)("key", "", cause, f"{fix}, or be in `authorized_keys`")
     for name in key_names(spec.provider):
         pair = known_key(api, name)
         if pair is None or opens(key_path(name), pair):

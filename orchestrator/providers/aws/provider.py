@@ -5,30 +5,24 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.model.machines import LaunchRequest, Machine, Phase, ProviderError, Refusal
+from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
+from orchestrator.model.outline import Outline
 from orchestrator.model.prices import PriceList
 from orchestrator.providers import tags
 from orchestrator.providers.aws.api import Api, filters, may_be_zonal
 from orchestrator.providers.aws.check import check
 from orchestrator.providers.aws.identity import ROLE, key_path, known_key, opens
+from orchestrator.providers.aws.listing import instances, machine_of, tags_of
+from orchestrator.providers.aws.outline import outline
 from orchestrator.providers.aws.prices import price_lookup
 from orchestrator.providers.aws.resolve import resolve
-from orchestrator.providers.cloud import Cloud, Config, Errors, tagged
+from orchestrator.providers.cloud import Cloud, Config, Errors
 from orchestrator.providers.errors import ApiError, ignoring
 from orchestrator.providers.pricing import price_each
 from orchestrator.providers.survey import Survey
 
-_PHASES: dict[str, Phase] = {
-    "pending": "up",
-    "running": "up",
-    "stopping": "stopping",
-    "stopped": "stopped",
-    "shutting-down": "ending",
-    "terminated": "gone",
-}
 _NOTICES = ["marked-for-termination", "marked-for-stop", "marked-for-hibernation"]
 _NOTICE_SECONDS = 120
-_ORDINARY_ENDS = ("Server.Spot", "Client.User", "Client.InstanceInitiated", "Server.Scheduled")
 _FIXED_BY_INTERFACES = "its network interfaces"
 _NOT_FOUND = "InvalidInstanceID.NotFound"
 _UNSTOPPABLE = "UnsupportedOperation"
@@ -57,12 +51,11 @@ class AwsProvider(Cloud):
         check(self._api, survey, with_tags)
 
     def machines(self) -> list[Machine]:
-        kinds = [tags.HEAD, tags.WORKER]
-        wanted = filters({f"tag:{tags.CLUSTER}": [self.spec.name], f"tag:{tags.KIND}": kinds})
-        reservations = self._api.pages("describe_instances", "Reservations", Filters=wanted, MaxResults=1000)
-        instances = [each for reservation in reservations for each in reservation["Instances"]]
+        found = instances(self._api, self.spec.name)
         # In a filter, * and ? are wildcards, so a name with one matches other clusters too.
-        machines = [self._machine(each) for each in instances if _tags(each)[tags.CLUSTER] == self.spec.name]
+        machines = [
+            self._machine(*each) for each in found if tags_of(each[0])[tags.CLUSTER] == self.spec.name
+        ]
         doomed = self._under_notice() if any(m.is_spot and m.phase == "up" for m in machines) else {}
         return [
             replace(m, is_preempted=True, taken_at=doomed[m.id]) if m.id in doomed else m for m in machines
@@ -70,6 +63,12 @@ class AwsProvider(Cloud):
 
     def prices(self, node_types: Collection[str]) -> PriceList:
         return price_each(self._written, node_types, price_lookup(self._api, self.spec.provider))
+
+    def outline(self) -> Outline:
+        return outline(self._api, Survey(self._written, self.machines, self._lasting_head, goes_on=True))
+
+    def account(self) -> str:
+        return str(self._api.once("sts", "get_caller_identity")["Account"])
 
     def _key_file(self, head: Machine) -> str | None:
         return str(key_path(head.key_name)) if head.key_name else None
@@ -100,7 +99,7 @@ class AwsProvider(Cloud):
         config |= {"MinCount": 1, "MaxCount": request.count, "ClientToken": request.token}
         config["TagSpecifications"] = self._tag_specifications(config, own)
         try:
-            instances = self._api.once("ec2", "run_instances", **config)["Instances"]
+            made_now = self._api.once("ec2", "run_instances", **config)["Instances"]
         except ApiError as error:
             if str(error.code).startswith("Idempotent"):  # The first call did launch; a listing has the rest.
                 return self._made_by(request)
@@ -113,7 +112,7 @@ class AwsProvider(Cloud):
                 return made
             is_in_doubt = 0 < request.attempt < _TRIES_UNTIL_LISTED
             raise ProviderError(Refusal.RETRY if is_in_doubt else Refusal.NOT_HERE, error.message) from error
-        return [self._machine({**each, "Tags": _tag_list(own)}) for each in instances]
+        return [self._machine({**each, "Tags": _tag_list(own)}) for each in made_now]
 
     def _made_by(self, request: LaunchRequest) -> list[Machine]:
         return [machine for machine in self.machines() if machine.token == request.token]
@@ -123,7 +122,7 @@ class AwsProvider(Cloud):
         given = config.get("TagSpecifications", [])
         values = {"Name": f"ray-{self.spec.name}-{own[tags.KIND]}"}
         for each in given:
-            values |= _tags(each) if each.get("ResourceType") == "instance" else {}
+            values |= tags_of(each) if each.get("ResourceType") == "instance" else {}
         others = [each for each in given if each.get("ResourceType") != "instance"]
         return [{"ResourceType": "instance", "Tags": _tag_list(values | own)}, *others]
 
@@ -171,30 +170,8 @@ class AwsProvider(Cloud):
             }
         return {}
 
-    def _machine(self, instance: Any) -> Machine:
-        phase, reason = _PHASES[instance["State"]["Name"]], instance.get("StateReason", {})
-        code = reason.get("Code") or ""
-        is_unusual = code.startswith(("Server.", "Client.")) and not code.startswith(_ORDINARY_ENDS)
-        disks = (each.get("Ebs", {}) for each in instance.get("BlockDeviceMappings", ()))
-        return tagged(
-            _tags(instance),
-            id=instance["InstanceId"],
-            ip=instance.get("PrivateIpAddress", ""),
-            public_ip=instance.get("PublicIpAddress"),
-            ssh_port=self.spec.auth.ssh_port or 22,
-            phase=phase,
-            zone=instance.get("Placement", {}).get("AvailabilityZone", ""),
-            machine_type=instance.get("InstanceType", ""),
-            created_at=instance["LaunchTime"].timestamp(),
-            started_at=instance["LaunchTime"].timestamp(),
-            is_spot=instance.get("InstanceLifecycle") == "spot",
-            is_preempted=phase != "up" and code.startswith("Server.Spot"),
-            fault=reason.get("Message", code) if phase != "up" and is_unusual else "",
-            key_name=instance.get("KeyName", ""),
-            network=instance.get("VpcId", ""),
-            spot_request=instance.get("SpotInstanceRequestId", ""),
-            lasting_disks=tuple(d["VolumeId"] for d in disks if d.get("DeleteOnTermination") is False),
-        )
+    def _machine(self, instance: Any, account: str = "") -> Machine:
+        return machine_of(instance, account, self.spec.auth.ssh_port or 22)
 
 
 def _may_be_too_new(error: ApiError, attempt: int) -> bool:
@@ -220,10 +197,6 @@ def _halving(act: Callable[[list[str]], object], ids: list[str]) -> Errors:
             return _halving(act, ids[:half]) + _halving(act, ids[half:])
         return [None if code == _NOT_FOUND else error] * len(ids)
     return [None] * len(ids)
-
-
-def _tags(holder: Any) -> dict[str, str]:
-    return {tag["Key"]: tag.get("Value", "") for tag in holder.get("Tags", ())}
 
 
 def _tag_list(values: Mapping[str, str]) -> list[dict[str, str]]:

@@ -32,7 +32,9 @@ def resolve(api: Api, survey: Survey) -> ClusterSpec:
         group = ensure_group(api, spec, found.network)
         for name in found.network.without_group:
             found.configs[name]["SecurityGroupIds"] = [group]
-    key_name = None if spec.auth.ssh_private_key else ensure_key_pair(api, spec.provider)
+    # A running head keeps its key pair, whether or not this machine has that.
+    kept = survey.head.key_name if survey.head and survey.head.phase == "up" else ""
+    key_name = None if spec.auth.ssh_private_key else kept or ensure_key_pair(api, spec.provider)
     for config in found.configs.values() if key_name else ():
         config["KeyName"] = key_name
     head = dict(found.configs[spec.head_node_type])

@@ -51,6 +51,7 @@ _USED: dict[str, dict[str, tuple[str, ...]]] = {
         "regionInstanceTemplates": ("get",),
         "advice": ("capacityHistory",),
     },
+    "storage": {"objects": ("insert", "get")},
     "cloudbilling": {"services.skus": ("list",)},
     "iam": {
         "projects.serviceAccounts": ("get", "create"),
@@ -125,6 +126,7 @@ class Api:
             connection = self._idle.get_nowait()
         except queue.Empty:
             http = httplib2.Http(timeout=_TIMEOUT_SECONDS, ca_certs=os.environ.get("HTTPLIB2_CA_CERTS"))
+            http.redirect_codes -= {308}  # In an upload it only means "go on".
             connection = google_auth_httplib2.AuthorizedHttp(_credentials(self._provider), http)
         try:
             yield connection
@@ -134,6 +136,13 @@ class Api:
             raise
         finally:
             self._idle.put(connection)
+
+
+def own_project() -> str | None:
+    """That of the credentials, or of gcloud's settings."""
+    with _sorted_errors("credentials"):
+        project: str | None = google.auth.default(scopes=_SCOPES)[1]
+    return project
 
 
 def each_at_once(act: Callable[[Item], Result], items: Iterable[Item]) -> list[Result | ProviderError]:

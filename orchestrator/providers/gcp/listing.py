@@ -1,26 +1,38 @@
-"""Lists a cluster's instances, even while a zone that it does not use is down."""
+"""Lists a cluster's instances, even while a zone that it does not use is down; or all of a project's."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from orchestrator.model.machines import ProviderError, Refusal
+from orchestrator.config.schema import Provider
+from orchestrator.model.machines import Machine, Phase, ProviderError, Refusal
+from orchestrator.model.outline import Sighting
 from orchestrator.providers import tags
+from orchestrator.providers.cloud import sighting, tagged
+from orchestrator.providers.contract import fatal
 from orchestrator.providers.errors import ApiError
-from orchestrator.providers.gcp.api import Api, last_part
+from orchestrator.providers.gcp import bodies
+from orchestrator.providers.gcp.api import Api, last_part, own_project, seconds_of
 from orchestrator.providers.gcp.bodies import label
+from orchestrator.providers.gcp.network import link_in
 
 _FIELDS = (
     "name,zone,status,labels,machineType,creationTimestamp,lastStartTimestamp,scheduling,"
     "disks(autoDelete,source),networkInterfaces(network,subnetwork,networkIP,accessConfigs/natIP)"
 )
+_PHASES: dict[str, Phase] = {
+    **dict.fromkeys(("PENDING_STOP", "STOPPING", "SUSPENDING", "DEPROVISIONING"), "stopping"),
+    **dict.fromkeys(("TERMINATED", "STOPPED", "SUSPENDED"), "stopped"),
+}
 
 
 class Listing:
     """One call covers all zones, and so finds machines in a zone that the file has dropped."""
 
-    def __init__(self, api: Api, cluster: str, zones: Iterable[str]) -> None:
+    def __init__(self, api: Api, cluster: str | None, zones: Iterable[str]) -> None:
         self._api, self._zones = api, set(zones)
-        self._query = {"project": api.project, "filter": f'labels.{tags.CLUSTER} = "{label(cluster)}"'}
+        wanted = ":*" if cluster is None else f' = "{label(cluster)}"'
+        self._query = {"project": api.project, "filter": f"labels.{tags.CLUSTER}{wanted}"}
 
     def instances(self) -> list[Any]:
         try:
@@ -47,3 +59,48 @@ class Listing:
 
 def _nodes(instances: Iterable[Any]) -> list[Any]:
     return [each for each in instances if each["labels"].get(tags.KIND) in (tags.HEAD, tags.WORKER)]
+
+
+def home_of(instance: Any) -> str:
+    """The zone of its head."""
+    return str(instance["labels"].get(tags.HOME_ZONE) or last_part(instance["zone"]))
+
+
+def machine_of(instance: Any, node_types: Iterable[str] = (), ssh_port: int = 22) -> Machine:
+    interface: dict[str, Any] = next(iter(instance.get("networkInterfaces", ())), {})
+    is_spot, phase = bodies.is_spot(instance), _PHASES.get(instance["status"], "up")
+    written = instance["labels"].get(tags.NODE_TYPE, "")
+    created = instance["creationTimestamp"]
+    lasting = (disk for disk in instance.get("disks", ()) if not disk.get("autoDelete"))
+    return tagged(
+        instance["labels"],
+        id=instance["name"],
+        node_type=next((name for name in node_types if label(name) == written), written),
+        ip=interface.get("networkIP", ""),
+        public_ip=next((each.get("natIP") for each in interface.get("accessConfigs", ())), None),
+        ssh_port=ssh_port,
+        phase=phase,
+        zone=last_part(instance["zone"]),
+        machine_type=last_part(instance.get("machineType", "")),
+        created_at=seconds_of(created),
+        started_at=seconds_of(instance.get("lastStartTimestamp", created)),
+        is_spot=is_spot,
+        is_preempted=is_spot and phase != "up",
+        network=link_in(instance),
+        lasting_disks=tuple(last_part(disk["source"]) for disk in lasting if "source" in disk),
+    )
+
+
+def discover(projects: Sequence[str]) -> list[Sighting]:
+    if not (projects := projects or list(filter(None, [own_project()]))):
+        raise fatal("the Google credentials name no project", "give --project")
+    clusters = defaultdict(list)
+    for project in projects:
+        for each in Listing(Api(Provider(type="gcp", project_id=project)), None, ()).everywhere():
+            clusters[project, home_of(each), each["labels"][tags.CLUSTER]].append(
+                (machine_of(each), each["labels"])
+            )
+    return [
+        sighting(name, {"type": "gcp", "project_id": project, "availability_zone": zone}, found)
+        for (project, zone, name), found in clusters.items()
+    ]

@@ -57,14 +57,35 @@ def _project(api: Api, link: str) -> str:
     return str(next(iter(re.findall(r"projects/([^/]+)", link)), api.project))
 
 
+def _ingress_rules(api: Api, network: str) -> list[Any]:
+    pages = api.pages("compute.firewalls.list", project=_project(api, network))
+    listed = (each for page in pages for each in page.get("items", ()))
+    rules = [r for r in listed if r["network"] == network and r["direction"] == "INGRESS"]
+    return sorted((r for r in rules if not r.get("disabled")), key=lambda r: (r["priority"], "allowed" in r))
+
+
+def open_ports(api: Api, network: str, config: Config) -> list[str]:
+    """To addresses outside private networks. Rules that deny are named too, in their order."""
+    found = []
+    for rule in (each for each in _ingress_rules(api, network) if _applies(each, config)):
+        ranges = (ipaddress.ip_network(each, strict=False) for each in rule.get("sourceRanges", ()))
+        outside = [
+            "anywhere" if not r.prefixlen else str(r) for r in ranges if not (r.is_private and r.prefixlen)
+        ]
+        ports = (
+            f"{e['IPProtocol']} {','.join(e.get('ports', ()))}".strip()
+            for e in rule.get("allowed") or rule["denied"]
+        )
+        if outside:
+            found.append(f"{'not ' * ('denied' in rule)}{', '.join(ports)} from {', '.join(outside)}")
+    return found
+
+
 def check_firewall(api: Api, survey: Survey, configs: dict[str, Config], subnets: dict[str, Any]) -> None:
     """Both are by node type."""
     head = survey.spec.head_node_type
     network = subnets[head]["network"]
-    pages = api.pages("compute.firewalls.list", project=_project(api, network))
-    listed = (each for page in pages for each in page.get("items", ()))
-    rules = [r for r in listed if r["network"] == network and r["direction"] == "INGRESS"]
-    rules = sorted((r for r in rules if not r.get("disabled")), key=lambda r: (r["priority"], "allowed" in r))
+    rules = _ingress_rules(api, network)
     _check_login(survey, [rule for rule in rules if _applies(rule, configs[head])], last_part(network))
     if not all(each.get("ipCidrRange") for each in subnets.values()):
         survey.unknown("firewall", "", "the rules between nodes were not read, as a subnet has only IPv6")

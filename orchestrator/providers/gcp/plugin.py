@@ -1,9 +1,13 @@
+from collections.abc import Callable, Sequence
+
 from orchestrator.config.diagnostics import Findings
+from orchestrator.config.schema import Provider
 from orchestrator.config.spec import CLOUD, ClusterSpec
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Machine
+from orchestrator.model.outline import Sighting
 from orchestrator.providers.cloud_plugins import check_node_configs, cloud_defaults
-from orchestrator.providers.contract import Client, Plugin
+from orchestrator.providers.contract import Bucket, Client, Plugin
 
 # Google has retired it, and images.py knows its successor. Another name here would replace running nodes.
 _IMAGE = "projects/deeplearning-platform-release/global/images/family/common-cpu"
@@ -17,6 +21,7 @@ _FILES = {"GOOGLE_APPLICATION_CREDENTIALS": "~/.config/gcloud/application_defaul
 class Gcp(Plugin):
     traits = CLOUD
     requirements = ("google-api-python-client", "google-auth-httplib2")
+    bucket_scheme = "gs"
     variable_prefixes = ("GOOGLE_", "CLOUDSDK_", "GCE_", "NO_GCE_", "HTTPLIB2_")
     variable_files = _FILES | {"HTTPLIB2_CA_CERTS": None}
     defaults = cloud_defaults(
@@ -36,6 +41,20 @@ class Gcp(Plugin):
 
     def secrets(self, spec: ClusterSpec) -> list[str]:
         return [spec.provider.gcp_credentials.credentials] if spec.provider.gcp_credentials else []
+
+    def place(self, spec: ClusterSpec) -> str:
+        """To Ray, the same name in another zone is another cluster."""
+        return f"{spec.provider.project_id}/{next(iter(spec.provider.zones), '')}"
+
+    def discover(self, places: Sequence[str], warn: Callable[[str], None]) -> list[Sighting]:
+        from orchestrator.providers.gcp.listing import discover
+
+        return discover(places)
+
+    def bucket(self, name: str, provider: Provider | None) -> Bucket:
+        from orchestrator.providers.gcp.bucket import GcsBucket
+
+        return GcsBucket(name, provider or Provider(type="gcp"))
 
     def connect(self, spec: ClusterSpec, files: HeadFiles | None, head: Machine | None) -> Client:
         from orchestrator.providers.gcp.provider import GcpProvider

@@ -8,27 +8,25 @@ from functools import partial
 from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.model.machines import LaunchRequest, Machine, Phase, ProviderError, Refusal
+from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
+from orchestrator.model.outline import Outline
 from orchestrator.model.prices import PriceList
 from orchestrator.providers import tags
-from orchestrator.providers.cloud import Cloud, Config, Errors, tagged
+from orchestrator.providers.cloud import Cloud, Config, Errors
 from orchestrator.providers.errors import ignoring, until
 from orchestrator.providers.gcp import account, bodies
-from orchestrator.providers.gcp.api import Api, each_at_once, error_in, last_part, seconds_of
+from orchestrator.providers.gcp.api import Api, each_at_once, error_in
 from orchestrator.providers.gcp.bodies import label
 from orchestrator.providers.gcp.check import check
-from orchestrator.providers.gcp.listing import Listing
-from orchestrator.providers.gcp.network import link_in, region_of
+from orchestrator.providers.gcp.listing import Listing, home_of, machine_of
+from orchestrator.providers.gcp.network import region_of
+from orchestrator.providers.gcp.outline import outline
 from orchestrator.providers.gcp.prices import Prices
 from orchestrator.providers.gcp.resolve import resolve
 from orchestrator.providers.pricing import price_each
 from orchestrator.providers.survey import Survey
 
 _Made = tuple[int, ProviderError | None]  # How many were made, and why the others were not.
-_PHASES: dict[str, Phase] = {
-    **dict.fromkeys(("PENDING_STOP", "STOPPING", "SUSPENDING", "DEPROVISIONING"), "stopping"),
-    **dict.fromkeys(("TERMINATED", "STOPPED", "SUSPENDED"), "stopped"),
-}
 _LISTING_ATTEMPTS = 8  # After that, what the listing lacks has come and gone.
 _TRIES_FOR_A_NEW_ACCOUNT = 30
 _UNKNOWN = re.compile(r"not (be )?found|does not exist", re.I)
@@ -63,6 +61,9 @@ class GcpProvider(Cloud):
     def prices(self, node_types: Collection[str]) -> PriceList:
         return price_each(self._written, node_types, self._prices.lookup())
 
+    def outline(self) -> Outline:
+        return outline(self._api, Survey(self._written, self.machines, self._lasting_head, goes_on=True))
+
     def _key_file(self, head: Machine) -> str:
         return str(account.key_path(self.spec))
 
@@ -80,8 +81,7 @@ class GcpProvider(Cloud):
 
     def _is_ours(self, instance: Any) -> bool:
         """To Ray, the same name in another zone is another cluster. Ours say which head they belong to."""
-        home = instance["labels"].get(tags.HOME_ZONE) or last_part(instance["zone"])
-        return home in self.spec.provider.zones or home == self._home
+        return home_of(instance) in (*self.spec.provider.zones, self._home)
 
     def _zones(self, request: LaunchRequest) -> list[str]:
         return list(self.spec.provider.zones)
@@ -173,31 +173,12 @@ class GcpProvider(Cloud):
     def _labels(self, request: LaunchRequest) -> dict[str, str]:
         own = self._own_tags(request)
         own[tags.NODE_NAME] = f"ray-{self.spec.name}-{own[tags.KIND]}"
+        if request.is_head and label(self.spec.name) != self.spec.name:
+            own[tags.FULL_NAME] = tags.packed(self.spec.name)
         return {key: label(value) for key, value in own.items()}
 
     def _machine(self, instance: Any) -> Machine:
-        interface: Config = next(iter(instance.get("networkInterfaces", ())), {})
-        is_spot, phase = bodies.is_spot(instance), _PHASES.get(instance["status"], "up")
-        written = instance["labels"].get(tags.NODE_TYPE, "")
-        created = instance["creationTimestamp"]
-        lasting = (disk for disk in instance.get("disks", ()) if not disk.get("autoDelete"))
-        return tagged(
-            instance["labels"],
-            id=instance["name"],
-            node_type=next((name for name in self.spec.node_types if label(name) == written), written),
-            ip=interface.get("networkIP", ""),
-            public_ip=next((each.get("natIP") for each in interface.get("accessConfigs", ())), None),
-            ssh_port=self.spec.auth.ssh_port or 22,
-            phase=phase,
-            zone=last_part(instance["zone"]),
-            machine_type=last_part(instance.get("machineType", "")),
-            created_at=seconds_of(created),
-            started_at=seconds_of(instance.get("lastStartTimestamp", created)),
-            is_spot=is_spot,
-            is_preempted=is_spot and phase != "up",
-            network=link_in(instance),
-            lasting_disks=tuple(last_part(disk["source"]) for disk in lasting if "source" in disk),
-        )
+        return machine_of(instance, self.spec.node_types, self.spec.auth.ssh_port or 22)
 
 
 def _template(config: Config) -> Config:

@@ -11,6 +11,7 @@ from orchestrator.config.spec import HOST_LIST, ClusterSpec, ListedHost
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import Disk, LaunchRequest, Machine, Outcome
+from orchestrator.model.outline import Outline
 from orchestrator.providers.claims import Claims
 from orchestrator.providers.contract import Client, Plugin, fatal
 from orchestrator.remote.shell import AccessDenied
@@ -52,6 +53,12 @@ class LocalProvider(Client):
             head = Machine.listed(self._configured(spec.head_host), spec.head_node_type)
             self._head = replace(head, is_head=True, public_ip=spec.provider.external_head_ip)
         return [self._head, *(self._claims.machines() if self._claims else ())]
+
+    def outline(self) -> Outline:
+        auth = self.spec.auth
+        return Outline(
+            login=f"{auth.ssh_user or 'your user'}, with {auth.ssh_private_key or 'your own keys'}"
+        )
 
     def _configured(self, host: ListedHost) -> ListedHost:
         """With what the launching machine's SSH configuration says, which the head cannot know."""

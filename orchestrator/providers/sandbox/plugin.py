@@ -49,6 +49,9 @@ class Sandbox(Plugin):
     # It writes its own start commands, once it has picked its ports.
     defaults = Defaults(node_types={"head": {"resources": {"CPU": 1}}, "worker": {"resources": {"CPU": 1}}})
 
+    def place(self, spec: ClusterSpec) -> str:
+        return "localhost"
+
     def connect(self, spec: ClusterSpec, files: HeadFiles | None, head: Machine | None) -> Client:
         return SandboxProvider(spec)
 

@@ -50,7 +50,7 @@ def test_on_a_terminal_only_what_is_to_be_copied_passes_the_edge(monkeypatch, wi
 def test_only_a_failure_changes_the_exit_status(monkeypatch, result, status):
     monkeypatch.setattr(
         "orchestrator.launcher.check.report.check",
-        lambda _: Report("c", (Check("t", "s", result, "d", "f"),)),
+        lambda *_: Report("c", (Check("t", "s", result, "d", "f"),)),
     )
     done = CliRunner().invoke(checking.check, ["sandbox", "--json"])
     line = {"topic": "t", "subject": "s", "result": result, "detail": "d", "fix": "f"}

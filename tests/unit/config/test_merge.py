@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.config.defaults import INSTALL_RAY
 from orchestrator.config.diagnostics import ConfigError, Severity
-from orchestrator.config.reader import read_bytes, read_file
+from orchestrator.config.reader import read_bytes
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.providers.registry import plugin_called
 from tests.reading import AWS, LOCAL, errors, limits, read, said
@@ -112,7 +112,7 @@ def test_the_default_installs_a_release_only_where_there_is_no_ray(version, has_
 def test_the_dashboard_stays_on_loopback_unless_one_key_says_otherwise():
     reading = read(provider=AWS)
     assert "--dashboard-host" not in reading.spec.head_commands.start[-1]
-    assert "dashboard_host: 0.0.0.0" in said(reading, Severity.NOTE)
+    assert reading.diagnostics == ()  # No advice to open it.
     opened = read(provider=AWS, rayfleet={"dashboard_host": "0.0.0.0"})
     assert opened.spec.head_commands.start[-1].endswith("--dashboard-host=0.0.0.0")
 
@@ -158,9 +158,9 @@ def test_the_spec_is_frozen_and_survives_json_and_pickle():
     "path", sorted(Path(__file__).parents[3].glob("examples/*.yaml")), ids=lambda p: p.name
 )
 def test_the_examples_lack_nothing_but_the_users_own_key(path):
-    assert {each.path for each in read_file(str(path), plugin_called).diagnostics if each.path} <= {
-        ("auth", "ssh_private_key")
-    }
+    assert {
+        each.path for each in read_bytes(path.read_bytes(), path.name, plugin_called).diagnostics if each.path
+    } <= {("auth", "ssh_private_key")}
 
 
 def test_a_type_that_names_hosts_gets_those_and_no_more_than_those():

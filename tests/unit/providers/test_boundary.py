@@ -7,7 +7,7 @@ import pytest
 from orchestrator.providers.registry import installed
 from tests.lab.hosts import PROJECT
 
-PUBLIC = {"contract", "registry", "tags", "credentials"}
+PUBLIC = {"contract", "registry", "tags", "credentials", "archives"}
 # The closed table for deployments that were stored before there were traits.
 EXEMPT = {"orchestrator/model/deployment.py"}
 
