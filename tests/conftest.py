@@ -6,6 +6,7 @@ import signal
 import pytest
 from hypothesis import settings
 
+from orchestrator.model import masking
 from tests.lab.hosts import Lab, why_unavailable
 
 pytest_plugins = ["tests.clouds.fixtures"]
@@ -37,6 +38,11 @@ def _turn(item):
 
 def pytest_sessionfinish():
     gc.freeze()  # pytest collects five times as it ends, which takes seconds.
+
+
+@pytest.fixture(autouse=True)
+def _no_secrets_of_earlier_tests(monkeypatch):
+    monkeypatch.setattr(masking, "_known", masking._Known())
 
 
 def _lab(request):

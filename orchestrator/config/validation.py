@@ -11,6 +11,7 @@ from orchestrator.config.document import Document
 from orchestrator.config.schema import Auth, ClusterFile, NodeTypeSection, Provider, Settings
 
 _REMOVED = object()
+_STAND_IN = "?"  # For a list's item, so that the others keep their indexes.
 _ESSENTIAL = (("provider",), ("provider", "type"))
 _SECTIONS: dict[str, type[BaseModel]] = {
     "at the top level": ClusterFile,
@@ -38,7 +39,7 @@ def check_schema(document: Document, findings: Findings) -> ClusterFile | None:
     _settle_empty_keys(values)
     if document.spellings.get(("rayfleet", "orphan_minutes"), "").lower() in ("null", "~"):
         values["rayfleet"]["orphan_minutes"] = None  # Spelled out, it means "never"; left blank, the default.
-    reported = {finding.path for finding in findings}
+    reported, removed = {finding.path for finding in findings}, set[KeyPath]()
     while True:
         try:
             return ClusterFile.model_validate(_without_removed(values))
@@ -46,7 +47,7 @@ def check_schema(document: Document, findings: Findings) -> ClusterFile | None:
             errors = invalid.errors()
         values = _without_removed(values)
         for error in errors:
-            if not _repair(error, values, document) and error["loc"] not in reported:
+            if not _repair(error, values, document, removed) and error["loc"] not in reported:
                 reported.add(error["loc"])
                 findings.error(error["loc"], *_explain(error))
         if any(error["type"] == "missing" and error["loc"] in _ESSENTIAL for error in errors):
@@ -80,17 +81,21 @@ def _without_removed(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_removed(item) for key, item in value.items() if item is not _REMOVED}
     if isinstance(value, list):
-        return ["?" if item is _REMOVED else _without_removed(item) for item in value]  # Keeps the indexes.
+        return [_STAND_IN if item is _REMOVED else _without_removed(item) for item in value]
     return value
 
 
-def _repair(error: ErrorDetails, values: dict[str, Any], document: Document) -> bool:
+def _repair(error: ErrorDetails, values: dict[str, Any], document: Document, removed: set[KeyPath]) -> bool:
     """Whether the value could be kept."""
     path: KeyPath = error["loc"]
+    if path in removed and error["input"] == _STAND_IN:  # That is refused too, so the whole list goes.
+        _put(values, path[:-1], _REMOVED)
+        return False
     if error["type"] == "string_type" and error["input"] is not None and path in document.spellings:
         _put(values, path, document.spellings[path])  # `cluster_name: 007` and `- true` mean the text.
         return True
     _put(values, path[:-1] if error["type"] == "missing" and len(path) > 1 else path, _REMOVED)
+    removed.add(path)
     return False
 
 

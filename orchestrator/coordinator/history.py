@@ -40,6 +40,7 @@ class HistoryKeeper(Duty):
         self._jobs = Remembered[bool](self._journal, "job")  # Whether it has ended.
         self._failures = Remembered[dict[str, Any]](self._journal, "failure")  # The last of each node type.
         self._waits: dict[object, _Wait] = {}
+        self._lost: set[str] = set()  # A node's Ray is often missed first, and then its machine.
         self._sampled_at, self._has_looked = float("-inf"), False
 
     def past_failures(self) -> tuple[Entry, ...]:
@@ -77,9 +78,12 @@ class HistoryKeeper(Duty):
             self._journal.remember(entry := Entry(kind="failure", text=failure.summary, **about, **facts))
             if not node.is_head:
                 self._failures.put(node_type, entry.model_dump(mode="json"))
-        if old and _is_lost(old, node):
+        if old and node.id not in self._lost and _is_lost(old, node):
+            self._lost.add(node.id)
             self._journal.remember(Entry(kind="loss", text=node.reason, **about))
         if [stage, node_type] != self._stages.get(node.id):
+            if stage in ("ready", "gone"):
+                self._lost.discard(node.id)
             self._stages.put(node.id, None if stage == "gone" else [stage, node_type])
             self._journal.remember(Entry(kind="node", text=node.reason, state=stage, **about))
         if (

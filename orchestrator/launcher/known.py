@@ -72,6 +72,8 @@ class Known(Frozen):
         with contextlib.suppress(OSError):
             self.path.unlink(missing_ok=True)
             self.history.unlink(missing_ok=True)
+            for folder in self.path.parents[:2]:  # Unless they hold more.
+                folder.rmdir()
 
 
 def all_known() -> list[Known]:

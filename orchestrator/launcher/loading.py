@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from orchestrator.config.defaults import STUB_CONFIG
-from orchestrator.config.document import MAX_BYTES
+from orchestrator.config.document import MAX_BYTES, parse
 from orchestrator.config.reader import Given, Reading, content_of, read_bytes
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher import bill
@@ -91,9 +91,14 @@ def _read_again(known: Known, cluster_name: str | None, **limits: int | None) ->
         )
     if os.path.isfile(known.file):
         now = replace(known.given, content=content_of(known.file))
-        if known.is_of(read_given(now).spec):
+        if known.is_of(read_given(now).spec) and _own_name(now) in (known.name, _own_name(known.given)):
             return _checked(known, read_given(now, cluster_name, settings.get(), **limits))
     return _checked(known, read_given(known.given, cluster_name, settings.get(), **limits))
+
+
+def _own_name(given: Given) -> object:
+    """Before any -n."""
+    return parse(given.content).values.get("cluster_name")
 
 
 def read_given(

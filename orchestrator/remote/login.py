@@ -44,6 +44,7 @@ def log_in(
         settings.certificate_files,
         settings.agent_socket,
         _why_refused(spec, machine),
+        has_key(spec),
     )
     if via:
         with contextlib.suppress(ConnectionLost):  # The head's sshd may forbid forwarding.

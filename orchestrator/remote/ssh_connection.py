@@ -41,6 +41,7 @@ class Login:
     certificate_files: tuple[str, ...] = ()
     agent: str | None = None  # Its socket.
     why_refused: str = ""  # If it is known beforehand why that would be.
+    has_clusters_key: bool = False
 
 
 def connect(login: Login, through: Through) -> "Connection":
@@ -150,9 +151,9 @@ class Connection:
                 return
         if why := self._login.why_refused:
             raise AccessDenied(f"SSH refused your keys for user {self._user}: {why}")
-        offered = (
-            "the key that it was given" if self._login.only_these_keys else "the agent's and default keys"
-        )
+        given, usual = "the key that it was given", "the agent's and default keys"
+        offered = f"{given}, and {usual}," if self._login.has_clusters_key else usual
+        offered = given if self._login.only_these_keys else offered
         fix = "check `auth` in the cluster file, or have your key added to `rayfleet.authorized_keys`"
         raise AccessDenied(f"SSH refused {offered} for user {self._user}; {fix}", True)
 

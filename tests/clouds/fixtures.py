@@ -13,7 +13,7 @@ def kind(request):
 
 
 @contextlib.contextmanager
-def _emulated(lab, kind, **options):
+def emulated(lab, kind, **options):
     # Imported here, as moto takes seconds to import and most runs of pytest do not need it.
     from tests.clouds.ec2 import Ec2
     from tests.clouds.gce import Gce
@@ -25,7 +25,7 @@ def _emulated(lab, kind, **options):
 @pytest.fixture
 def cloud(lab, kind):
     """With a host behind every instance, for the real command line."""
-    with _emulated(lab, kind) as emulator:
+    with emulated(lab, kind) as emulator:
         yield emulator
 
 
@@ -41,7 +41,7 @@ def bare_cloud(lab, kind, monkeypatch, tmp_path):
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(rsa, "generate_private_key", _short_key)
-    with lab.inside(), _emulated(lab, kind, with_hosts=False) as emulator:
+    with lab.inside(), emulated(lab, kind, with_hosts=False) as emulator:
         for name, value in emulator.in_process_environment().items():
             monkeypatch.setenv(name, value)
         api._service.cache_clear()

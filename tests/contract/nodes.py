@@ -18,13 +18,16 @@ from orchestrator.jobs.prepare import Preparation
 from orchestrator.jobs.start import start
 from orchestrator.jobs.steps import NodeLog
 from orchestrator.launcher.mounts import as_listed, take_mounts, workdir_source
+from orchestrator.launcher.secrets import Secrets
 from orchestrator.model.audience import Audience
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import NodeError
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import Note, Prepare, Start
 from orchestrator.model.machines import Machine
+from orchestrator.model.masking import hide
 from orchestrator.model.recipes import setup_recipe, start_recipe
+from orchestrator.model.text import digest
 from orchestrator.remote.local import LocalShell
 from orchestrator.remote.session import Line, Session
 from orchestrator.remote.ssh import Login, SshShell
@@ -46,7 +49,7 @@ class Node:
         self.machine = Machine(f"{AWKWARD}{os.getpid()}", "local.cluster.node", "10.0.0.2")
         self.describe()
 
-    def describe(self, keeps_ray=False, **keys):
+    def describe(self, keeps_ray=False, secrets=None, **keys):
         """As an `up` would: it takes the snapshots, which the node then gets."""
         spec = read(cluster_name=AWKWARD, **keys).spec
         with self.store() as store:
@@ -55,7 +58,12 @@ class Node:
             self._workdir = spec.settings.workdir and take_snapshot(store, workdir_source(spec)).id
             listed = as_listed(mounts)
         head = Machine("head", spec.head_node_type, "10.0.0.1", is_head=True)
-        self.deployment = Deployment(id="d", spec=spec, head=head, mounts=listed, keeps_ray=keeps_ray)
+        epoch = digest(secrets) if secrets else ""
+        self._secrets, fields = {epoch: secrets}, Secrets(spec, epoch, {}, (), ()).fields
+        hide((secrets or {}).values())
+        self.deployment = Deployment(
+            id="d", spec=spec, head=head, mounts=listed, keeps_ray=keeps_ray, **fields
+        )
         return self
 
     def store(self):
@@ -81,7 +89,7 @@ class Node:
     def prepare(self, attempt="a", context=None, **options):
         job = Prepare(setup_recipe(self.deployment, self.machine), attempt, has_turn=True, **options)
         files = replace(self.files(context), shows_state=not job.is_ready)
-        return Preparation(files.session, self.deployment, job, files, self.log).run()
+        return Preparation(files.session, self.deployment, job, files, self.log, secrets=self._secrets).run()
 
     def start(self, token="t"):
         recipes = (

@@ -11,7 +11,7 @@ from tests.clouds.files import cluster_file
 from tests.lab.cluster import read_until
 
 pytestmark = pytest.mark.parametrize("kind", ["gcp"])
-FAULTY = "import orchestrator.launcher.up as up, orchestrator.__main__ as m; up._launch = None; m.main()"
+FAULTY = "import orchestrator.launcher.up as u, orchestrator.__main__ as m; u._Up._on_head = None; m.main()"
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from orchestrator.launcher.runtime import downloads
 from orchestrator.launcher.runtime.install import NoPython, install_runtime
 from orchestrator.launcher.runtime.platforms import Platform
 from orchestrator.launcher.runtime.pythons import check_python, runtime_folder
+from orchestrator.model.audience import Audience
 from tests.contract.nodes import lab_node
 from tests.lab import pythons
 
@@ -51,10 +52,10 @@ def test_where_no_python_can_be_had_the_error_says_why_and_what_to_do(node, monk
     with pytest.raises(
         NoPython, match=r"(?s)none could be brought.*py-rattler.*RAYFLEET_CONDA_CHANNEL.*Or install"
     ):
-        install_runtime(Head(node.session()), print)
+        install_runtime(Head(node.session()), Audience())
     give_other_cpu(node)
     with pytest.raises(NoPython, match=r"not linux riscv64\nTo go on, install Python 3\.10"):
-        install_runtime(Head(node.session()), print)
+        install_runtime(Head(node.session()), Audience())
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,43 @@ def test_submit_passes_arguments_as_text(cluster):
         "a",
         "b c",
     ]
+    assert printed_json(cluster.rayfleet("submit", script, "--set", "a=b", expect=4)) == ["--set", "a=b"]
     assert "does not exist" in cluster.rayfleet("submit", "nothing.py", expect=2).stderr
+    assert cluster.rayfleet("exec", "--", "printf", "%s|", AWKWARD, "-c", "").stdout == f"{AWKWARD}|-c||"
+
+
+JOBS = """
+import json, sys, rayfleet
+name, words = sys.argv[1], ["printf", "%s|", sys.argv[1], ""]
+done = rayfleet.submit_job(name, words)
+assert rayfleet.stop_job(name, "waits")["status"] == "STOPPED"
+statuses = {job["id"]: job["exit_status"] for job in rayfleet.list_jobs(name) if job["is_submitted"]}
+print(json.dumps([rayfleet.get_job_logs(name, done), statuses.pop(done), statuses]))
+"""
+
+
+def test_a_job_can_be_left_followed_again_and_stopped_from_the_command_line_and_from_python(cluster):
+    def job(verb, *arguments, expect=0):
+        result = cluster.laptop.rayfleet("job", verb, AWKWARD, *arguments)
+        assert result.returncode == expect, result.text
+        return result
+
+    assert (
+        job("submit", "--id=waits", "--detach", "--", f"{NOISE}; echo begun; sleep 300").stdout == "waits\n"
+    )
+    assert "there is a job waits already" in job("submit", "--id=waits", "true", expect=2).stderr
+    follower = cluster.laptop.start("echo $$; exec rayfleet job logs cluster.yaml waits --follow")
+    pid = follower.stdout.readline().strip()
+    assert read_until(follower, "begun").endswith("[bold red]marked[/]\nbegun\n")
+    cluster.laptop.signal("INT", pid)
+    assert "was not stopped" in follower.stdout.read()
+    assert re.search(r"waits +running", job("list").stdout)
+    assert f"rayfleet job stop {shlex.quote(AWKWARD)} waits" in cluster.rayfleet("why", "head").stdout
+    assert "the latest are: " in job("logs", "absent", expect=2).stderr
+
+    cluster.laptop.write("jobs.py", JOBS)
+    log, status, others = printed_json(cluster.laptop.run(f"python jobs.py {shlex.quote(AWKWARD)}"))
+    assert (log.splitlines()[-1], status, others) == (f"{AWKWARD}||", 0, {"waits": 1})
 
 
 def test_attach_gives_a_terminal_with_job_control_on_any_node(cluster):
@@ -137,6 +173,7 @@ def test_a_detached_command_goes_on_and_can_be_attached_to(cluster, program):
 
 def test_the_dashboard_and_other_ports_answer_through_the_tunnel(cluster):
     token = cluster.head.read(".ray/auth_token")
+    cluster.laptop.sh("rm .ray/auth_token")
     for flags, port in (("", 8265), ("-p 9000 --remote-port 8300", 9000)):
         tunnel = cluster.laptop.start(f"echo $$; exec rayfleet dashboard cluster.yaml {flags}")
         pid = tunnel.stdout.readline().strip()
@@ -144,7 +181,7 @@ def test_the_dashboard_and_other_ports_answer_through_the_tunnel(cluster):
         assert "<html" in cluster.laptop.sh(f"{FETCH} http://localhost:{port}/")
         assert "cannot be used" in cluster.rayfleet("dashboard", "-p", str(port), expect=2).stderr
         cluster.laptop.signal("INT", pid)
-        assert tunnel.wait() == 0
+        assert (tunnel.wait(), cluster.laptop.read(".ray/auth_token")) == (0, token)
     server = cluster.laptop.start(
         "exec rayfleet exec cluster.yaml -p 9001 -p 9002 'timeout 20 python -um http.server 9002'"
     )
@@ -179,8 +216,9 @@ def test_status_logs_events_and_metrics_can_be_watched(cluster):
     read_until(monitor, "restarting Ray")
     assert json.loads(read_until(events, "restarting Ray").splitlines()[-1])["node"] == worker.ip
     assert cluster.until_ready(worker, other_than=earlier)["launch_seconds"]["starting"] > 0
-    status = cluster.rayfleet("status").stdout
+    status = cluster.rayfleet("status", "-v").stdout
     assert all(words in status for words in ("% CPU", " MiB", "worker process", "way to ready"))
+    assert "worker process" not in cluster.rayfleet("status").stdout
     lines = cluster.head.sh(f"{FETCH} http://127.0.0.1:44217/metrics").splitlines()
     values = {
         line.partition("{")[0]: float(line.rpartition(" ")[2])
@@ -261,12 +299,16 @@ def test_a_dump_has_every_nodes_logs_and_no_secret_shows_anywhere(cluster):
 
 
 def test_stop_takes_the_cluster_down_after_a_detached_command_with_no_launcher_there(cluster):
-    cluster.rayfleet("exec", "--tmux", "--stop", "until [ -e go ]; do sleep 0.1; done")
+    command = "until [ -e go ]; do sleep 0.1; done; echo its last words; exit 9"
+    assert "the command's output will be lost" in cluster.rayfleet("exec", "--tmux", "--stop", command).stderr
     cluster.laptop.power_off()
     assert all(host.raylet() for host in cluster.hosts)
     cluster.head.write("go", "")
     until(lambda: not any(host.raylet() or host.processes("rayfleet internal") for host in cluster.hosts))
     assert cluster.head.sh("ls .rayfleet/clusters") == ""
+    cluster.laptop.boot()
+    assert "exit status 9" in cluster.rayfleet("status", expect=1).stderr
+    assert "| its last words" in cluster.rayfleet("history").stdout
 
 
 PROGRAM = """

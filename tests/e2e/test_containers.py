@@ -4,6 +4,7 @@ import tarfile
 
 import pytest
 
+from tests.clouds.fixtures import emulated
 from tests.lab.cluster import HEAD_START, Cluster, printed_json
 from tests.lab.containers import (
     JOIN_GROUP,
@@ -50,22 +51,33 @@ def containers(cluster):
 
 @pytest.fixture(scope="module")
 def cluster(shared_lab, request):
+    with emulated(shared_lab, "aws") as amazon:
+        cluster = launched(shared_lab, request.param, amazon)
+        cluster.amazon = amazon
+        yield cluster
+
+
+def launched(lab, kind, amazon):
+    settings = {"env": amazon.environment(False), "secrets": ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]}
     cluster = with_containers(
-        shared_lab,
+        lab,
         1,
-        kind := request.param,
+        kind,
+        rayfleet=settings | {"archive": amazon.make_bucket("results"), "outputs": ["made"]},
         file_mounts={"/etc/one.conf": "one.conf", AWKWARD: "code"},
         cluster_synced_files=["~/made"],
         initialization_commands=[f"{kind} ps || echo refused >> ~/inits; {JOIN_GROUP}"],
         setup_commands=["cat /etc/one.conf >> ~/setups", f"{kind} {LIST_NAMES} >> ~/on-host"],
         head_setup_commands=["mkdir -p ~/made; echo by the head > ~/made/file"],
+        worker_setup_commands=["printenv AWS_SECRET_ACCESS_KEY > ~/secret"],
     )
+    cluster.laptop.environment |= amazon.environment()
     cluster.laptop.write("one.conf", "1\n", 0o644)
     cluster.laptop.write("code/main.py", "code\n", 0o644)
     for host in cluster.hosts:
         admit_only_a_group(host)
     cluster.up()
-    shared_lab.lighten()  # Ray's own start has run in a container.
+    lab.lighten()  # Ray's own start has run in a container.
     return cluster
 
 
@@ -120,6 +132,19 @@ def test_commands_run_where_they_are_meant_to(cluster):
 
 
 @on_each_engine
+def test_secrets_reach_setup_tasks_and_exec_in_the_container_but_not_its_engine(cluster):
+    task = "ray.get(ray.remote(lambda: os.environ['AWS_SECRET_ACCESS_KEY']).remote())"
+    found = [
+        inside(cluster.workers[0], "cat ~/secret"),
+        cluster.python(f"import json, os, ray; print(json.dumps({task}))"),
+        cluster.rayfleet("exec", "printenv AWS_SECRET_ACCESS_KEY").stdout.strip(),
+    ]
+    assert found == ["lab-secret"] * 3
+    for host in cluster.hosts:
+        assert "lab-secret" not in engine(host, "inspect ray_container") + host.as_root("ps -eww -o args=")
+
+
+@on_each_engine
 def test_a_second_up_keeps_every_container_and_its_ray(cluster):
     before = containers(cluster), [node["ray_node_id"] for node in cluster.peek()["nodes"]]
     assert "nothing restarts" in cluster.up()
@@ -148,9 +173,13 @@ def test_a_changed_image_replaces_the_container_everywhere(cluster):
 
 
 @on_each_engine
-def test_down_with_no_local_state_removes_every_container(cluster):
+def test_down_with_no_local_state_keeps_the_outputs_and_removes_every_container(cluster):
     cluster.laptop.sh("rm -rf .rayfleet .ray")
     cluster.down()
+    outputs = {
+        name.partition("/outputs/")[2]: each for name, each in cluster.amazon.objects("results").items()
+    }
+    assert outputs["made/file"] == b"by the head\n"
     assert [engine(host, "ps --all --quiet") for host in cluster.hosts] == ["", ""]
     assert [host.as_root("pgrep -x raylet || true") for host in cluster.hosts] == ["", ""]
 

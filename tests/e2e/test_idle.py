@@ -9,12 +9,13 @@ from tests.waiting import until
 
 HOLDERS = {
     "task": "tasks or actors use {task: 1}",
-    "actor": "actors: Keeper 'keeper'",
-    "group": "it holds a bundle of placement group",
+    "actor": "it holds actor Keeper 'keeper' of job 01000000",
+    "group": "it holds placement group 'spare' of job 01000000",
     "object": "MiB of objects that are still referenced",
     "process": "busy.py) is busy",
 }
-# Well above the 10% that holds a node, but far from a whole core, which the other tests need.
+# Far from a whole core, which the other tests need. Beside them it can get under the default 10% of one.
+STARVED = {"busy_cpu_percent": 2}
 BUSY = """
 import time
 for _ in range(1500):
@@ -40,7 +41,7 @@ class Keeper:
     def ping(self): pass
 
 task = on("task", wait)
-group = ray.util.placement_group([{"group": 1}])
+group = ray.util.placement_group([{"group": 1}], name="spare")
 value = on("object", lambda: b"x" * 5_000_000)
 busy = on("process", lambda: subprocess.Popen("setsid -f python /home/tester/busy.py".split()).pid)
 node = ray.get(on("actor", lambda: ray.get_runtime_context().get_node_id()))
@@ -58,7 +59,7 @@ print("intact", len(ray.get(value)), flush=True)
 
 def check_holders(lab, host_options=None):
     types = {kind: {"resources": {"CPU": 0, kind: 1}, "idle_timeout_s": 8} for kind in (*HOLDERS, "control")}
-    box = Sandbox(lab, types, host_options)
+    box = Sandbox(lab, types, host_options, rayfleet=STARVED)
     box.laptop.write("busy.py", BUSY)
     box.up()
     driver = box.begin_python(DRIVER)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.clouds.files import cluster_file
 from tests.e2e.test_clouds import LIGHT, launcher, of_kind
-from tests.e2e.test_idle import BUSY
+from tests.e2e.test_idle import BUSY, STARVED
 from tests.lab.power import install_stand_ins
 from tests.waiting import until
 
@@ -13,7 +13,7 @@ from tests.waiting import until
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["gcp"])
 def test_no_worker_node_bills_for_long_without_ray_or_without_a_head(cloud):
-    settings = {"rayfleet": {"orphan_minutes": 0.2}, "idle_timeout_minutes": 0.05}
+    settings = {"rayfleet": {"orphan_minutes": 0.2, **STARVED}, "idle_timeout_minutes": 0.05}
     user = launcher(cloud, cluster_file(cloud, 2, **LIGHT, **settings))
     user.up()
     head, quiet, busy = (cloud.hosts[vm.id] for vm in of_kind(cloud, "head") + of_kind(cloud, "worker"))
@@ -21,6 +21,7 @@ def test_no_worker_node_bills_for_long_without_ray_or_without_a_head(cloud):
     install_stand_ins(busy)
     busy.write("busy.py", BUSY)
     busy.start("exec python busy.py")
+    until(lambda: busy.processes("busy.py"))
 
     head.signal("KILL", *head.processes("gcs_server"))
     until(lambda: user.peek()["orphaned_at"])

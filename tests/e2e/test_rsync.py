@@ -122,6 +122,10 @@ def test_a_takeover_brings_edits_and_then_both_commands_copy_alike(lab):
     raylet = head.raylet()
     laptop.write("code/version", "2")
     lab.lighten()
+    assert "`ray up`" in cluster.rayfleet("status", expect=1).stderr
+    assert [each["action"] for each in json.loads(cluster.rayfleet("plan", "--json").stdout)["changes"]] == [
+        "take-over"
+    ]
     cluster.up()
     assert (head.read("code/version"), head.raylet(), head.read("setups")) == ("2", raylet, "setup\n")
 

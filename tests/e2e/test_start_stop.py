@@ -33,9 +33,11 @@ def our_variables_in_ray(head):
 def test_start_makes_this_machine_the_head_and_stop_can_leave_ray_running_and_releases_nothing(cluster):
     head, (worker,) = cluster.head, cluster.workers
     head.use_rays_own_start()
-    head.sh(f"{START} --processes 3 {FLAGS}")
+    secret = "--set 'rayfleet.secrets=[HIDDEN]' --set 'worker_setup_commands=[printenv HIDDEN > seen]'"
+    head.sh(f"HIDDEN=hunter2 {START} --processes 3 {secret} {FLAGS}")
     assert hosts_in_ray(cluster) == ["w1"]
-    assert worker.read("copy") == cluster.lab.private_key
+    assert (worker.read("copy"), worker.read("seen")) == (cluster.lab.private_key, "hunter2\n")
+    assert "HIDDEN=hunter2" in head.sh(f"cat /proc/{head.raylet()}/environ")
     assert cluster.status()["coordinator"]["process_limit"] == 3
     assert not head.processes("cluster.yaml")
     assert not our_variables_in_ray(head)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.clouds.files import HEAD, WORKER, cluster_file
 from tests.e2e.test_clouds import launcher, of_kind, once_on
-from tests.lab.cluster import WORKER_START, read_until
+from tests.lab.cluster import WORKER_START, Cluster, Launcher, read_until
 from tests.lab.hosts import WITH_EXTRAS, new_key
 from tests.waiting import until
 
@@ -171,3 +171,27 @@ def test_one_brings_it_up_with_a_secret_and_another_finds_it_runs_a_job_and_ends
     }
     assert [name for name, content in everything.items() if holds_secret(content)] == []
     assert getattr(cloud, "violations", []) == []
+
+
+@pytest.mark.long
+def test_a_teammates_detached_job_ends_private_hosts_with_no_launcher_there(lab):
+    cluster = Cluster(lab, 0, {"programs": WITH_EXTRAS}, head_start_ray_commands=[WITH_DASHBOARD])
+    lab.lighten()
+    cluster.laptop.environment["RAYFLEET_USER"] = "ana"
+    ben = Launcher(lab, "ben")
+    cluster.edit(rayfleet={"authorized_keys": [own_key(ben)]})
+    ben.laptop.sh("rm key")
+    ben.write(cluster.config)
+    cluster.up()
+    assert "the last `up` of lab was by ana" in ben.up()
+
+    command = "until [ -e go ]; do sleep 0.1; done; echo its last words; kill -TERM $$"
+    assert "will be lost" in by_name(ben, "job", "submit", "lab", "--detach", "--stop", command).stderr
+    for user in (cluster, ben):
+        user.laptop.power_off()
+    cluster.head.write("go", "")
+    until(lambda: not (cluster.head.raylet() or cluster.head.processes("rayfleet internal")), seconds=120)
+    assert cluster.head.read(".ssh/authorized_keys").strip() == lab.public_key
+    cluster.laptop.boot()
+    history = by_name(cluster, "history", "lab").stdout
+    assert all(words in history for words in ("exit status 143, and was given --stop", "| its last words"))

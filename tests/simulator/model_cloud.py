@@ -122,7 +122,10 @@ class ModelCloud:
         if tags.CLOSING in values:
             instance = self._latest[machine.id]
             read = tagged(values, id=machine.id, ip="")
-            marks = {key: getattr(read, key) for key in ("closing_since", "was_autostopped", "final_cost")}
+            marks = {
+                key: getattr(read, key)
+                for key in ("closing_since", "was_autostopped", "final_cost", "ended_after")
+            }
             instance.machine = replace(instance.machine, **marks)
 
     def price_list(self, names):

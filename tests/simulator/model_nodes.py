@@ -82,7 +82,7 @@ def _prepare(world, instance, job, report):
         is_broken = bool({instance.machine.node_type, instance.machine.id} & world.broken)
         instance.setup = digest, world.now + world.setup_seconds, job.attempt if is_broken else None
         instance.setup_runs[digest] += not is_broken
-        instance.start = None
+        instance.start = instance.start if world.head.disk and world.deployment.keeps_ray else None
     if world.now < instance.setup[1]:
         report(jobs.Phase("setting-up", "setup command 1/1"))
         yield instance.setup[1] - world.now

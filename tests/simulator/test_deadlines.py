@@ -139,3 +139,13 @@ def test_the_plan_names_the_restart_that_a_damaged_record_will_cause(lost, actio
     world.run_until(lambda: not records.awaited)
     changes = preview(engine.view, Deployment(**dict(world.deployment) | {"id": "next"}), records.found)
     assert [(each.node, each.action, each.ends_work) for each in changes] == [("i-2", action, True)]
+
+
+def test_a_plan_warns_of_no_work_where_ray_never_started():
+    world = World()
+    world.broken.add(world.spec.head_node_type)
+    world.run_until(lambda: world.status()["rollout"] == "failed")
+    world.edit(setup_commands=["mended"])
+    new = Deployment(**dict(world.deployment) | {"id": "next", "spec": world.spec})
+    (change,) = preview(world.coordinator.engine.view, new, {})
+    assert (change.ends_work, "restart" in change.reason) == (False, False)

@@ -63,7 +63,7 @@ def holders_on(view: View, raylet: RayNode) -> list[HolderRow]:
     def ending(job: RayJob | None) -> str:
         if job and job.is_submitted:
             return shlex.join(["rayfleet", "job", "stop", view.spec.name, job.id])
-        return f"end the driver of job {job.id}: {one_line(job.command)}" if job else ""
+        return f"end the driver of job {job.id} ({one_line(job.command)})" if job else ""
 
     here = filter(None, map(jobs.get, view.named.supervisors.get(raylet.id, ())))
     rows = [("job", job.id, job.id, job.started_at, job.words(now), ending(job)) for job in here]

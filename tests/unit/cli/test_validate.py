@@ -40,3 +40,14 @@ def test_a_bad_file_exits_with_2_and_its_text_stays_text(rayfleet):
     result = rayfleet('cluster_name: c\nprovider: {type: sandbox}\n"[red]\\e[2Jx": 1\n', "validate", "--json")
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr == "error: c.yaml:3: [red]x: unknown key\n  fix: remove it\n"
+
+
+def test_a_file_that_up_refuses_is_not_called_valid_and_a_plain_one_draws_no_note(rayfleet):
+    refused = rayfleet(OLD_PIN, "validate")
+    assert (refused.returncode, "`up` refuses it" in refused.stdout, "is valid" in refused.stdout) == (
+        0,
+        True,
+        False,
+    )
+    plain = rayfleet("cluster_name: c\nprovider: {type: aws, region: us-west-2}\n", "validate")
+    assert (plain.stdout.splitlines()[1], plain.stderr) == ("  ray.head.default: the head", "")

@@ -189,3 +189,20 @@ def test_no_file_ends_in_a_traceback(provider, in_provider, in_type, top):
 def test_a_damaged_byte_is_named_with_its_line_and_the_files_encoding(content, encoding):
     (error,) = errors(content)
     assert (error.line, error.cause.rpartition(" ")[2]) == (2, encoding)
+
+
+@pytest.mark.parametrize("junk", ["?", ["?"], [1, [2]], {"a": ["?"]}, [{"a": None}]], ids=str)
+def test_any_key_with_any_shape_of_value_is_read_or_refused(junk):
+    sections = {"provider": schema.Provider, "auth": schema.Auth, "rayfleet": schema.Settings}
+    files = [{key: junk} for key in schema.ClusterFile.model_fields]
+    files += [
+        {name: (AWS if name == "provider" else {}) | {key: junk}}
+        for name, section in sections.items()
+        for key in section.model_fields
+    ]
+    files += [{"available_node_types": {"a": {key: junk}}} for key in schema.NodeTypeSection.model_fields]
+    for keys in files:
+        try:
+            assert read(**keys).spec.name
+        except ConfigError as error:
+            assert all(each.cause for each in error.diagnostics), keys
