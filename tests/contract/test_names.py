@@ -13,7 +13,7 @@ from orchestrator.launcher.loading import locate, read
 from orchestrator.providers.registry import connect
 from tests.clouds.files import cluster_file
 from tests.clouds.google_project import PROJECT
-from tests.contract.test_accounts import launch, on_aws
+from tests.contract.test_accounts import NO_CACHE, launch, on_aws
 from tests.contract.test_first_run import writes
 from tests.unit.cli.test_starting_out import run
 
@@ -32,7 +32,7 @@ def save(config, file="cluster.yaml"):
 
 def launched(config, file="cluster.yaml", is_known=True):
     """A worker node alone, so that `ls` has no head to log in to."""
-    reading = save(config, file)
+    reading = save(config | {"provider": config["provider"] | NO_CACHE}, file)
     client = connect(reading.spec.model_copy(update={"owner": "Ana@her.laptop"}))
     client.resolve()
     launch(client)
@@ -98,7 +98,7 @@ def test_discovery_finds_the_others_by_their_tags(bare_cloud):
     assert {name: (row["state"], row["machines"]) for name, row in found.items()} == dict.fromkeys(
         ("mine", "theirs"), ("unmanaged", 1)
     )
-    assert found["theirs"]["owner"] == {"aws": "Ana@her.laptop", "gcp": "ana-her-laptop"}[bare_cloud.kind]
+    assert found["theirs"]["owner"] == {"aws": "Ana@her.laptop", "gcp": "ana@her-laptop"}[bare_cloud.kind]
     assert [each.how for each in all_known()] == ["launched", "discovered"]
     with pytest.raises(UsageError, match="needs its cluster file"):
         read("theirs")

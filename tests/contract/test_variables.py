@@ -6,10 +6,11 @@ import psutil
 import pytest
 
 from orchestrator.jobs.steps import NodeLog
+from tests.contract import test_steps
 from tests.contract.nodes import AWKWARD
-from tests.contract.test_steps import WAIT, node  # noqa: F401
 from tests.lab.hosts import new_key
 
+node = test_steps.node
 SECRET = f"{AWKWARD}\nand-a-second-line"
 SETTINGS = {"env": {"PLAIN": AWKWARD}, "secrets": ["HIDDEN"]}
 SHOW = 'printf %s "${PLAIN-no}|${HIDDEN-no}" >'
@@ -32,7 +33,7 @@ def test_every_command_has_them_as_they_are_and_loses_them_with_the_key(node):
 
 
 def test_no_process_has_a_secret_among_its_arguments(node):
-    node.describe(secrets={"HIDDEN": SECRET}, rayfleet=SETTINGS, setup_commands=[WAIT])
+    node.describe(secrets={"HIDDEN": SECRET}, rayfleet=SETTINGS, setup_commands=[test_steps.WAIT])
     step = psutil.Process(node.abandon_prepare())
     around = [step, *step.parents(), *psutil.Process().children(recursive=True)]
     assert not [

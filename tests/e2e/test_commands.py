@@ -103,7 +103,7 @@ def test_submit_passes_arguments_as_text(cluster):
 
 JOBS = """
 import json, sys, rayfleet
-name, words = sys.argv[1], ["printf", "%s|", sys.argv[1], ""]
+name, words = sys.argv[1], ["printf", "%s|%s|\\n", sys.argv[1], ""]
 done = rayfleet.submit_job(name, words)
 assert rayfleet.stop_job(name, "waits")["status"] == "STOPPED"
 statuses = {job["id"]: job["exit_status"] for job in rayfleet.list_jobs(name) if job["is_submitted"]}

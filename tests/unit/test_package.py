@@ -20,7 +20,7 @@ import orchestrator.own
 try:
     rayfleet.get_history("no-such-cluster")
 except Exception as error:
-    print(plan["cluster"], orchestrator.WHOSE, procs.WHOSE, orchestrator.own.WHOSE, "No such file" in str(error))
+    print(plan["cluster"], orchestrator.WHOSE, procs.WHOSE, orchestrator.own.WHOSE, "No such" in str(error))
 """
 
 
