@@ -10,10 +10,11 @@ from orchestrator.access import clusters
 from orchestrator.launcher.errors import UsageError
 from orchestrator.launcher.known import all_known, remember
 from orchestrator.launcher.loading import locate, read
+from orchestrator.model.machines import LaunchRequest
 from orchestrator.providers.registry import connect
-from tests.clouds.files import cluster_file
+from tests.clouds.files import WORKER, cluster_file
 from tests.clouds.google_project import PROJECT
-from tests.contract.test_accounts import NO_CACHE, launch, on_aws
+from tests.contract.test_accounts import NO_CACHE, on_aws
 from tests.contract.test_first_run import writes
 from tests.unit.cli.test_starting_out import run
 
@@ -35,7 +36,7 @@ def launched(config, file="cluster.yaml", is_known=True):
     reading = save(config | {"provider": config["provider"] | NO_CACHE}, file)
     client = connect(reading.spec.model_copy(update={"owner": "Ana@her.laptop"}))
     client.resolve()
-    launch(client)
+    client.launch(LaunchRequest(reading.spec.name, WORKER, 1))
     (machine,) = client.machines()
     return remember(reading.spec, reading.given, "launched", machine) if is_known else None
 
