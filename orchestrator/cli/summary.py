@@ -130,7 +130,8 @@ def _on_orphans(status: Status) -> Iterator[str]:
     for node in (each for each in status.nodes if each.cannot_power_off):
         by_obstacle[node.cannot_power_off].append(node.id)
     for obstacle, ids in by_obstacle.items():
-        yield f"{names(ids)} cannot power itself off if the head vanishes, and would bill: {obstacle}"
+        whom = "itself" if len(ids) == 1 else "themselves"
+        yield f"{names(ids)} cannot power {whom} off if the head vanishes, and would bill: {obstacle}"
 
 
 def _usage(process: ProcessRow) -> str:

@@ -100,6 +100,7 @@ def describe(changes: list[Change]) -> list[str]:
         who = [each.node or f"{counted(each.count, 'node')} of type {each.node_type}" for each in group]
         lines = [f"{action} {'the head' if is_head else names(who)}: {reason}"]
         lines += ["  that ends all work in the cluster"] * (is_head and group[0].ends_work)
-        lines += [f"  {each.node} holds work now: {each.work}" for each in group if each.work]
+        works = ((each.node, each.work.removeprefix("it holds ")) for each in group if each.work)
+        lines += [f"  {node} holds work now: {work}" for node, work in works]
         blocks.append("\n".join(lines))
     return blocks

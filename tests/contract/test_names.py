@@ -99,7 +99,7 @@ def test_discovery_finds_the_others_by_their_tags(bare_cloud):
     assert {name: (row["state"], row["machines"]) for name, row in found.items()} == dict.fromkeys(
         ("mine", "theirs"), ("unmanaged", 1)
     )
-    assert found["theirs"]["owner"] == {"aws": "Ana@her.laptop", "gcp": "ana@her-laptop"}[bare_cloud.kind]
+    assert found["theirs"]["owner"] == "ana@her-laptop"  # As a label can hold it.
     assert [each.how for each in all_known()] == ["launched", "discovered"]
     with pytest.raises(UsageError, match="needs its cluster file"):
         read("theirs")
@@ -115,7 +115,8 @@ def test_clusters_are_asked_side_by_side_and_one_that_hangs_stands_as_unreachabl
 
     def once_all_ask(spec):
         together.wait(30)
-        ended.wait(60 * (spec.name == "hangs"))
+        if spec.name == "hangs" and ended.wait(60):
+            raise UsageError("too late")
         return connect(spec)
 
     monkeypatch.setattr(clusters, "connect", once_all_ask)

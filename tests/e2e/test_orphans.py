@@ -17,7 +17,7 @@ def test_no_worker_node_bills_for_long_without_ray_or_without_a_head(cloud):
     user = launcher(cloud, cluster_file(cloud, 2, **LIGHT, **settings))
     user.up()
     head, quiet, busy = (cloud.hosts[vm.id] for vm in of_kind(cloud, "head") + of_kind(cloud, "worker"))
-    assert "cannot power itself off if the head vanishes" in user.rayfleet("status").stdout
+    assert "cannot power themselves off if the head vanishes" in user.rayfleet("status").stdout
     install_stand_ins(busy)
     busy.write("busy.py", BUSY)
     busy.start("exec python busy.py")

@@ -85,7 +85,7 @@ def test_no_restart_sends_only_what_changed_and_sets_up_again_beside_running_wor
     untouched = cluster.workers[0].sh("stat -c %z code/large")
     cluster.laptop.write("code/version", "2\n")
     refused = cluster.rayfleet("up", expect=2).text
-    assert f"{cluster.workers[0].ip} holds work now: it holds detached actor Holder 'h' of job" in refused
+    assert f"{cluster.workers[0].ip} holds work now: detached actor Holder 'h' of job" in refused
     assert "sending 1 change in ~/code" in cluster.rayfleet("up", "--no-restart").text
     assert state(cluster) == [(raylet, "2\n", "1\n2\n") for raylet in raylets]
     assert cluster.workers[0].sh("stat -c %z code/large") == untouched
