@@ -1,6 +1,8 @@
 """`cluster-dump`: logs and process lists of every node in one archive, without the cluster's secrets."""
 
+import contextlib
 import os
+import shlex
 import shutil
 import tarfile
 import tempfile
@@ -9,7 +11,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.config.ray_start import only_ray_start
 from orchestrator.config.spec import ClusterSpec, Container
 from orchestrator.content.selection import Selection
 from orchestrator.launcher.errors import LaunchError
@@ -19,10 +20,15 @@ from orchestrator.model.machines import Machine
 from orchestrator.model.masking import MaskedStream, hide, masked, without_assignments
 from orchestrator.model.text import shown_command, slug
 from orchestrator.providers.registry import connect, plugin_of
+from orchestrator.remote.calls import decode
+from orchestrator.remote.jobs_api import ray_logs
 from orchestrator.remote.session import Session, on_each
 from orchestrator.remote.transfer.download import Download, find
 
 _SHORTEST_SECRET = 8
+_VARIABLES = """
+for file in {"$HOME/.rayfleet","/var/tmp/rayfleet-$UID"}/clusters/*/nodes/*/variables; do get "$file"; done
+"""
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,8 @@ def dump(wanted: Wanted, output: Path | None, scratch: str | None, warn: Callabl
 
         def collect(session: Session) -> None:
             (place := folder / slug(session.host.id)).mkdir()
+            if head is None:
+                _hide_variables_of(session.inside)
             secrets.add((session.inside.get("~/.ray/auth_token") or b"").strip())
             _collect(session.inside, place, wanted)
 
@@ -124,8 +132,8 @@ def _machines(spec: ClusterSpec) -> list[Machine]:
 
 
 def _collect(session: Session, place: Path, wanted: Wanted) -> None:
-    logs = _ray_logs(session)
-    if logs and (wanted.logs or wanted.debug_state):
+    logs = ray_logs(session.spec)
+    if (wanted.logs or wanted.debug_state) and find(session, logs)[0].kind == "directory":
         rules = ["+ debug_state*" if wanted.debug_state else "- debug_state*"]
         Download(Selection(rules if wanted.logs else [*rules, "*"])).run(session, logs, f"{place}/logs/")
     if wanted.pip:
@@ -139,11 +147,12 @@ def _collect(session: Session, place: Path, wanted: Wanted) -> None:
         (place / "processes.txt").write_text("".join(f"{r[1]} {shown_command(r[2])}\n" for r in shown))
 
 
-def _ray_logs(session: Session) -> str | None:
-    start = only_ray_start(session.spec.head_commands.start)
-    chosen = "~" if session.spec.traits.shares_our_machine else start and start.literal("--temp-dir")
-    path = f"{chosen or '/tmp/ray'}/session_latest/logs/"
-    return path if find(session, path)[0].kind == "directory" else None
+def _hide_variables_of(session: Session) -> None:
+    """With no head to say which are secrets, all of them."""
+    for _, content, _ in session.script(_VARIABLES):
+        with contextlib.suppress(ValueError):
+            values = (word.partition("=")[2] for word in shlex.split(os.fsdecode(decode(content))))
+            hide(value for value in values if len(value) >= _SHORTEST_SECRET)
 
 
 def _collect_ours(head: Head, place: Path) -> set[bytes]:

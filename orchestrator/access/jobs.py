@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from orchestrator.access.records import Records
-from orchestrator.access.stopping import warn_of_losses
+from orchestrator.access.stopping import require_deployed_archive, warn_of_losses
 from orchestrator.access.sync import sync
 from orchestrator.config.ray_start import only_ray_start
 from orchestrator.config.spec import ClusterSpec
@@ -63,7 +63,7 @@ class Jobs:
             require_dashboard(self._spec)
         self._secrets = head.hide_secrets()
         self._api = JobsApi(head.session, dashboard_port(self._spec, address), head.token())
-        self._has_answered = False
+        self._has_answered, self._is_closing = False, bool(status and status.is_closing)
 
     def submit(
         self, command: str, job_id: str | None = None, stops: bool = False, is_followed: bool = True
@@ -76,6 +76,7 @@ class Jobs:
             raise UsageError(f"there is a job {job_id} already")
         running = [job for job in existing if not job.has_ended]
         if stops:
+            require_deployed_archive(head.spec, self._spec)
             warn_of_losses(
                 self._spec, audience, is_followed, [job for job in running if not job.stops_cluster]
             )
@@ -97,6 +98,8 @@ class Jobs:
         return job_id
 
     def _check(self, command: str, job_id: str | None) -> None:
+        if self._is_closing:
+            raise LaunchError(f"{self._spec.name} is being taken down; `rayfleet up` takes it back")
         if not command.strip():
             raise UsageError("the command is empty")
         if job_id is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", job_id, re.ASCII):

@@ -60,7 +60,8 @@ class Records:
         """None unless the cluster runs, and lets us in."""
         try:
             head = self._idle_head = self._cluster.running_head()
-            head.deployed()
+            if head.read(head.files.deployment) is None:  # A damaged one leaves the logs.
+                head.deployed()
         except NotRunning as error:
             self._trouble = error
         except HostError as error:
@@ -70,6 +71,20 @@ class Records:
         else:
             return head
         return None
+
+    def require_ended(self) -> None:
+        """For when there is no head. One that only cannot be reached may be in a later run."""
+        if isinstance(self._trouble, HostError):
+            raise self._trouble
+
+    def note_on(self, source: str) -> str:
+        """For when there is no head."""
+        why = (
+            f"cannot be reached ({self._trouble})"
+            if isinstance(self._trouble, HostError)
+            else "is not running"
+        )
+        return f"{self.name} {why}; this is from {source}"
 
     def close(self) -> None:
         if self._idle_head:

@@ -3,9 +3,21 @@
 from collections.abc import Sequence
 
 from orchestrator.config.spec import ClusterSpec
+from orchestrator.jobs.archive import Wanted
+from orchestrator.launcher.errors import UsageError
 from orchestrator.model.audience import Audience
 from orchestrator.model.text import names
 from orchestrator.model.work import RayJob
+
+
+def require_deployed_archive(file: ClusterSpec, deployed: ClusterSpec) -> None:
+    """A teardown with no launcher has only the deployment to go by."""
+    wanted, kept = Wanted.by(file), Wanted.by(deployed)
+    if wanted.archive not in (None, kept.archive) or not set(wanted.outputs) <= set(kept.outputs):
+        raise UsageError(
+            "--stop would not keep what the file now says: `archive`, `outputs` or `workdir` differs from "
+            "the last `up`. Run `up` first; for these it restarts nothing"
+        )
 
 
 def warn_of_losses(

@@ -19,8 +19,6 @@ _WORD_WIDTH = len("released")
 
 def print_history(history: History) -> None:
     say(f"{history.cluster}: {totals_of(history)}", "bold")
-    if history.source != "the head":
-        say(f"It is not running; this is from {history.source}.")
     if not history.entries:
         say("Nothing is on record for that time.")
     _print_entries(history.entries)
@@ -68,6 +66,8 @@ def folded(entries: Sequence[Entry]) -> Iterator[tuple[Entry, str]]:
     groups: list[tuple[Entry, list[str]]] = []
     latest: dict[object, tuple[Entry, list[str]]] = {}
     for entry in filter(word_for, entries):
+        if entry.kind in ("up", "launch"):  # What follows from these is not told before them.
+            latest.clear()
         group = latest.get(key := (entry.kind, entry.state, entry.text, entry.command, entry.output))
         if not (
             group and entry.node and entry.node not in group[1] and entry.at - group[0].at < _ALIKE_SECONDS

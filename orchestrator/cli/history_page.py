@@ -10,6 +10,7 @@ from orchestrator.model.history import History, Span
 from orchestrator.model.text import counted, duration
 
 _MOST_LANES = 2000
+_MOST_JOB_LANES = 12
 _MOST_ROWS = 5000
 _ROOMY_LANES = 40  # With more, they are thin and have their names only as tooltips.
 _STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
@@ -67,8 +68,7 @@ class _Chart:
         entries, demand = history.entries, list(history.demand())
         marks = (self._mark(e.at, "up", e.kind, e.text) for e in entries if e.kind in ("up", "down"))
         yield self._row("up and down", "".join(marks))
-        if jobs := list(self._jobs()):
-            yield self._row("jobs", "".join(jobs))
+        yield from (self._row("jobs" * (not n), "".join(lane)) for n, lane in enumerate(self._job_lanes()))
         most = max((span.entry.count or 0 for span in demand), default=0)
         bars = (
             self._bar(span, "demand", f"height:{100 * (span.entry.count or 0) / most:.1f}%")
@@ -94,16 +94,27 @@ class _Chart:
             yield self._row(f"{counted(more, 'earlier node')} left out", "")
         yield f'<div></div><div class="axis">{"".join(self._ticks())}</div>'
 
-    def _jobs(self) -> Iterator[str]:
+    def _job_lanes(self) -> list[list[str]]:
+        """Jobs that overlap lie side by side."""
+        lanes, ends = list[list[str]](), list[float]()
+        for span, style in sorted(self._jobs(), key=lambda each: each[0].start):
+            n = min(range(len(ends)), key=ends.__getitem__, default=0)
+            if not ends or (ends[n] > span.start and len(ends) < _MOST_JOB_LANES):
+                n, lanes, ends = len(ends), [*lanes, []], [*ends, span.end]
+            ends[n] = max(ends[n], span.end)
+            lanes[n].append(self._bar(span, style))
+        return lanes
+
+    def _jobs(self) -> Iterator[tuple[Span, str]]:
         history, began = self._history, {}
         for entry in (each for each in history.everything if each.kind == "job"):
             if entry.job not in began:
                 began[entry.job] = entry
             elif (start := began.pop(entry.job).at) <= entry.at >= history.start:
                 style = "ready" if entry.exit_status == 0 else "failed"
-                yield self._bar(Span(max(start, history.start), entry.at, entry), style)
+                yield Span(max(start, history.start), entry.at, entry), style
         for entry in began.values():
-            yield self._bar(Span(max(entry.at, history.start), history.end, entry), "job")
+            yield Span(max(entry.at, history.start), history.end, entry), "job"
 
     def _row(self, name: str, content: str, style: str = "") -> str:
         heading = f'<div class="name" title="{escape(name)}">{escape(name)}</div>'

@@ -100,7 +100,9 @@ def logs(
         raise click.UsageError("the event log is the whole cluster's, so --events takes no NODE")
     records = Records(locate_or_here(file, cluster_name))
     if (head := records.head) is None:
-        tell(f"{records.name} is not running; this is from {records.kept().url}")
+        if follow:
+            records.require_ended()
+        tell(records.note_on(records.kept().url))
         click.echo(kept_log(records.kept(), node, events, lines), nl=False)
         return
     path = node_log(head, node) if node else head.files.event_log if events else head.files.coordinator_log
@@ -202,7 +204,9 @@ def history(
     from orchestrator.cli.history_page import page
     from orchestrator.launcher.loading import locate_or_here
 
-    found = Records(locate_or_here(file, cluster_name)).history(since)
+    found = (records := Records(locate_or_here(file, cluster_name))).history(since)
+    if records.head is None:
+        tell(records.note_on(found.source))
     if html:
         html.expanduser().write_text(page(found), "utf-8", "replace")
         tell(f"Wrote {html}. It holds what your commands printed, so read it before you share it.")

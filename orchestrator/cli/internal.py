@@ -23,7 +23,7 @@ def main() -> None:
     elif role == "archive":
         from orchestrator.jobs import archive
 
-        sys.exit(archive.main(files, sys.argv[4:]))
+        sys.exit(archive.main(files, sys.argv[4]))
     elif role == "relay":
         from orchestrator.coordinator.relay import relay
 

@@ -98,7 +98,7 @@ def list_jobs(file: str, cluster_name: str | None, as_json: bool) -> None:
     records = Records(locate(file, cluster_name))
     jobs, now = listed(records, copying()), time.time()
     if records.head is None:
-        tell(f"{records.name} is not running; this is from {records.kept().url}")
+        tell(records.note_on(records.kept().url))
     if as_json:
         click.echo(json.dumps({"cluster": records.name, "jobs": list(map(asdict, jobs))}, indent=2))
     elif not jobs:
@@ -135,8 +135,10 @@ def logs(file: str, job_id: str, cluster_name: str | None, follow: bool) -> None
 
     records = Records(locate(file, cluster_name))
     if records.head is None:
+        if follow:
+            records.require_ended()
         kept, text = kept_log(records, job_id)
-        tell(f"{records.name} is not running; this is from {records.kept().url}")
+        tell(records.note_on(records.kept().url))
         click.echo(text, nl=False)
         sys.exit((kept.exit_status if kept.has_ended else 1) if follow else 0)
     jobs = Jobs(records.head, copying())

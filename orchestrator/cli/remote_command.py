@@ -9,7 +9,7 @@ import click
 
 from orchestrator.access import running
 from orchestrator.access.jobs import require_dashboard
-from orchestrator.access.stopping import warn_of_losses
+from orchestrator.access.stopping import require_deployed_archive, warn_of_losses
 from orchestrator.access.token import bring_token
 from orchestrator.cli.console import complain, say, warn
 from orchestrator.cli.errors import FAILED
@@ -97,6 +97,7 @@ class RemoteCommand:
         if self.stop:
             deployment, status = head.deployment(), head.ask("status", names="jobs")
             spec, others = deployment.spec if deployment else head.spec, status.jobs if status else ()
+            require_deployed_archive(head.spec, spec)
             warn_of_losses(spec, copying(), self._program is None, others)
 
     def stop_if_asked(self) -> None:

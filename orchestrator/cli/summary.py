@@ -16,6 +16,7 @@ from orchestrator.launcher.verdict import folded_failures, label, left_from_tria
 from orchestrator.launcher.who import who_am_i
 from orchestrator.model.control import NodeRow, ProcessRow, Status
 from orchestrator.model.demand import ACCELERATORS
+from orchestrator.model.failures import HostError
 from orchestrator.model.text import counted, duration, names
 
 _MOST_HOLDERS = 5
@@ -94,9 +95,14 @@ def print_stakes(cluster: Cluster, keeps_head: bool) -> None:
             return
         try:
             status = head.ask("why", silence=10)
+        except HostError:
+            status = None
         finally:
             if not cluster.own_head:
                 head.close()
+        if status is None and head.spec.traits.bills:
+            owner = f" was launched by {head.machine.owner}, and" * bool(head.machine.owner)
+            tell(f"{head.spec.name}{owner} runs. Its head cannot be asked what work is there.")
         if status:
             nodes = [node for node in status.nodes if node.machine and not (keeps_head and node.head)]
             owner = f", and was launched by {status.owner}" * (status.owner not in ("", who_am_i()))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from orchestrator.config.diagnostics import ConfigError, Diagnostic, KeyPath, Severity
-from orchestrator.config.document import Document, parse_value
+from orchestrator.config.document import MAX_DEPTH, Document, parse_value
 
 SOURCE = "--set"
 
@@ -52,6 +52,8 @@ def _holder_of(holder: Any, key: str) -> tuple[Any, KeyPath]:
             holder.setdefault(part, None)
             rest = rest[quoted.end() if quoted else len(str(part)) :]
         path, rest = (*path, part), rest.removeprefix(".")
+        if len(path) > MAX_DEPTH // 2:
+            raise _refusal(path[:1], f"the key has more than {MAX_DEPTH // 2} levels", "shorten it")
         if not rest:
             return holder, path
         if holder[part] is None:

@@ -5,14 +5,18 @@ from functools import partial
 from orchestrator.config.costs import money
 from orchestrator.coordinator.duty import Duty, Shared
 from orchestrator.coordinator.journal import Remembered
+from orchestrator.model.failures import Cause
 from orchestrator.model.history import Entry
 from orchestrator.model.jobs import Autostopped, Ended, HasEnded, ProviderReply, TearDown
+from orchestrator.model.nodes import State
+from orchestrator.model.text import names
 from orchestrator.policy.backoff import NEVER
 
 GRACE_SECONDS = 30.0  # For the `down` that set the mark to stop us, and do the work itself.
 _LOOK_SECONDS = 2.0
 _RETRY_SECONDS = 15.0
 _SUBMIT_SECONDS = 600.0  # A job is named to us before Ray has it.
+_DEAD_RAY_SECONDS = 600.0  # For an `up` to mend it in.
 _ARCHIVE_SECONDS = 1800.0  # For so long a head goes on trying to write the archive.
 
 
@@ -112,16 +116,22 @@ class Closing(Duty):
     def _look_at_jobs(self, now: float) -> None:
         """Of several with --stop, the last ends the cluster. One that an `up` has cut off ends nothing."""
         view = self._view
-        if not self._jobs or view.jobs is None or view.ray is None or view.head_asked:
+        if not self._jobs or view.head_asked:
             return
+        if view.jobs is None or view.ray is None:
+            self._give_up_without_ray(now)
+            return
+        known = {
+            job_id: job for job_id, job in view.jobs.items() if job.stops_cluster
+        }  # An id may be reused.
         for job_id in [
-            k for k, (at, _) in self._jobs.items() if k not in view.jobs and now - at > _SUBMIT_SECONDS
+            k for k, (at, _) in self._jobs.items() if k not in known and now - at > _SUBMIT_SECONDS
         ]:
             self._tell(
                 f"Ray does not know job {job_id}, which was given --stop, so the cluster stays up", now
             )
             self._jobs.put(job_id, None)
-        jobs = [view.jobs[job_id] for job_id in self._jobs if job_id in view.jobs]
+        jobs = [known[job_id] for job_id in self._jobs if job_id in known]
         if jobs and all(job.has_ended for job in jobs):
             last = max(jobs, key=lambda job: job.ended_at or 0)
             text = f"{last.outcome}, and was given --stop"
@@ -129,6 +139,17 @@ class Closing(Duty):
             self._close_after(entry, self._jobs[last.id][1])
             for job in jobs:
                 self._jobs.put(job.id, None)
+
+    def _give_up_without_ray(self, now: float) -> None:
+        """Ray has died by itself, with the jobs. A failed setup or start is that of somebody's `up`."""
+        view, head = self._view, self._view.head
+        is_dead = view.outage and view.outage.is_down and head.state is State.FAILED
+        is_of_an_up = head.trouble.cause in (Cause.SETUP, Cause.START)
+        if is_dead and not is_of_an_up and now - max(head.since, view.outage_since) > _DEAD_RAY_SECONDS:
+            text = f"Ray has died under job {names(list(self._jobs))}, which was given --stop"
+            self._close_after(Entry(at=now, kind="down", text=text, exit_status=1), 0)
+            for job_id in list(self._jobs):
+                self._jobs.put(job_id, None)
 
     def _close_after(self, entry: Entry, grace: float) -> None:
         self._say_why(entry)

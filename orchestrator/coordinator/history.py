@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrator.coordinator.duty import Duty, Shared
 from orchestrator.coordinator.journal import Remembered
-from orchestrator.model.history import Entry, Stage
+from orchestrator.model.history import STARTED, Entry, Stage
 from orchestrator.model.nodes import Node, State
 from orchestrator.model.plan import Plan
 from orchestrator.model.text import counted, duration
@@ -59,7 +59,7 @@ class HistoryKeeper(Duty):
             self._failures.put(node_type, None)
         who, details = deployment.made_by or None, deployment.differences
         is_first = deployment.made_at == deployment.began_at
-        what = "took the cluster over" if deployment.takes_over else "started the cluster"
+        what = "took the cluster over" if deployment.takes_over else STARTED
         what = what if is_first else "changed the cluster" if details else "changed nothing"
         text = f"`up`{f' by {who}' * bool(who)} {what}"
         self._journal.record(now, text)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from orchestrator.jobs.archive import keep_results
+from orchestrator.jobs.archive import Wanted, keep_results
 from orchestrator.jobs.vacate import vacate_for_good
 from orchestrator.model.audience import Audience, Clock
 from orchestrator.model.deployment import Deployment
@@ -86,6 +86,7 @@ class Teardown:
     def __post_init__(self) -> None:
         self._traits = self.client.spec.traits
         self._marks: dict[str, bool] = {}  # By head: whether a listing has shown it.
+        self._tags: dict[str, str] = {}  # The mark, and why it was set.
         self._vacated: set[tuple[str, str]] = set()
         self._asked: dict[tuple[str, str], tuple[Outcome, float]] = {}
 
@@ -153,7 +154,8 @@ class Teardown:
                 {tags.AUTOSTOP: tags.autostop_value(mark, self.autostopped.total)} if self.autostopped else {}
             )
             why |= {} if self.ended_after is None else {tags.ENDED: f"{mark}-{self.ended_after}"}
-            self.client.tag(head, {tags.CLOSING: str(mark)} | why)
+            self._tags = {tags.CLOSING: str(mark)} | why
+            self.client.tag(head, self._tags)
         except ProviderError as error:
             self.audience.warn(f"an `up` that runs elsewhere is not told to stop: {error}")
         try:
@@ -170,6 +172,8 @@ class Teardown:
         self.is_certain &= is_certain
 
     def _has_to_go(self, machine: Machine) -> bool:
+        if machine.is_unarchived and machine.phase != "up" and self.keeps_results and self.disk == "usual":
+            return False
         outcome, _ = self._asked.get(machine.use, (None, 0))
         is_as_asked = not self._traits.bills or (outcome and outcome.is_kept and machine.phase == "stopped")
         if outcome and not outcome.error and is_as_asked:
@@ -202,6 +206,9 @@ class Teardown:
         if running and self._traits.bills:
             self.audience.say(f"releasing {counted(len(running), 'machine')}")
         spared = [m for m in due if m.is_head and self.not_archived and self.disk == "usual"]
+        for head in spared if self._tags else ():
+            with contextlib.suppress(ProviderError):  # So that no later `down` takes the disk unasked.
+                self.client.tag(head, self._tags | {tags.UNARCHIVED: self._tags[tags.CLOSING]})
         outcomes = self.client.release(spared, "keep") if spared else {}
         if others := [machine for machine in due if machine not in spared]:
             outcomes |= self.client.release(others, self.disk)
@@ -256,7 +263,7 @@ class OwnHosts(Audience):
         is_done = files.archived.exists() and files.archived.read_text() == deployment.id
         if is_done or not deployment.spec.settings.archive:
             return ""
-        return keep_results(self.reach(deployment.head.host), files, self)
+        return keep_results(self.reach(deployment.head.host), files, self, Wanted())
 
     def forget_head(self, head: Machine) -> None:
         """A head that bills keeps its files, as it must go on asking for as long as it runs."""

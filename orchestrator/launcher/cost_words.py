@@ -54,9 +54,16 @@ def ending_note(machines: Iterable[Machine]) -> str:
     last = max(
         heads, key=lambda head: (head.phase == "up", head.closing_since or head.started_at), default=None
     )
-    if last and last.ended_after is not None:
+    if last is None:
+        return ""
+    unarchived = f"the archive could not be written, so only the disk of {last.id} has its results"
+    return "; ".join(filter(None, (_how_it_ended(last), unarchived * last.is_unarchived)))
+
+
+def _how_it_ended(last: Machine) -> str:
+    if last.ended_after is not None:
         return f"--stop ended it at {_when(last.closing_since)}, after exit status {last.ended_after}"
-    if last is None or not last.was_autostopped:
+    if not last.was_autostopped:
         return ""
     cost = "" if last.final_cost is None else f", when it had cost {money(last.final_cost)}"
     return f"autostop ended it at {_when(last.closing_since)}{cost}"

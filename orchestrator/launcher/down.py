@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.coordinator.journal import Journal
-from orchestrator.jobs.archive import keep_results
+from orchestrator.jobs.archive import Wanted, keep_results
 from orchestrator.jobs.teardown import Hosts, Teardown
 from orchestrator.jobs.vacate import PATIENCE, vacate_for_good
 from orchestrator.launcher.bill import Bill
@@ -97,9 +97,9 @@ def take_down(
         journal.end_launch(intent.request.token)
     if teardown.is_held_back:
         what = f"the head stays, as its results are not kept: {teardown.not_archived}"
-        raise LaunchError(
-            f"{what}\nMend that and run `down` again, or give them up with `down --no-archive`."
-        )
+        choice = "Mend that and run `down` again, or give them up with `down --no-archive`."
+        alone = " Left alone, it tries for 30 min more, and then stops with its disk." * spec.traits.bills
+        raise LaunchError(f"{what}\n{choice}{alone}")
     if teardown.not_archived:
         audience.warn(f"the head's results are not in the archive: {teardown.not_archived}")
     heads = {machine.id for machine in (*teardown.listed, *teardown.released) if machine.is_head}
@@ -177,16 +177,26 @@ class _Logins:
         return problems
 
     def keep_results(self) -> str:
-        """By the head's own deployment: this machine's file may be older."""
+        """By the head's own deployment too: this machine's file may be older."""
         for link in self._heads.values():
             try:
                 deployment = link.deployment()
             except HostError as error:
                 return str(error) * bool(self._spec.settings.archive)
-            if deployment and deployment.spec.settings.archive:
-                return keep_results(link.session, link.files, self._audience)
-            if deployment and self._spec.settings.archive:
-                return "the cluster was launched without `rayfleet.archive`; `up` hands that over"
+            if deployment and (deployment.spec.settings.archive or self._spec.settings.archive):
+                return self._keep_results_on(link)
+        return ""
+
+    def _keep_results_on(self, link: Head) -> str:
+        """That may take long, or fail. Should this machine not go on from there, the coordinator does."""
+        try:
+            if self._spec.traits.bills:
+                link.start_coordinator_after_archive()
+            if problem := keep_results(link.session, link.files, self._audience, Wanted.by(self._spec)):
+                return problem
+            link.stop_coordinator()
+        except HostError as error:
+            return str(error)
         return ""
 
     def forget_head(self, head: Machine) -> None:

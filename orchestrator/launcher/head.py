@@ -35,6 +35,11 @@ _START_SUPERVISOR = f"""
 rm -f "$1/stopped"; cd "$1" || return; note_machine; set -m
 {COORDINATOR_MARKER}=$1 setsid "$1/bin/rayfleet" internal supervise "$1" </dev/null >>coordinator.log 2>&1 &
 """
+_STAND_BY = f"""
+rm -f "$1/stopped"; cd "$1" || return; : >"$2"; set -m
+waiting='while rm "$2" 2>/dev/null; do sleep "$3"; done; exec "$1/bin/rayfleet" internal supervise "$1"'
+{COORDINATOR_MARKER}=$1 setsid bash -c "$waiting" rayfleet-stand-by "$@" </dev/null >>coordinator.log 2>&1 &
+"""
 _SHORTEST_ID = 4
 _DEPLOYMENT_HERE = '! is_heads_machine || get "$cluster_dir/head/deployment.json"'
 _STOP_SUPERVISOR = f"""
@@ -206,6 +211,10 @@ class Head:
     def start_coordinator(self) -> None:
         """Harmless while one runs: the second supervisor finds the lock taken."""
         self.script(_START_SUPERVISOR, self.files.root)
+
+    def start_coordinator_after_archive(self, seconds: int = 60) -> None:
+        """Once nothing has been archiving for that long, unless `stop_coordinator` comes first."""
+        self.script(_STAND_BY, self.files.root, self.files.archiving, str(seconds))
 
     def stop_coordinator(self) -> None:
         self._hang_up()

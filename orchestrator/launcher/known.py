@@ -1,12 +1,11 @@
 """The clusters that this machine has launched, used or discovered: a private file for each."""
 
 import contextlib
+import json
 import os
 import time
 from pathlib import Path
 from typing import Literal
-
-from pydantic import ValidationError
 
 from orchestrator.config.frozen import Frozen
 from orchestrator.config.reader import Given
@@ -66,7 +65,7 @@ class Known(Frozen):
     def save(self) -> None:
         with contextlib.suppress(OSError):  # With a home that cannot be written, only files name clusters.
             _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_whole(self.path, self.model_dump_json().encode())
+            write_whole(self.path, json.dumps(self.model_dump()).encode())  # A path may not be UTF-8.
 
     def forget(self) -> None:
         with contextlib.suppress(OSError):
@@ -79,8 +78,8 @@ class Known(Frozen):
 def all_known() -> list[Known]:
     found = []
     for path in _folder().glob("*.json"):
-        with contextlib.suppress(OSError, ValidationError):  # It comes back with the cluster's next use.
-            found.append(Known.model_validate_json(path.read_bytes()))
+        with contextlib.suppress(OSError, ValueError):  # It comes back with the cluster's next use.
+            found.append(Known.model_validate(json.loads(path.read_bytes())))
     return sorted(found, key=lambda each: each.full_names)
 
 
@@ -131,7 +130,7 @@ def remember(spec: ClusterSpec, given: Given, how: How, head: Machine | None = N
         file=os.path.abspath(given.name)
         if os.path.isfile(given.name)
         else given.name * ("://" in given.name),
-        folder=given.folder or os.getcwd(),
+        folder=given.folder or _here(),
         settings=given.settings,
     )
     known = best if best and _RANKS[best.how] > _RANKS[how] else known
@@ -153,6 +152,12 @@ def note_end(known: Known, history: bytes = b"") -> None:
     with contextlib.suppress(OSError):
         if history:
             write_whole(known.history, history)
+
+
+def _here() -> str:
+    with contextlib.suppress(FileNotFoundError):  # It has been deleted.
+        return os.getcwd()
+    return ""
 
 
 def _folder() -> Path:

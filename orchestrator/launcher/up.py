@@ -9,7 +9,7 @@ from orchestrator.config.bindings import bindings
 from orchestrator.config.reader import Given, Reading
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.coordinator.intents import Intents
-from orchestrator.jobs.archive import keep_results
+from orchestrator.jobs.archive import Wanted, keep_results
 from orchestrator.jobs.inspect import inspect
 from orchestrator.jobs.teardown import patient_listing
 from orchestrator.launcher.bill import Bill
@@ -103,7 +103,10 @@ class _Up:
         spec = self.bill.client.for_head(machine)
         if spec.settings.archive:
             with contextlib.closing(Head.at(spec, machine)) as head:
-                if head.deployment() and (problem := keep_results(head.session, head.files, self.audience)):
+                wanted = Wanted.by(spec)
+                if head.deployment() and (
+                    problem := keep_results(head.session, head.files, self.audience, wanted)
+                ):
                     raise LaunchError(f"the head stays, as its results are not kept: {problem}")
 
     def _on_head(self, spec: ClusterSpec, launch: HeadLaunch, prices: PriceLookup) -> Status:
@@ -136,7 +139,7 @@ class _Up:
                 return status.model_copy(update={"trials": {}})
             # Only now, as the setup may bring the credentials.
             if spec.settings.archive and (
-                problem := keep_results(head.session, head.files, audience, "probe")
+                problem := keep_results(head.session, head.files, audience, Wanted(is_probe=True))
             ):
                 audience.warn(
                     f"the head could not keep its results, and a teardown would wait for that: {problem}"
@@ -198,8 +201,9 @@ def _earlier_deployment(head: Head, audience: Audience) -> Deployment | None:
     stored = head.read(head.files.deployment)
     if stored is None:
         return None
-    if (status := head.ask("status")) and status.is_closing:
-        audience.say("the coordinator was taking the cluster down; stopping that")
+    if status.is_closing if (status := head.ask("status")) else head.machine.closing_since:
+        if status:
+            audience.say("the coordinator was taking the cluster down; stopping that")
         head.stop_coordinator()
     if (earlier := Deployment.parse(stored)) is None:
         audience.warn(f"{head.files.deployment} is damaged, so setup may run again and Ray restart")

@@ -40,8 +40,11 @@ class Update:
             "setup_epoch": secrets.token_hex(4) if self.force else earlier.setup_epoch,
             "start_epoch": secrets.token_hex(4) if self.restart_only else earlier.start_epoch,
             "keeps_ray": self.no_restart,
-            "began_at": earlier.began_at or earlier.head.started_at or new.began_at - 1,
         }
+        if (
+            earlier.head.token == new.head.token
+        ):  # Otherwise it was stopped in between, and this is a new run.
+            fields["began_at"] = earlier.began_at or earlier.head.started_at or new.began_at - 1
         if self.restart_only:
             fields["set_up_mounts"] = given_or(earlier.set_up_mounts, earlier.mounts)
             fields["set_up_variables"] = given_or(earlier.set_up_variables, earlier.variables)

@@ -53,7 +53,7 @@ class Deployment(Frozen):
     set_up_variables: str | None = None  # As `set_up_mounts`.
     made_by: str = ""  # Who ran that `up`, and when.
     made_at: float = 0.0
-    began_at: float = 0.0  # When the first `up` on this head did.
+    began_at: float = 0.0  # When the first `up` since this head was started did.
     differences: tuple[str, ...] = ()  # From the deployment before it, in words.
     history_copy: str = ""  # Where the head leaves its history, should it take the cluster down itself.
 

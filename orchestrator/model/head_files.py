@@ -16,6 +16,7 @@ class HeadFiles:
         self.secrets = root / "secrets.json"  # Their values by name, by epoch. Former ones are still masked.
         self.history = root / "history.jsonl"
         self.archived = root / "archived"  # The id of the deployment whose results are in the archive.
+        self.archiving = root / "archiving"  # Made again every few seconds meanwhile.
         self.ssh_key = root / "ssh_key"
         self.cluster_public_key = root / "ssh_key.pub"  # Exists if `ssh_key` was made for this cluster.
         self.stopped = root / "stopped"  # While this exists, no supervisor or coordinator starts.

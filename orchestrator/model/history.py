@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -10,9 +10,11 @@ from pydantic import ValidationError, field_validator
 
 from orchestrator.config.frozen import Frozen
 from orchestrator.model.text import plain_text
+from orchestrator.model.work import RayJob
 
 Kind = Literal["up", "launch", "node", "loss", "failure", "demand", "wait", "job", "down"]
 Stage = Literal["starting", "ready", "failed", "leaving", "gone"]
+STARTED = "started the cluster"
 
 
 class Entry(Frozen):
@@ -56,6 +58,22 @@ def entries_in(content: bytes) -> list[Entry]:
         with contextlib.suppress(ValidationError):
             found.append(Entry.model_validate_json(line))
     return sorted(found, key=lambda entry: entry.at)
+
+
+def jobs_in(entries: Sequence[Entry]) -> list[RayJob]:
+    """Those of the last run, as far as the history tells of them."""
+    jobs: dict[str, RayJob] = {}
+    for each in entries:
+        if each.kind == "up" and each.text.endswith(STARTED):
+            jobs.clear()
+        elif each.kind == "job" and each.job and each.command is not None:
+            jobs[each.job] = RayJob(each.job, "RUNNING", each.command, each.at, who=each.who or "")
+        elif each.kind == "job" and each.job in jobs and each.exit_status is not None:
+            status = "FAILED" if each.exit_status else "SUCCEEDED"
+            jobs[each.job] = replace(
+                jobs[each.job], status=status, ended_at=each.at, exit_status=each.exit_status
+            )
+    return list(jobs.values())
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,7 @@ class Machine:
     was_autostopped: bool = False  # Of a head: autostop began that teardown,
     final_cost: float | None = None  # when the cluster had cost this.
     ended_after: int | None = None  # Or `--stop` did, after a command with this exit status.
+    is_unarchived: bool = False  # It was stopped, as the archive could not be written.
     owner: str = ""
     account: str = ""
     key_name: str = ""

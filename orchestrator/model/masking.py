@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 if TYPE_CHECKING:  # It brings pydantic, which --help does without.
     from orchestrator.config.spec import ClusterSpec
@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # It brings pydantic, which --help does without.
 MASK = "***"
 SHORTEST = 4  # Masking less would garble every line, and the gaps would give it away.
 _SHORTEST_PART = 8
+_BRANCHED = 3  # Fewer than SHORTEST.
 
 # In a command line, anything that might be one.
 _ARGUMENT = re.compile(r"((?:pass|token|secret|key)[\w-]{0,40}[= ]|bearer |basic )\S+", re.I)
@@ -28,13 +29,24 @@ _SURE = re.compile(
     | :// (?: [^:/@\s]{0,200} : (?P<d> [^\s$/][^\s/]{3,500} ) | (?P<e> [\w-]{16,500} ) ) @
     """
 )
+_IN_TRACE = {9: "\\t", 10: "\\n", 13: "\\r", 39: "\\'", 92: "\\\\"}  # As bash writes `$'...'`.
 _TELLING_NAME = re.compile(r"(key|token|secret|password|passwd)$", re.I)
+
+
+def _either(texts: list[str], levels: int) -> str:
+    """Branching on their first characters, as `re` tries alternatives one by one. The first match wins."""
+    if not levels:
+        return "|".join(map(re.escape, texts))
+    rests: dict[str, list[str]] = {}
+    for text in texts:
+        rests.setdefault(text[0], []).append(text[1:])
+    return "|".join(f"{re.escape(first)}(?:{_either(each, levels - 1)})" for first, each in rests.items())
 
 
 class _Known:
     def __init__(self, forms: frozenset[str] = frozenset()) -> None:
         self.forms, self.raw = forms, [os.fsencode(each) for each in forms]
-        either = "|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)"
+        either = _either(sorted(forms, key=len, reverse=True), _BRANCHED) if forms else "(?!)"
         self.in_text, self.in_bytes = re.compile(either), re.compile(os.fsencode(either))
 
 
@@ -59,8 +71,17 @@ def _forms_of(secret: str) -> Iterator[str]:
     lines = [line.strip() for line in secret.splitlines()]
     parts = [line for line in lines if len(line) >= _SHORTEST_PART and not line.startswith("-----")]
     for text in {secret.strip(), *parts}:
-        yield from (text, json.dumps(text)[1:-1], repr(text)[1:-1], quote(os.fsencode(text), safe=""))
+        raw = os.fsencode(text)
+        literals = json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text), repr(raw)[1:]
+        yield from (
+            text,
+            *(each[1:-1] for each in literals),
+            quote(raw),
+            quote(raw, safe=""),
+            quote_plus(raw),
+        )
         yield text.replace("'", "'\\''")
+        yield "".join(_IN_TRACE.get(n, chr(n) if 32 <= n < 127 else f"\\{n:03o}") for n in raw)
     for name, value in re.findall(r'"(\w+)"\s*:\s*("(?:[^"\\\x00-\x1f]|\\["\\/nrt])*")', secret):
         if _TELLING_NAME.search(name):
             yield from _forms_of(json.loads(value))

@@ -164,6 +164,7 @@ class Cloud(Client):
         digest = launch_digest(self.spec.node_types[request.node_type])
         fresh: dict[str, Any] = {"token": request.token, "launch_digest": digest, "closing_since": None}
         fresh |= {"started_at": 0.0, "was_autostopped": False, "final_cost": None, "ended_after": None}
+        fresh |= {"is_unarchived": False}
         started = (machine for machine, error in zip(chosen, errors, strict=True) if error is None)
         return running + [replace(m, phase="up", public_ip=None, is_vouched=False, **fresh) for m in started]
 
@@ -204,6 +205,7 @@ def tagged(values: Mapping[str, str], **fields: Any) -> Machine:
     ended_mark, _, status = values.get(tags.ENDED, "").partition("-")
     return Machine(
         ended_after=int(status) if closing and ended_mark == closing and status.isdecimal() else None,
+        is_unarchived=bool(closing) and values.get(tags.UNARCHIVED) == closing,
         owner=tags.owner_in(values.get(tags.OWNER, "")),
         is_head=values.get(tags.KIND) == tags.HEAD,
         token=values.get(tags.TOKEN, ""),

@@ -18,6 +18,7 @@ LAUNCH_DIGEST = "rayfleet-node-config"
 CLOSING = "rayfleet-closing"  # On the head: when `down` began, in seconds since 1970.
 AUTOSTOP = "rayfleet-autostop"  # On the head. It holds only beside the closing mark that it begins with.
 ENDED = "rayfleet-ended"  # The same, after `--stop`: the command's exit status.
+UNARCHIVED = "rayfleet-unarchived"  # The same: only its disk has the results.
 HOME_ZONE = "rayfleet-home"
 OWNER = "rayfleet-owner"
 LOGIN = "rayfleet-login"  # On the head, packed: USER:PORT, where that is not the usual.

@@ -119,3 +119,10 @@ class JobsApi:
 
 def _part(job_id: str) -> str:
     return quote(job_id, safe="", errors="replace")
+
+
+def ray_logs(spec: ClusterSpec) -> str:
+    """The folder on a node, with a slash at its end."""
+    start = only_ray_start(spec.head_commands.start)
+    chosen = "~" if spec.traits.shares_our_machine else start and start.literal("--temp-dir")
+    return f"{chosen or '/tmp/ray'}/session_latest/logs/"

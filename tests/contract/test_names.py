@@ -1,6 +1,7 @@
 """Clusters by name, in accounts with machines but no hosts."""
 
 import json
+import os
 import threading
 
 import pytest
@@ -163,3 +164,15 @@ def test_the_plan_of_a_new_cluster_says_where_what_as_whom_and_what_is_open(bare
 
     launched(cluster_file(bare_cloud, cluster_name="earlier"), "earlier.yaml")
     assert "which `up` makes" not in run("plan", "cluster.yaml").stdout
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_cluster_is_remembered_from_any_current_folder(tmp_path, monkeypatch, is_deleted):
+    reading = save({"cluster_name": "c", "provider": {"type": "sandbox"}}, str(tmp_path / "c.yaml"))
+    (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    monkeypatch.chdir(folder)
+    if is_deleted:
+        folder.rmdir()
+    remember(reading.spec, reading.given, "launched")
+    assert [each.folder for each in all_known()] == [str(folder) * (not is_deleted)]
+    assert read("c").spec.name == "c"

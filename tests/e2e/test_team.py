@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from tests.clouds.files import HEAD, WORKER, cluster_file
-from tests.e2e.test_clouds import launcher, of_kind, once_on
+from tests.e2e.test_clouds import LIGHT, launcher, of_kind, on_aws, once_on
 from tests.lab.cluster import WORKER_START, Cluster, Launcher, read_until
 from tests.lab.hosts import WITH_EXTRAS, new_key
 from tests.waiting import until
@@ -98,6 +98,8 @@ def test_one_brings_it_up_with_a_secret_and_another_finds_it_runs_a_job_and_ends
     refusal = by_name(ben, "status", "Lab.1", expect=1).stderr
     assert "ask ana to add your public key to `rayfleet.authorized_keys`" in refusal
 
+    assert "was launched by ana" in by_name(ben, "down", "Lab.1", expect=2).stderr
+
     ana.laptop.sh("rm secrets.env")
     ana.edit(rayfleet=settings | {"authorized_keys": [f"{own_key(ben)} ben"]})
     said += (again := ana.up())
@@ -143,6 +145,10 @@ def test_one_brings_it_up_with_a_secret_and_another_finds_it_runs_a_job_and_ends
         dumped = {each.name: dump.extractfile(each).read() for each in dump if each.isfile()}
     assert any(b"a task has ***" in content for content in dumped.values())
     assert any(b"setup has ***" in content for content in dumped.values())
+    worker.sh("rayfleet local-dump --no-pip -o own.tgz")
+    with tarfile.open(worker.home / "own.tgz") as dump:
+        own = b"".join(dump.extractfile(each).read() for each in dump if each.isfile())
+    assert (b"a task has ***" in own, holds_secret(own)) == (True, False)
     tags = [str(vm.tags) for vm in cloud.instances()]
     on_disk = {path: mode for host in (head, worker) for path, mode in files_with_secret(host).items()}
     assert set(on_disk.values()) == {0o600}
@@ -195,3 +201,20 @@ def test_a_teammates_detached_job_ends_private_hosts_with_no_launcher_there(lab)
     cluster.laptop.boot()
     history = by_name(cluster, "history", "lab").stdout
     assert all(words in history for words in ("exit status 143, and was given --stop", "| its last words"))
+
+
+@on_aws
+@pytest.mark.slow
+@pytest.mark.light
+def test_a_head_that_down_has_left_for_its_results_goes_by_itself_once_they_are_kept(cloud):
+    settings = {"archive": "s3://results", "outputs": ["out"]}
+    user = launcher(
+        cloud, cluster_file(cloud, provider={"cache_stopped_nodes": False}, rayfleet=settings, **LIGHT)
+    )
+    assert "the head could not keep its results" in user.up()
+    user.rayfleet("exec", "echo trained > out")
+    assert "the head stays" in user.down(expect=1)
+    user.laptop.power_off()
+    cloud.make_bucket("results")
+    until(lambda: not cloud.instances(), "the head to go", 300)
+    assert b"trained\n" in cloud.objects("results").values()

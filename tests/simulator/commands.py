@@ -73,7 +73,8 @@ class Process(Audience):
         return problems
 
     def keep_results(self):
-        return self.world.archive_trouble
+        world = self.world
+        return world.archive_trouble if world.head and answers(world, world.head) else ""
 
 
 class OwnTeardown(Process):

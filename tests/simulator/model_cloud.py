@@ -124,7 +124,7 @@ class ModelCloud:
             read = tagged(values, id=machine.id, ip="")
             marks = {
                 key: getattr(read, key)
-                for key in ("closing_since", "was_autostopped", "final_cost", "ended_after")
+                for key in ("closing_since", "was_autostopped", "final_cost", "ended_after", "is_unarchived")
             }
             instance.machine = replace(instance.machine, **marks)
 

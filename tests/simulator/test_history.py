@@ -6,7 +6,7 @@ from orchestrator.launcher.cost_words import ending_note
 from orchestrator.model.history import History
 from orchestrator.model.work import RayJob, Submitted
 from tests.simulator.clusters import CPU, FOREVER, kind, run_all, started, types
-from tests.simulator.commands import Down
+from tests.simulator.commands import Down, Up
 
 NO_CACHE = {"type": "aws", "region": "r", "cache_stopped_nodes": False}
 
@@ -29,10 +29,18 @@ def stages(world):
     return [each.state for each in told(world, "node") if each.node != "head"]
 
 
-def report_jobs(world, **statuses):
+def report_jobs(world, stops=True, **statuses):
     def job(name, code):
         status = {None: "RUNNING", 0: "SUCCEEDED"}.get(code, "FAILED")
-        return RayJob(name, status, "train", 1000, None if code is None else world.now, code)
+        return RayJob(
+            name,
+            status,
+            "train",
+            1000,
+            None if code is None else world.now,
+            code,
+            stops_cluster=name != "other" and stops,
+        )
 
     world.inbox.append(Submitted({name: job(name, code) for name, code in statuses.items()}))
     world.run(1)
@@ -131,12 +139,27 @@ def test_a_job_that_ray_has_lost_ends_nothing():
     world.coordinator.engine.closing.stop_after_job("train", 3, world.now)
     report_jobs(world, train=None)
     report_jobs(world)
+    report_jobs(world, stops=False, train=0)  # Another, under the same id.
     world.tick = 10
     world.run(700)
-    report_jobs(world, train=0)  # Another, under the same id.
-    world.run(100)
     assert world.cloud.billing == [world.head]
     assert "job train was lost, as Ray was restarted" in [each.text for each in told(world, "job")]
+
+
+@pytest.mark.parametrize("by_an_up", [False, True])
+def test_a_ray_that_dies_under_a_job_with_stop_ends_the_cluster_but_a_failed_up_does_not(by_an_up):
+    world = cluster(1)
+    world.coordinator.engine.closing.stop_after_job("train", 3, world.now)
+    report_jobs(world, train=None)
+    world.tick, world.disruption_is_expected = 5, True
+    world.ray.stop_gcs()
+    world.run(500)
+    if by_an_up:
+        world.broken.add("head")
+        world.up(setup_commands=["wrong"])
+    assert len(world.cloud.billing) == 2
+    world.run(900)
+    assert (world.head in world.cloud.billing) == by_an_up
 
 
 def test_down_spares_only_the_head_while_the_archive_cannot_be_written():
@@ -161,3 +184,20 @@ def test_a_head_alone_tries_the_archive_for_half_an_hour_and_then_keeps_its_disk
     world.run_until(lambda: not world.cloud.billing, 300)
     world.run(120)
     assert next((each.phase for each in world.cloud.listing() if each.is_head), "gone") == phase
+
+
+@pytest.mark.parametrize("then", ["up", "terminate"])
+def test_a_disk_with_the_only_results_outlasts_a_plain_down(then):
+    world = cluster(cloud={"prices": {"ray.head.default": 1, "small": 1}})  # Its head is as `up` makes one.
+    world.archive_trouble, world.tick, world.disruption_is_expected = "no such bucket", 10, True
+    world.coordinator.engine.closing.close(world.now, 0)
+    world.run(2000)
+    down = Down(world)
+    world.run_until(lambda: down.is_over)
+    assert "only the disk of head has its results" in "".join(down.said)
+    assert [each.phase for each in world.cloud.listing()] == ["stopped"]
+    command = Up(world) if then == "up" else Down(world, terminate=True)
+    world.run_until(lambda: command.is_over)
+    assert [(each.id, each.is_unarchived) for each in world.cloud.listing()] == [("head", False)] * (
+        then == "up"
+    )

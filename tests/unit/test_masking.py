@@ -1,7 +1,8 @@
 import json
 import shlex
 import subprocess
-from urllib.parse import quote
+from functools import partial
+from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given
@@ -17,15 +18,30 @@ SECRET = 'it\'s "a" sécret/$9f2c'
 PEM = "-----BEGIN KEY-----\nMIIEvQIBADANBgkq\nhkiG9w0BAQEFAASC\n-----END KEY-----\n"
 
 
-def traced(text):
+def traced(text, locale="C.UTF-8"):
     command = ["bash", "-c", f"set -x; true {shlex.quote(text)}"]
-    return subprocess.run(command, capture_output=True, text=True, env={"LC_ALL": "C.UTF-8"}).stderr
+    return subprocess.run(command, capture_output=True, text=True, env={"LC_ALL": locale}).stderr
 
 
-@pytest.mark.parametrize("printed", [str, repr, json.dumps, traced, lambda text: quote(text, safe="")])
-def test_a_secret_is_masked_as_programs_print_it(printed):
+@pytest.mark.parametrize(
+    ("printed", "shown"),
+    [
+        *((each, "***") for each in (str, quote, quote_plus, partial(quote, safe=""))),
+        (repr, "'***'"),
+        (lambda text: repr(text.encode()), "b'***'"),
+        (json.dumps, '"***"'),
+        (partial(json.dumps, ensure_ascii=False), '"***"'),
+        (traced, "+ true '***'\n"),
+    ],
+)
+def test_a_secret_is_masked_as_programs_print_it(printed, shown):
     hide([SECRET])
-    assert masked(printed(SECRET)) == printed("MASK").replace("MASK", "'***'" if printed is traced else "***")
+    assert masked(printed(SECRET)) == shown
+
+
+def test_a_shell_with_no_locale_traces_it_in_octal():
+    hide(["pässword"])
+    assert masked(traced("pässword", "C")) == "+ true $'***'\n"
 
 
 def test_credentials_of_many_lines_are_masked_whole_and_line_by_line_but_their_labels_stay():

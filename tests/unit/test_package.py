@@ -56,3 +56,10 @@ def test_every_package_is_installed():
     folders = (path.parent for top in ("orchestrator", "procs") for path in Path(PROJECT, top).rglob("*.py"))
     found = {".".join(folder.relative_to(PROJECT).parts) for folder in folders}
     assert set(setup["options"]["packages"].split()) == found - {"orchestrator.rayfleet"} | {"rayfleet"}
+
+
+def test_a_script_called_rayfleet_is_not_sent_to_the_head_in_our_place(tmp_path):
+    program = "from orchestrator.launcher.runtime.build import own_files; print(*own_files())"
+    write(tmp_path / "rayfleet.py", program)
+    names = subprocess.check_output([sys.executable, tmp_path / "rayfleet.py"], text=True).split()
+    assert (names.count("rayfleet/__main__.py"), "rayfleet.py" in names) == (1, False)

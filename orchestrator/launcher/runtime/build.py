@@ -31,12 +31,14 @@ def own_files(plugin: Plugin | None = None) -> dict[str, Path]:
     """With those of a plug-in from elsewhere: its whole top-level package, or its one module."""
     files: dict[str, Path] = {}
     theirs = [type(plugin).__module__.partition(".")[0]] if plugin else []
-    for name in ("orchestrator", "procs", "rayfleet", *theirs):
-        module = importlib.import_module(name)
-        for root in map(Path, getattr(module, "__path__", None) or [str(module.__file__)]):
-            paths = (root, *sorted(root.rglob("*")))
-            found = (path for path in paths if path.is_file() and path.suffix != ".pyc")
-            files |= {str(path.relative_to(root.parent)): path for path in found}
+    modules = map(importlib.import_module, ("orchestrator", "procs", *theirs))
+    roots = [Path(each) for m in modules for each in getattr(m, "__path__", None) or [str(m.__file__)]]
+    # By its path, as a script of the user's may have that name.
+    places = roots[0].parent / _SOURCE_OF_RAYFLEET, roots[0].with_name("rayfleet")
+    for root in (*roots, next(filter(Path.is_dir, places))):
+        paths = (root, *sorted(root.rglob("*")))
+        found = (path for path in paths if path.is_file() and path.suffix != ".pyc")
+        files |= {str(path.relative_to(root.parent)): path for path in found}
     return {name: path for name, path in files.items() if not name.startswith(_SOURCE_OF_RAYFLEET)}
 
 

@@ -17,7 +17,8 @@ from orchestrator.providers.survey import Survey
 
 def everyday_actions(spec: ClusterSpec) -> list[str]:
     verbs = ["DescribeInstances", "RunInstances", "CreateTags", "TerminateInstances"]
-    verbs += ["StopInstances", "StartInstances"] * (spec.provider.cache_stopped_nodes is not False)
+    stops = spec.provider.cache_stopped_nodes is not False or spec.settings.archive is not None
+    verbs += ["StopInstances", "StartInstances"] * stops
     return [f"ec2:{verb}" for verb in verbs]
 
 

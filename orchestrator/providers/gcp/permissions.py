@@ -17,10 +17,10 @@ _FOR_A_KEY = (
 
 def check_permissions(api: Api, survey: Survey, found: Found, needs_key: bool) -> None:
     spec, head = survey.spec, found.seen[survey.spec.head_node_type]
-    caches = bool(spec.provider.cache_stopped_nodes)
+    stops = bool(spec.provider.cache_stopped_nodes or spec.settings.archive)
     workers = (config for name, config in found.seen.items() if spec.node_types[name].max_workers)
-    for_workers, own = _to_run(workers, caches), found.head_accounts
-    needed = _to_run([head | ({"serviceAccounts": [{}]} if own is None else {})], caches)
+    for_workers, own = _to_run(workers, stops), found.head_accounts
+    needed = _to_run([head | ({"serviceAccounts": [{}]} if own is None else {})], stops)
     needed |= {*_FOR_A_KEY * needs_key, *(for_workers if spec.provider.gcp_credentials else ())}
     if own is None:
         with survey.required("permission", "the head"):
@@ -39,8 +39,8 @@ def check_permissions(api: Api, survey: Survey, found: Found, needs_key: bool) -
             survey.ok("permission", "this machine", "it may do what it needs")
 
 
-def _to_run(configs: Iterable[Config], caches: bool) -> set[str]:
-    verbs = ["list", "get", "create", "delete", "setLabels", *["stop", "start", "resume"] * caches]
+def _to_run(configs: Iterable[Config], stops: bool) -> set[str]:
+    verbs = ["list", "get", "create", "delete", "setLabels", *["stop", "start", "resume"] * stops]
     usual = {*(f"compute.instances.{verb}" for verb in verbs), "compute.zoneOperations.get"}
     return usual | {each for config in configs for each in _to_create(config)}
 

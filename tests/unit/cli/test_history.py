@@ -62,6 +62,12 @@ def test_a_cut_line_and_a_later_releases_kind_cost_only_themselves():
 def test_what_befalls_many_nodes_together_is_one_line():
     losses = [Entry(at=at, kind="loss", node=f"n{at}", text="gone") for at in (1, 2, 100)]
     assert [text for _, text in folded(losses)] == ["n1, n2: gone", "n100: gone"]
+    launch = Entry(at=1.5, kind="launch", text="launching")
+    assert [text for _, text in folded([losses[0], launch, losses[1]])] == [
+        "n1: gone",
+        "launching",
+        "n2: gone",
+    ]
 
 
 def test_since_takes_an_age_or_a_date():

@@ -56,6 +56,7 @@ def test_set_takes_the_longest_name_and_leaves_what_shares_an_anchor():
         ("max_workers", "expected KEY=VALUE"),
         ("max_worker=1", "max_workers"),
         ("max_workers=many", "max_workers: "),
+        pytest.param("provider" + ".a" * 60 + "=x", "more than 25 levels", id="deep"),
         ("provider..region=x", "names no key"),
         ("setup_commands[3]=x", "a list of 2"),
         ("cluster_name.x=1", "a single value"),
