@@ -145,7 +145,7 @@ def test_one_brings_it_up_with_a_secret_and_another_finds_it_runs_a_job_and_ends
         dumped = {each.name: dump.extractfile(each).read() for each in dump if each.isfile()}
     assert any(b"a task has ***" in content for content in dumped.values())
     assert any(b"setup has ***" in content for content in dumped.values())
-    worker.sh("rayfleet local-dump --no-pip -o own.tgz")
+    worker.sh("rayfleet cluster-dump --local --no-pip -o own.tgz")
     with tarfile.open(worker.home / "own.tgz") as dump:
         own = b"".join(dump.extractfile(each).read() for each in dump if each.isfile())
     assert (b"a task has ***" in own, holds_secret(own)) == (True, False)
