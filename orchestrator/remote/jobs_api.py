@@ -93,7 +93,8 @@ class JobsApi:
 
     @property
     def _headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        login = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        return {"User-Agent": "rayfleet", **login}  # Ray 2.9 fails on a request that names none.
 
     def _socket(self) -> socket.socket:
         return joined_to(dial_node(self.session, self.port))

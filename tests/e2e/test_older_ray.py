@@ -3,8 +3,10 @@
 import pytest
 
 from tests.demands import DEMANDS, NODE_TYPES, PRELUDE
+from tests.e2e.test_team import by_name
 from tests.lab import older_ray
 from tests.lab.cluster import Sandbox
+from tests.waiting import until
 
 
 @pytest.mark.long
@@ -17,3 +19,18 @@ def test_on_ray_2_9_a_job_scales_the_cluster_its_idle_node_goes_and_down_leaves_
     assert box.launches_for(PRELUDE + program) == expected
     box.down()
     assert box.laptop.processes() == {}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_on_ray_2_9_jobs_are_followed_stopped_and_end_the_cluster(lab):
+    options = older_ray.host_options("ray-2.9", older_ray.WITH_LIBRARIES)
+    box = Sandbox(lab, NODE_TYPES, options, provider={"type": "sandbox", "dashboard": True})
+    box.up()
+    assert "hello\n" in by_name(box, "job", "submit", "box", "echo hello; exit 5", expect=5).stdout
+    by_name(box, "job", "submit", "box", "--id=waits", "--detach", "sleep 300")
+    assert "job waits (sleep 300, " in box.rayfleet("status").stdout
+    assert by_name(box, "job", "stop", "box", "waits").stdout == "job waits was stopped\n"
+    by_name(box, "job", "submit", "box", "--detach", "--stop", "exit 6")
+    until(lambda: not box.laptop.processes())
+    assert "exit status 6, and was given --stop" in box.rayfleet("history").stdout
