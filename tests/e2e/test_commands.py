@@ -123,7 +123,7 @@ def test_a_job_can_be_left_followed_again_and_stopped_from_the_command_line_and_
     assert "there is a job waits already" in job("submit", "--id=waits", "true", expect=2).stderr
     follower = cluster.laptop.start("echo $$; exec rayfleet job logs cluster.yaml waits --follow")
     pid = follower.stdout.readline().strip()
-    assert read_until(follower, "begun").endswith("[bold red]marked[/]\nbegun\n")
+    assert read_until(follower, "\nbegun\n").endswith("[bold red]marked[/]\nbegun\n")
     cluster.laptop.signal("INT", pid)
     assert "was not stopped" in follower.stdout.read()
     assert re.search(r"waits +running", job("list").stdout)
