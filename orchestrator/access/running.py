@@ -186,7 +186,7 @@ def _prepared(head: Head, session: Session, run: Run) -> tuple[str, _WayIn]:
     if spec.traits.shares_our_machine:
         variables["RAYFLEET_NODE"] = node_marker(spec.name, session.host)
     environment = exports(variables, head.files.program.parent if session.host.is_head else None)
-    text = run.command if on_host else with_container_home(session.inside, run.command)
+    text = run.command if on_host else with_container_home(session.inside, [run.command])[0]
     command = _in_login_shell(environment + loading_variables(spec, session.host) + text)
     if run.detach_in:
         afterwards = _raising(stop_after(head, on_host), run.detach_in) if run.stops_cluster else ""

@@ -22,9 +22,8 @@ def known_versions(session: Session, commands: tuple[str, ...]) -> Versions | No
     return login_versions(session) if start and start.uses_login_ray else None
 
 
-def check_versions(session: Session, commands: tuple[str, ...], head: Versions | None) -> None:
-    """Where they are not known beforehand, Ray's complaint is read afterwards instead."""
-    if head and (mismatch := version_mismatch(known_versions(session, commands), head)):
+def check_versions(session: Session, head: Versions) -> None:
+    if mismatch := version_mismatch(login_versions(session), head):
         raise NodeError(Failure(Cause.VERSION, mismatch))
 
 

@@ -100,7 +100,6 @@ class Handler:
         )
         match job:
             case jobs.Prepare():
-                session.context.report(give_word(session))
                 preparation = Preparation(
                     session, deployment, job, node_files, log, head_copy, files, files.secrets_by_epoch()
                 )

@@ -15,6 +15,7 @@ from orchestrator.remote.session import Session
 
 Processes = dict[int, tuple[str, str]]  # The user and the command line, by PID.
 
+INSPECT = "list_ray; list_sockets"
 _LISTEN = "0A"
 
 
@@ -32,10 +33,14 @@ def inspect(session: Session) -> Inspection:
 
 
 def _inspect(session: Session) -> Inspection:
-    is_here = session.shell().is_local and not session.container
-    replies = session.script("list_ray" if is_here else "list_ray; list_sockets")
+    if session.shell().is_local and not session.container:
+        return replace(inspection_in(session.call("list_ray")), sockets=sockets_here())
+    return inspection_in(session.run(INSPECT))
+
+
+def inspection_in(replies: list[Reply]) -> Inspection:
     return Inspection(
-        sockets=sockets_here() if is_here else parse_sockets(replies),
+        sockets=parse_sockets(replies),
         ray_processes={int(reply[1]): cast(Owner, reply[2]) for reply in replies if reply[0] == "ray"},
         cpus=next(int(reply[1]) for reply in replies if reply[0] == "cpus"),
     )

@@ -1,6 +1,7 @@
 """Checks a node's `file_mounts` and workdir by content, and sends what differs."""
 
 import contextlib
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +11,7 @@ from orchestrator.content.snapshot import Snapshot
 from orchestrator.content.store import Store, Unreadable
 from orchestrator.jobs.record import Opened
 from orchestrator.jobs.sources import Relay, Sources
-from orchestrator.jobs.steps import NodeLog
+from orchestrator.jobs.steps import Check, NodeLog
 from orchestrator.model.containers import path_inside, path_on_host
 from orchestrator.model.deployment import WORKDIR_PATH, Deployment, Mount
 from orchestrator.model.failures import Cause, Failure, NodeError
@@ -22,7 +23,8 @@ from orchestrator.remote.calls import CallFailed, NoContainer
 from orchestrator.remote.session import Session
 from orchestrator.remote.transfer import peers
 from orchestrator.remote.transfer.delivery import Delivered, Delivery, Supplier, no_supplier
-from orchestrator.remote.transfer.folder import Folder, Target
+from orchestrator.remote.transfer.folder import Folder, Target, untouched
+from orchestrator.remote.transfer.new_folder import place_of
 from orchestrator.remote.transfer.plan import Rule
 from orchestrator.remote.transfer.staging import Stage
 
@@ -70,6 +72,10 @@ def target_at(session: Session, role: str, path: str, in_place: bool = False) ->
     return Target(path, digest(session.spec.name, role, path, owner), in_place)
 
 
+def _workdir_target(session: Session) -> Target:
+    return target_at(session, "workdir inside" if session.container else "workdir", WORKDIR_PATH)
+
+
 @dataclass(frozen=True)
 class NodeFiles:
     session: Session
@@ -79,8 +85,27 @@ class NodeFiles:
     sources: Sources | None = None
     shows_state: bool = True  # Otherwise the node stays as it is, so that a failure ends no work.
 
-    def send_mounts(self, recipe: SetupRecipe, host: Opened, tells_lingering: bool = True) -> bool:
-        """False if setup must run again before Ray next starts, as what it did is lost."""
+    def vacancies(self) -> str:
+        """A call, as shell text, whose replies tell a delivery that nothing is in its way."""
+        session, places = self.session, list[str]()
+        for mount in self.deployment.mounts:
+            target = mount_target(session, mount)
+            places += place_of(target, mount.file_name), target.key
+        if session.spec.settings.workdir:
+            places += WORKDIR_PATH, _workdir_target(session).key
+        return shlex.join(["find_vacant", *places]) if places else ""
+
+    def send_mounts(
+        self,
+        recipe: SetupRecipe,
+        host: Opened,
+        tells_lingering: bool = True,
+        marks: list[Check] | None = None,
+    ) -> bool:
+        """False if setup must run again before Ray next starts, as what it did is lost.
+
+        With `marks`, the caller has a first delivery put on record, before any step runs.
+        """
         session, noted, wanted = self.session, host.finished.get("mounts"), mounts_digest(recipe.mounts)
         is_first = noted in (None, "vouched")
         follows_head = session.spec.file_mounts_sync_continuously and noted == wanted
@@ -95,22 +120,43 @@ class NodeFiles:
             self._note(f"a mount has lost what setup needs or made, so {again} before Ray next starts there")
         if is_first and host.finished.keys() & {SETTLED, STALE}:
             session.call("forget_steps", SETTLED, STALE)
-        if noted != wanted or host.first("home"):
-            session.call("mark_mounts", self.deployment.id, recipe.digest, wanted)
+        mark = "mark_mounts", self.deployment.id, recipe.digest, wanted
+        if marks is not None and noted is None and not (host.first("home") or host.first("container")):
+            marks.append(Check.call(session, *mark))
+        elif noted != wanted or host.first("home"):
+            session.call(*mark)
         return is_first or not (is_lost or STALE in host.finished)
 
     def settle(self, recipe: SetupRecipe, host: Opened, outcome: str) -> None:
         """Notes what setup has changed in the mounts, so that no later check undoes it."""
-        if recipe.mounts:
-            self._send_each(host, Rule.ADOPT, tells_lingering=False)
-            self.session.call("mark_done", recipe.digest, SETTLED, outcome)
+        self._send_each(host, Rule.ADOPT, tells_lingering=False)
+        self.session.call("mark_done", recipe.digest, SETTLED, outcome)
+
+    def settling_if_untouched(self, recipe: SetupRecipe) -> str:
+        """Shell text that does so where setup has changed nothing, and replies that it has."""
+        with self.open_snapshots() as snapshots:
+            tests = " && ".join(self._untouched_mounts(snapshots))
+        return f"if {tests} && mark_done {recipe.digest} {SETTLED} ''; then reply {SETTLED}; fi"
+
+    def test_before_start(self, recipe: SetupRecipe) -> str:
+        """Shell text that succeeds only if `check` would find nothing to do. Empty if there are no files."""
+        with self.open_snapshots() as snapshots:
+            tests = self._untouched_mounts(snapshots)
+            if snapshots.workdir:
+                tests.append(untouched(_workdir_target(self.session), snapshots.workdir))
+        is_on_record = f"is_done mounts {mounts_digest(recipe.mounts)} && ! is_done {STALE}"
+        return " && ".join([is_on_record, *tests]) if tests else ""
+
+    def _untouched_mounts(self, snapshots: Snapshots) -> list[str]:
+        targets = ((mount_target(self.session, each), each.destination) for each in self.deployment.mounts)
+        return [untouched(target, snapshots.mounts[place]) for target, place in targets]
 
     def send_workdir(self, host: Opened, inside: bool, only_if_behind: bool = False) -> None:
         """With `inside` to the container, if there is one, which takes it from its host."""
         session = self.session.inside if inside else self.session
         with self.open_snapshots() as snapshots:
             if snapshots.workdir and (session.container or not inside):
-                target = target_at(session, "workdir inside" if inside else "workdir", WORKDIR_PATH)
+                target = _workdir_target(session)
                 others = tuple(
                     (path_inside(mount.destination, mount.file_name), snapshots.mounts[mount.destination])
                     for mount in self.deployment.mounts
@@ -156,16 +202,19 @@ class NodeFiles:
         if supplier is None and self.sources and may_relay:
             supplier = Relay(self.sources, destination, session, self.log, meter)
 
-        def announced(folder: Folder, stage: Stage) -> contextlib.AbstractContextManager[object]:
+        def announce() -> None:
             if self.shows_state:
                 session.context.report(Phase("syncing", f"sending {destination}"))
             self.log.heading(f"sending {destination}")
-            return (supplier or no_supplier)(folder, stage)
 
+        is_vacant = ["vacant", delivery.target.key] in host.replies and not host.first("home")
+        delivery = replace(
+            delivery, meter=meter, supplier=supplier or no_supplier, on_sending=announce, is_vacant=is_vacant
+        )
         with _writing(destination), contextlib.ExitStack() as turn:
             if sharer and self.sources:
                 turn.enter_context(self.sources.turn_at_home(sharer, session))
-            result = replace(delivery, meter=meter, supplier=announced).to(session)
+            result = delivery.to(session)
         if result.unlinked:
             self._note(f"in {destination}, links have given way to your folders: {names(result.unlinked, 5)}")
         if result.is_the_source:

@@ -1,26 +1,30 @@
 """Everything before Ray starts: file mounts, initialization, the container, synced files and setup."""
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from orchestrator.config.defaults import INSTALL_RAY, RAY_VERSION_VARIABLE
+from orchestrator.config.defaults import RAY_VERSION_VARIABLE
 from orchestrator.jobs.bootstrap_files import place_for_setup
 from orchestrator.jobs.head_copy import HeadCopy
 from orchestrator.jobs.head_login import await_new_login
+from orchestrator.jobs.inspect import INSPECT, inspection_in
 from orchestrator.jobs.mounts import SETTLED, NodeFiles
 from orchestrator.jobs.record import Opened
-from orchestrator.jobs.steps import NodeLog, StepRunner, exports
+from orchestrator.jobs.steps import Check, NodeLog, StepRunner, exports
 from orchestrator.jobs.variables import Secrets, send_team_keys, send_variables
+from orchestrator.jobs.watchdog import watched_by, word_for
 from orchestrator.model.containers import runs_on_host
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause, HostError, NodeError
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.inspection import Record, StartRecord
-from orchestrator.model.jobs import Note, Phase, Prepare, SharedHome
+from orchestrator.model.jobs import Note, Prepare, SharedHome
 from orchestrator.model.recipes import Step, mounts_digest
-from orchestrator.model.text import one_line
-from orchestrator.remote.calls import NoContainer
+from orchestrator.remote.calls import NoContainer, Reply
 from orchestrator.remote.library import needed_by, shell_text
 from orchestrator.remote.session import Session
 
@@ -53,7 +57,9 @@ class Preparation:
         terms = recipe.digest, "yes" * is_cautious, keeps_ray
         if keeps_ray and recipe.container:  # It may be of Ray's launcher, or of a release that kept no note.
             session.call("note_maker", recipe.container[-1].key)
-        host = Opened(session.call("open_host_record", *claim, *terms))
+        calls = word_for(session), shlex.join(["open_host_record", *claim, *terms]), self.files.vacancies()
+        host = Opened(session.run(" && ".join(filter(None, calls))))
+        session.context.report(watched_by(host.replies))
         # A damaged record is no reason to disturb a running Ray until an `up` has said so.
         if host.first("absent") or (job.only_if_recorded and host.first("start") and not host.start):
             return self._vouch(job.vouched_start) if job.vouched_start else Record(prepared=False)
@@ -65,23 +71,35 @@ class Preparation:
         if home and not job.has_turn and not is_done:
             return SharedHome(home[1], bool(home[2]))
         is_left = job.leaves_files and host.finished.get("mounts") == mounts_digest(recipe.mounts)
-        if not is_left and not self._send_mounts(host):
+        marks: list[Check] = []
+        if not is_left and not self._send_mounts(host, marks):
             return self._once()
         self.files.send_workdir(host, inside=False, only_if_behind=is_left)
-        with self._settling(host, is_left):
-            inner = (
-                self._set_up_in_container(host, is_left) if recipe.container else self._set_up_on_host(host)
-            )
-        return Record(True, inner.start)
+        outcome = host.finished.get(SETTLED)
+        is_settled = outcome not in (None, "failed") and host.finished.get("mounts") not in (None, "vouched")
+        must_settle = bool(recipe.mounts) and not (is_settled or (is_left and host.start))
+        if must_settle and outcome == "failed":
+            session.call("forget_steps", SETTLED)
+        with self._settling_on_failure(host) if must_settle else contextlib.nullcontext():
+            if recipe.container:
+                start, ending = self._set_up_in_container(host, is_left, marks).start, []
+            else:
+                start, ending = host.start, self._set_up_on_host(host, marks, must_settle)
+        if must_settle and [SETTLED] not in ending:
+            self.files.settle(recipe, host, "")
+            ending = []  # It is old by now.
+        if job.ahead_of_head:
+            session.shell()  # While it waits for the head anyway.
+        return Record(True, start, inspection_in(ending) if Opened(ending).first("cpus") else None)
 
     def _send_variables(self, where: Session, record: Opened) -> None:
         if self.deployment.variables or record.first("variables"):
             send_variables(where, self.deployment, self.secrets)
 
-    def _send_mounts(self, host: Opened) -> bool:
+    def _send_mounts(self, host: Opened, marks: list[Check]) -> bool:
         """False if the record has changed, and must be read again. It disturbs no running Ray."""
         recipe = self.job.recipe
-        is_due = not self.files.send_mounts(recipe, host) and not self.job.is_ready
+        is_due = not self.files.send_mounts(recipe, host, marks=marks) and not self.job.is_ready
         if host.first("container") and (is_due or not recipe.container):
             self.session.call("remove_container")
         elif is_due:
@@ -91,34 +109,41 @@ class Preparation:
         return False
 
     @contextlib.contextmanager
-    def _settling(self, host: Opened, is_left: bool) -> Iterator[None]:
+    def _settling_on_failure(self, host: Opened) -> Iterator[None]:
         """Only what changes in the mounts while setup runs, or fails, counts as setup's."""
-        recipe, has_failed = self.job.recipe, host.finished.get(SETTLED) == "failed"
-        is_settled = SETTLED in host.finished and host.finished.get("mounts") not in (None, "vouched")
-        if (is_settled and not has_failed) or (is_left and host.start):
-            yield
-            return
-        if has_failed:
-            self.session.call("forget_steps", SETTLED)
         try:
             yield
         except NodeError as error:
             if error.failure.command:
                 with contextlib.suppress(HostError):
-                    self.files.settle(recipe, host, "failed")
+                    self.files.settle(self.job.recipe, host, "failed")
             raise
-        self.files.settle(recipe, host, "")
 
-    def _set_up_on_host(self, host: Opened) -> Opened:
+    def _set_up_on_host(self, host: Opened, marks: list[Check], must_settle: bool) -> list[Reply]:
+        """Gives what the node says as its last step ends."""
+        session, job, recipe = self.session, self.job, self.job.recipe
         self._sync(host)
-        place_for_setup(self.session, inside=False)
-        self._run(self.session, self.job.recipe.initialization + self.job.recipe.setup, host)
-        return host
+        place_for_setup(session, inside=False)
+        self._initialize(host, marks)
+        ending = [self.files.settling_if_untouched(recipe)] if must_settle else []
+        if not (job.ahead_of_head or job.is_ready or session.shell().is_local):  # Its start comes next.
+            ending.append(INSPECT)
+        replies = self._run(session, recipe.setup, host, marks, "\n".join(ending))
+        if any(step.key not in host.finished for step in recipe.setup):
+            self._log_in_again()
+        return replies
 
-    def _set_up_in_container(self, host: Opened, is_left: bool) -> Opened:
+    def _initialize(self, host: Opened, marks: list[Check]) -> None:
+        for step in (each for each in self.job.recipe.initialization if each.key not in host.finished):
+            self._run(self.session, (step,), host, marks)
+            marks.clear()
+            self._log_in_again()
+
+    def _set_up_in_container(self, host: Opened, is_left: bool, marks: list[Check]) -> Opened:
         session, recipe = self.session, self.job.recipe
         place_for_setup(session, inside=False)
-        self._run(session, recipe.initialization, host)
+        self._initialize(host, marks)
+        self._run(session, (), host, marks)
         container = self._make_container(host)
         inner = Opened(
             session.inside.call("open_record", recipe.digest, "", "yes" * self.deployment.keeps_ray)
@@ -129,10 +154,12 @@ class Preparation:
         self.files.send_workdir(host, inside=True, only_if_behind=is_left)
         self._sync(host)
         place_for_setup(session, inside=True)
-        for step in recipe.setup:
-            if not runs_on_host(session.spec.head_commands.container, step.command):
-                self._run(session.inside, (step,), inner)
-            elif step.key not in inner.finished:
+        is_for_host = partial(runs_on_host, session.spec.head_commands.container)
+        for on_host, steps in itertools.groupby(recipe.setup, lambda step: is_for_host(step.command)):
+            if not on_host:
+                self._run(session.inside, tuple(steps), inner)
+                continue
+            for step in (each for each in steps if each.key not in inner.finished):
                 self._run(session, (replace(step, key=f"{step.key}-{container[:12]}"),), inner)
                 session.inside.call("mark_done", recipe.digest, step.key, "")
         return inner
@@ -161,7 +188,8 @@ class Preparation:
         if not running:
             self.session.call("stop_ray", "node")  # From before the cluster had a container.
         functions = needed_by("engine_access") + shell_text("engine.sh")
-        self._run(self.session, steps, host, functions + "keeps_ray=yes\n" * self.deployment.keeps_ray)
+        functions += "keeps_ray=yes\n" * self.deployment.keeps_ray
+        self._run(self.session, steps, host, functions=functions)
         for _, container, outdated in self.session.call("check_container"):
             if outdated:
                 kept = f"{outdated}, but --no-restart keeps the container; `up --force` replaces it"
@@ -169,19 +197,22 @@ class Preparation:
             return container
         raise NoContainer("its container ended as soon as it was started")
 
-    def _run(self, where: Session, steps: tuple[Step, ...], record: Opened, functions: str = "") -> None:
+    def _run(
+        self,
+        where: Session,
+        steps: tuple[Step, ...],
+        record: Opened,
+        before: Sequence[Check] = (),
+        after: str = "",
+        functions: str = "",
+    ) -> list[Reply]:
         job, finished = self.job, record.finished
         variables = {} if where.host.is_head else {"RAY_HEAD_IP": self.deployment.head.ip}
         if job.ray_version is not None:
             variables[RAY_VERSION_VARIABLE] = job.ray_version
-        for step in (each for each in steps if each.key not in finished):
-            where.context.report(Phase("setting-up", f"{step.title}: {one_line(step.command)}"))
-            # Not part of the command, where a change would set every running node up again.
-            prelude = exports(variables) + functions + shell_text("pip.sh") * (step.command == INSTALL_RAY)
-            StepRunner(where, self.log, job.recipe.digest, job.attempt, prelude).run(step, Cause.SETUP)
-            is_last_on_host = not job.recipe.container and step == steps[-1]
-            if step in job.recipe.initialization or is_last_on_host:
-                self._log_in_again()
+        environment = exports(variables) + functions
+        runner = StepRunner(where, self.log, job.recipe.digest, job.attempt, environment, "setting-up")
+        return runner.run([step for step in steps if step.key not in finished], Cause.SETUP, before, after)
 
     def _log_in_again(self) -> None:
         """A change such as `usermod -aG`, or one to limits.conf, applies only to a new login."""

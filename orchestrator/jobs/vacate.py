@@ -57,7 +57,8 @@ def _run_release_commands(session: Session, head_ip: str, log: NodeLog) -> Failu
         try:
             for step in steps("run-release", "release", settings.release_commands):
                 where = session if runs_on_host(session.inside.container, step.command) else session.inside
-                StepRunner(where, log, digest, "release", environment, minutes).run(step, Cause.SETUP)
+                runner = StepRunner(where, log, digest, "release", environment, minutes=minutes)
+                runner.run([step], Cause.SETUP)
         except NodeError as error:
             if error.failure.cause is not Cause.SETUP:
                 raise

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 Moves = Mapping[str, int]  # A `ray start` flag, and the port that stands in for its literal value.
@@ -26,6 +26,7 @@ class StartRecord:
 class Record:
     prepared: bool
     start: StartRecord | None = None  # Only one made since this boot and this setup.
+    seen: "Inspection | None" = field(default=None, compare=False)  # As its last step ended.
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 import base64
 import contextlib
+import io
 import re
+import secrets
 import shlex
 import socket
 import time
@@ -13,8 +15,8 @@ from orchestrator.config.spec import ClusterSpec, Container
 from orchestrator.model.failures import Cause, Failure, HostError, NodeError
 from orchestrator.model.machines import Host
 from orchestrator.model.text import digest, plain_text, slug
-from orchestrator.remote.library import with_functions
-from orchestrator.remote.shell import ConnectionLost, Shell, Silent, Stream
+from orchestrator.remote.library import READ, Loaded
+from orchestrator.remote.shell import ConnectionLost, SharedStream, Shell, Silent, Stream
 
 Reply = list[str]
 Data = IO[bytes] | None  # For a function's standard input.
@@ -22,11 +24,10 @@ SILENCE_SECONDS = 60.0
 
 # The script comes on standard input. That suits any login shell, and keeps users' commands out of
 # command lines, where `ray stop` and other users would find them.
-_READ = 'read -r length && read -rN "$length" functions && IFS= read -r -d "" script'
-_READ_SCRIPT = f'{_READ} && eval "$functions$script"'
+_READ_SCRIPT = f'{READ} && eval "$script"'
 _ONE_CALL = f"bash --norc -c '{_READ_SCRIPT}' rayfleet-call"
-# A new SSH session costs more than most calls do, so those that send no data share one.
-_MANY_CALLS = f"""bash --norc -c 'while {_READ}; do eval "$functions$script"; done' rayfleet-call"""
+# A new SSH session costs more than most calls do, so those on a host share one.
+_MANY_CALLS = f"""bash --norc -c 'while {READ}; do eval "$script"; done' rayfleet-call"""
 # As sh, zsh, fish and csh say it.
 _NO_BASH = re.compile(r"(\bbash: (command )?not found\.?|(not found|Unknown command): bash)$", re.I | re.M)
 
@@ -75,19 +76,32 @@ class Caller:
     def follow(
         self, *words: str, data: Data = None, silence: float = SILENCE_SECONDS
     ) -> Generator[Reply, None, None]:
-        call, can_share = shlex.join(words), data is None and self.container is None
+        return self.follow_script(shlex.join(words), data, lambda: silence)
+
+    def follow_script(
+        self, script: str, data: Data = None, silence: Callable[[], float] = lambda: SILENCE_SECONDS
+    ) -> Generator[Reply, None, None]:
+        """It runs in a subshell, which it may `exit`."""
+        if data:
+            call = f"head -c {data.seek(0, io.SEEK_END)} | ({script}\n); reply end $?"
+        else:
+            call = f"({script}\n) </dev/null; reply end $?"
+        shared = None if self.container else self._shared_stream()
+        stream = shared.stream if shared else self.open(call)
         with contextlib.ExitStack() as stack:
-            if can_share:
-                stream = stack.enter_context(contextlib.closing(self._in_shared_session(call)))
-            else:
-                stream = stack.enter_context(contextlib.closing(self.open(f"{call}; reply end $?")))
-                self._send(stream, data)
+            stack.callback(stream.close)
+            if shared:
+                _given(stream, shared.loaded.message(self._after_init(call), shared.token))
+            self._send(stream, data)
+            if not shared:
+                with contextlib.suppress(OSError, EOFError):  # An engine's client waits for that.
+                    stream.shutdown(socket.SHUT_WR)
             status, printed = yield from _replies(_lines(stream, silence, self.on_wait))
-            if can_share and status == "0" and not self.shell.is_local:
+            if shared and status == "0" and not self.shell.is_local:
                 stack.pop_all()
-                self.shell.idle_streams.append(stream)
+                self.shell.idle_streams.append(shared)
         if status != "0":
-            raise CallFailed(printed or f"{words[0]} exited with status {status}")
+            raise CallFailed(printed or f"{script.split()[0]} exited with status {status}")
 
     def converse(self, *words: str) -> "Conversation":
         """Hand the stream over to a program that talks in lines."""
@@ -99,24 +113,23 @@ class Caller:
         held.ask("", SILENCE_SECONDS)
         return held
 
-    def _in_shared_session(self, call: str) -> Stream:
-        try:
-            stream = self.shell.idle_streams.pop()
-        except IndexError:
-            stream = self.shell.open(_MANY_CALLS)
-        return _given(stream, self._with_library(f"({call}) </dev/null; reply end $?"))
-
     def open(self, call: str) -> Stream:
         """A stream of its own, whose input is the call's."""
-        script = self._with_library(call)
+        message = Loaded().message(self._after_init(call))
         if self.container:
             enter = shlex.join(["enter_container", self.container.engine, self.container.name, _READ_SCRIPT])
-            script = self._with_library(f"{enter} || reply end 1") + script
-        return _given(self.shell.open(_ONE_CALL), script)
+            message = Loaded().message(self._after_init(f"{enter} || reply end 1")) + message
+        return _given(self.shell.open(_ONE_CALL), message)
 
-    def _with_library(self, call: str) -> str:
-        script = f"reply begin; {self._init} || {{ reply end 1; exit; }}\n{call}\0"
-        return with_functions(script)
+    def _shared_stream(self) -> SharedStream:
+        try:
+            return self.shell.idle_streams.pop()
+        except IndexError:
+            token = f"{secrets.token_hex(8)}-"
+            return SharedStream(self.shell.open(f"{_MANY_CALLS} {token}"), token)
+
+    def _after_init(self, call: str) -> str:
+        return f"reply begin; {self._init} || {{ reply end 1; exit; }}\n{call}"
 
     def _send(self, stream: Stream, data: Data) -> None:
         if data:
@@ -129,14 +142,12 @@ class Caller:
                 raise ConnectionLost("the node stopped taking data") from error
             except (OSError, EOFError):
                 return
-        with contextlib.suppress(OSError, EOFError):
-            stream.shutdown(socket.SHUT_WR)
 
 
-def _given(stream: Stream, script: str) -> Stream:
+def _given(stream: Stream, message: bytes) -> Stream:
     stream.settimeout(SILENCE_SECONDS)
     with contextlib.suppress(OSError, EOFError):  # Reading then tells what happened.
-        stream.sendall(script.encode(errors="surrogateescape"))
+        stream.sendall(message)
     return stream
 
 
@@ -158,7 +169,7 @@ def _replies(lines: Iterator[str]) -> Generator[Reply, None, tuple[str, str]]:
     raise ConnectionLost(f"the connection closed early. {plain_text(printed).strip()}".strip(". "))
 
 
-def _lines(stream: Stream, silence: float, on_wait: Callable[[], None]) -> Iterator[str]:
+def _lines(stream: Stream, silence: Callable[[], float], on_wait: Callable[[], None]) -> Iterator[str]:
     stream.settimeout(0.5)
     pending = bytearray()
     heard_at = time.monotonic()
@@ -167,8 +178,8 @@ def _lines(stream: Stream, silence: float, on_wait: Callable[[], None]) -> Itera
         try:
             chunk = stream.recv(1 << 18)
         except TimeoutError:
-            if time.monotonic() - heard_at > silence:
-                raise Silent(silence) from None
+            if time.monotonic() - heard_at > silence():
+                raise Silent(silence()) from None
             continue
         except OSError:
             return
@@ -189,7 +200,7 @@ class Conversation:
         """The next line of JSON, or None if the program has ended."""
         with contextlib.suppress(OSError, EOFError):
             self._stream.sendall(f"{request}\n".encode())
-        lines = _lines(self._stream, silence, lambda: None)
+        lines = _lines(self._stream, lambda: silence, lambda: None)
         return next((line for line in lines if line.startswith('{"ok"')), None)
 
     def close(self) -> None:

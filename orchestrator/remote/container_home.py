@@ -5,10 +5,10 @@ import shlex
 from orchestrator.remote.session import Session
 
 
-def with_container_home(session: Session, command: str) -> str:
-    """A command for the host stays as it is."""
-    if session.container is None or "~/" not in command:
-        return command
+def with_container_home(session: Session, commands: list[str]) -> list[str]:
+    """Those for the host stay as they are."""
+    if session.container is None or not any("~/" in command for command in commands):
+        return commands
     ((_, _, home),) = session.call("where")
     is_plain = shlex.quote(home) == home  # Any other would be read as shell, and break even a bare `~/`.
-    return command.replace("~/", f"{home.rstrip('/')}/") if is_plain else command
+    return [command.replace("~/", f"{home.rstrip('/')}/") for command in commands] if is_plain else commands

@@ -6,15 +6,15 @@
 
 # serve_requests TOKEN [quietly]: the token keeps data that a request has left unread from being run.
 serve_requests() {
-    local length functions request
+    local length request
     export LC_ALL=C
     set -o pipefail
     exec 2>&1 # Over SSH, an error could otherwise come after the reply that ends its request.
     # shellcheck disable=SC2086
     require $FILE_PROGRAMS || return
-    [[ $2 ]] || exec 7> >(show_life $$)
-    while read -r length && [[ $length == "$1"* ]] && read -rN "${length#"$1"}" functions; do
-        IFS= read -r -d '' request && eval "$functions$request" || break
+    [[ $2 ]] || begin_showing_life
+    while read -r length && [[ $length == "$1"* ]] && read -rN "${length#"$1"}" request; do
+        printf -v request %b "$request" && eval "$request" || break
         reply end 0
     done
     reply end 1
@@ -41,6 +41,11 @@ show_life() {
         [[ $now == "$before" ]] || printf '\6'
         before=$now
     done
+}
+
+begin_showing_life() {
+    local pid=$BASHPID
+    exec 7> >(show_life "$pid")
 }
 
 # take SIZE: the request's data.
@@ -118,12 +123,15 @@ lock_folder() {
 
 remove_all() { [[ ! -e $1 && ! -L $1 ]] || { rm -rf "$1" 2>/dev/null || { chmod -R u+rwx "$1"; rm -rf "$1"; }; }; }
 
-# open_folder PATH KEY: what an earlier transfer has left behind goes.
 # The lists of what we brought and what setup changed are in the home, so that they are shared as the files are.
+find_lists() { state=$node_dir/files/$1 brought=$HOME/.rayfleet/brought/$1; }
+
+# open_folder PATH KEY: what an earlier transfer has left behind goes.
 open_folder() {
     local path was=there tar=
     full_path "$1"
-    state=$node_dir/files/$2 brought=$HOME/.rayfleet/brought/$2 stage=
+    find_lists "$2"
+    folder=$path stage=
     { [[ -d ${state%/*} ]] || make_dirs "${state%/*}"; } && lock_folder || return
     [[ -d $path ]] || { was=missing && mkdir -p "$path"; } || return
     [[ ! -e $state.stage ]] || IFS= read -r -d '' stage <"$state.stage" || stage=
@@ -145,16 +153,18 @@ close_stage() { [[ ! $stage ]] || { remove_all "$stage" && rm -rf "$state".{stag
 # read_index ONLY: the index has a record of each entry, from when it was known to be right.
 # It counts for one boot: a machine that lost power may have kept a file's times and not its content.
 read_index() {
-    index_of="$(identity) $(boot) $(stat -c %i .) $1"
+    find_index_of "$1"
     read_line "$state.of"
     reply had "${line%% *}" "$([[ ${line#* } != "$index_of" ]] || echo indexed)"
 }
 
+find_index_of() { find_identity && find_boot && index_of="$me $booted $(exec stat -c %i .) $1"; }
+
+changed_records() { records <"$state.names" | sort -z - "$state.records" | only_items -u; }
+
 # Replies with the records that have changed, what we brought beyond the index, and what setup has changed.
 survey() {
-    if [[ -e $state.of ]]; then
-        records <"$state.names" | sort -z - "$state.records" | only_items -u | reply_data changed || return
-    fi
+    [[ ! -e $state.of ]] || changed_records | reply_data changed || return
     if [[ -s $brought && -s $state.names && $(sha256sum <"$brought") == "$(sha256sum <"$state.names")" ]]; then
         reply brought-all
     elif [[ -s $brought ]]; then
@@ -162,6 +172,29 @@ survey() {
     fi
     [[ ! -s $brought.kept ]] || reply_data kept <"$brought.kept"
     [[ ! -e $node_dir/steps/mounts.status ]] || printf '%s\0' "$node_dir/steps/mounts.status" | records | reply_data since
+}
+
+# find_seal SNAPSHOT ROOT: sets `seal` to all that a delivery depends on, beyond the entries in the index.
+# ROOT is ".", or empty for a folder whose own mode and time are not ours.
+find_seal() {
+    find_identity && find_boot && read_line "$state.of"
+    seal="$1 $me $booted $line $(exec stat -c '%i %f %y %z' "$brought" "$brought.kept" ${2:+"$2"} 2>/dev/null)"
+    [[ $line ]]
+}
+
+# The same arguments, after a delivery. Without a seal, the next check merely takes longer.
+seal_folder() { find_seal "$1" "$2" && printf '%s\0' "$folder" "$2" "$seal" 2>/dev/null >"$state.seal"; return 0; }
+
+# is_untouched KEY SNAPSHOT: whether another delivery would find nothing to do. If not, only that can tell why.
+is_untouched() {
+    (
+        export LC_ALL=C
+        set -o pipefail
+        find_lists "$1"
+        begin_showing_life
+        { IFS= read -rd '' folder && read -rd '' root && IFS= read -rd '' sealed; } <"$state.seal" &&
+            cd -P "$folder" && find_seal "$2" "$root" && [[ $seal == "$sealed" ]] && changed_records | { ! read -rn 1; }
+    ) 2>/dev/null
 }
 
 # Standard input less the lines of FILE. Both are sorted.

@@ -91,13 +91,13 @@ keep_fresh() {
 # Cloned machines share an id, and one may be renamed, so either its name with its id or its boot will do.
 machine_name() { read_line /etc/machine-id && echo "$HOSTNAME $line"; }
 
-note_machine() { write_line "$cluster_dir/head/machine" "$(boot) $(machine_name)"; }
+note_machine() { find_boot && write_line "$cluster_dir/head/machine" "$booted $(machine_name)"; }
 
 # A disk that others share shows them the head's files too. The first release left no note.
 is_heads_machine() {
-    read_line "$cluster_dir/head/machine"
+    find_boot && read_line "$cluster_dir/head/machine"
     if [[ $line ]]; then
-        [[ ${line%% *} == "$(boot)" || ${line#* } == "$(machine_name)" ]]
+        [[ ${line%% *} == "$booted" || ${line#* } == "$(machine_name)" ]]
     else
         [[ $base != "$HOME/.rayfleet" || $home_disk == local ]]
     fi || [[ $(with_variable "RAYFLEET_COORDINATOR=$cluster_dir/head") ]]

@@ -1,10 +1,17 @@
-"""The shell functions that a call needs. Bash must read and parse them each time, so size is time."""
+"""The shell functions that a call needs. Bash must read and parse them, so size is time."""
 
 import re
 from functools import cache
 from importlib import resources
 
-FILES = ("node.sh", "host.sh", "tools.sh", "steps.sh", "files.sh", "folders.sh", "container.sh", "keys.sh")
+_NAMES = "node", "host", "tools", "steps", "files", "folders", "new_folders", "container", "keys"
+FILES = tuple(f"{name}.sh" for name in _NAMES)
+# Sets `script`. Bash reads a pipe byte by byte unless it knows a size, and counts only ASCII alike in any
+# locale. The token, $1, keeps data that a call has left unread from being run.
+READ = (
+    'read -r length && [[ $length == "$1"* ]] && read -rN "${length#"$1"}" script && '
+    'printf -v script %b "$script"'
+)
 _DEFINITION = re.compile(r"^(?=[a-z_]+\(\) \{|[A-Z_]+\+?=)", re.M)
 _NAME = re.compile(r"(?<![\w$])[a-z_]+|[A-Z_]+")
 
@@ -35,21 +42,39 @@ def definitions() -> dict[str, str]:
 
 def needed_by(script: str) -> str:
     """All that it names, and all that those name. So a function's name is never put together from parts."""
-    return _with_dependencies(_named_in(script))
+    return _text_of(_needs_of(script))
 
 
-def with_functions(script: str) -> str:
-    """Bash reads a pipe byte by byte unless it knows a size. Ours is ASCII, so any locale counts alike."""
-    functions = needed_by(script) or "\n"
-    return f"{len(functions)}\n{functions}{script}"
+class Loaded:
+    """The definitions that one shell on a node has been sent."""
+
+    def __init__(self) -> None:
+        self._names: frozenset[str] = frozenset()
+
+    def message(self, script: str, token: str = "") -> bytes:
+        """The script after what it lacks, as READ takes it."""
+        lacking = _needs_of(script) - self._names
+        self._names |= lacking
+        text = (_text_of(lacking) + script).encode(errors="surrogateescape").replace(b"\\", b"\\\\")
+        escaped = text.decode("ascii", "backslashreplace")
+        return f"{token}{len(escaped)}\n{escaped}".encode()
 
 
-def _named_in(text: str) -> frozenset[str]:
-    return frozenset(definitions().keys() & _NAME.findall(text))
+def _needs_of(script: str) -> frozenset[str]:
+    return frozenset().union(*map(_with_dependencies, _named_in(script)))
+
+
+def _named_in(text: str) -> set[str]:
+    return definitions().keys() & _NAME.findall(text)
 
 
 @cache
-def _with_dependencies(names: frozenset[str]) -> str:
-    while more := _named_in("".join(definitions()[name] for name in names)) - names:
+def _with_dependencies(name: str) -> set[str]:
+    names = {name}
+    while more := _named_in("".join(definitions()[each] for each in names)) - names:
         names |= more
+    return names
+
+
+def _text_of(names: frozenset[str]) -> str:
     return "".join(text for name, text in definitions().items() if name in names)

@@ -9,7 +9,7 @@ from subprocess import Popen
 
 from orchestrator.environment import as_the_user_had_it
 from orchestrator.remote.local_process import LocalProcess, exit_status_of
-from orchestrator.remote.shell import ConnectionLost, Process, Stream
+from orchestrator.remote.shell import ConnectionLost, Process, SharedStream, Stream
 
 # `down` ends every process that has this variable, and steps must outlive the coordinator.
 COORDINATOR_MARKER = "RAYFLEET_COORDINATOR"
@@ -21,7 +21,7 @@ class LocalShell:
     host_key: str | None = None
 
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        self.idle_streams: list[Stream] = []
+        self.idle_streams: list[SharedStream] = []
         given = as_the_user_had_it(os.environ if environment is None else environment)
         self._environment = {name: value for name, value in given.items() if name not in _NOT_INHERITED}
         self._home = self._environment.setdefault("HOME", os.path.expanduser("~"))

@@ -1,4 +1,4 @@
-# What rayfleet does on a node. Each call brings what it needs of this file and those beside it: none is stored there.
+# What rayfleet does on a node. A connection brings what it needs of this file and those beside it: none is stored there.
 # host.sh lists the programs that it needs, GNU's or BusyBox's. Replies are lines that start with "@rf".
 # shellcheck shell=bash disable=SC2154
 
@@ -99,20 +99,20 @@ stop_ray_autoscaler() {
 # ---- The record ----
 
 # A record counts only on the instance that wrote it: a cloned disk or a shared home proves nothing.
-identity() {
+find_identity() {
     local file key=
     for file in /etc/ssh/ssh_host_{ed25519,ecdsa,rsa}_key.pub; do
         [[ -r $file ]] && read -r _ key _ <"$file" && break
     done
-    echo "$RECORD_FORMAT $instance ${key: -32}"
+    me="$RECORD_FORMAT $instance ${key: -32}"
 }
 
 # In a container the kernel's boot id outlives a restart, but the first process does not.
-boot() {
+find_boot() {
     local id first=()
     read -r id </proc/sys/kernel/random/boot_id
     [[ ! -r /proc/1/stat ]] || read -r -a first </proc/1/stat
-    echo "$id-${first[21]}"
+    booted=$id-${first[21]}
 }
 
 read_line() {
@@ -121,7 +121,7 @@ read_line() {
     return 0
 }
 
-record_is() { read_line "$node_dir/record" && [[ $line == "$(identity) $1" ]]; }
+record_is() { find_identity && read_line "$node_dir/record" && [[ $line == "$me $1" ]]; }
 
 # open_record DIGEST ONLY_IF_RECORDED KEEP_START: reports what is done, after forgetting a record of other work.
 open_record() {
@@ -130,7 +130,7 @@ open_record() {
             echo "its record was written by a newer rayfleet (format ${line%% *})"
             return 1
         fi
-        if [[ $line == "$(identity) "* ]]; then
+        if [[ $line == "$me "* ]]; then
             reply updating
         elif [[ $2 ]]; then
             reply absent
@@ -142,7 +142,7 @@ open_record() {
             rm -f "$node_dir/record" && stop_step && rm -rf "$node_dir"/{current,steps} &&
                 { [[ $3 ]] || rm -f "$node_dir/start"; } || return
         fi
-        make_dirs "$node_dir/steps" && write_line "$node_dir/record" "$(identity) $1" || return
+        make_dirs "$node_dir/steps" && write_line "$node_dir/record" "$me $1" || return
     fi
     [[ ! -e $node_dir/container ]] || check_container || return
     [[ ! -e $node_dir/variables ]] || reply variables
@@ -158,8 +158,8 @@ read_record() {
         file=${file##*/}
         [[ $line != "0 "* ]] || reply finished "${file%.status}" "${line#0 }"
     done
-    read_line "$node_dir/start"
-    [[ $line != "$(boot) "* ]] || reply start "${line#* }"
+    find_boot && read_line "$node_dir/start"
+    [[ $line != "$booted "* ]] || reply start "${line#* }"
 }
 
 # claim_home DEPLOYMENT NODE: the first node to come leaves its name, and any other that sees it shares its home.
@@ -199,32 +199,37 @@ vouch() {
     shift 2
     make_dirs "$node_dir/steps" || return
     for key; do write_line "$node_dir/steps/$key.status" "0 vouched" || return; done
-    note_start "$json" && write_line "$node_dir/record" "$(identity) $digest"
+    note_start "$json" && find_identity && write_line "$node_dir/record" "$me $digest"
 }
 
-# begin_start DIGEST TOKEN JSON KEY...: refuses unless the record shows every one of the steps done.
+# is_prepared DIGEST KEY...: whether the record shows every one of the steps done.
+is_prepared() {
+    local key
+    record_is "$1" || return
+    for key in "${@:2}"; do is_done "$key" || return; done
+}
+
+# is_done KEY [NOTE]
+is_done() { read_line "$node_dir/steps/$1.status" && [[ $line == "0 "* && ($# == 1 || $line == "0 $2") ]]; }
+
+has_begun() { find_boot && read_line "$node_dir/start" && [[ $line == "$booted "*"\"$1\""* ]]; }
+
+# begin_start TOKEN JSON: unless that start has begun already.
 begin_start() {
-    local digest=$1 token=$2 json=$3 key
-    shift 3
-    # shellcheck disable=SC2086
-    require $RAY_PROGRAMS || return
-    record_is "$digest" || { reply unprepared record; return; }
-    for key; do
-        read_line "$node_dir/steps/$key.status"
-        [[ $line == "0 "* ]] || { reply unprepared "$key"; return; }
-    done
-    read_line "$node_dir/start"
-    [[ $line != "$(boot) "*"\"$token\""* ]] || return 0
-    stop_step && rm -f "$node_dir/current" "$node_dir"/steps/run-* && note_start "$json"
+    local old=("$node_dir"/steps/run-*)
+    ! has_begun "$1" || return 0
+    stop_step && : >"$node_dir/current" && { [[ ! -e ${old[0]} ]] || rm -f "$node_dir"/steps/run-*; } && note_start "$2"
 }
 
-note_start() { write_line "$node_dir/start" "$(boot) $1"; }
+note_start() { find_boot && write_line "$node_dir/start" "$booted $1"; }
+
+# note_failed_start TOKEN JSON: if that start had begun.
+note_failed_start() { ! has_begun "$1" || note_start "$2"; }
 
 # keep_token TOKEN: only the shell itself handles it, so it shows in no command line.
 keep_token() {
     local file=$HOME/.ray/auth_token
-    umask 077
-    mkdir -p "${file%/*}" && printf '%s' "$1" >"$file.$$" && mv -f "$file.$$" "$file"
+    (umask 077 && mkdir -p "${file%/*}" && printf '%s' "$1" >"$file.$$" && exec mv -f "$file.$$" "$file")
 }
 
 # keep_variables TEXT: the same. Steps and `exec` source the file.
@@ -266,7 +271,7 @@ list_commands() {
 ray_complaints() {
     local file text
     for file in "${1:-${RAY_TMPDIR:-/tmp}/ray}"/session_2*/logs/{raylet*,gcs_server*,*agent*}; do
-        [[ -f $file && -e $node_dir/current && $file -nt $node_dir/current ]] || continue
+        [[ -f $file && -s $node_dir/current && $file -nt $node_dir/current ]] || continue
         grep -iE -m 2 'failed to (start the grpc server|bind)|address already in use|check failed' "$file"
     done 2>/dev/null | while IFS= read -r text; do
         text=${text:0:600}
@@ -286,6 +291,9 @@ print(\"\n@rf\", \"versions\", name[4:-10], sys.version.split()[0], sep=\"\t\")"
         "$ray" --version | awk "/version/ { print \"\n@rf\tversions\t\" \$NF }"'
     return 0
 }
+
+# has_versions RAY PYTHON: the latter without its patch number.
+has_versions() { [[ $(ray_versions) == *$'\tversions\t'"$1"$'\t'"$2".* ]]; }
 
 # in_rays_python VARIABLES ARGUMENTS: both as shell text.
 in_rays_python() {
@@ -360,16 +368,24 @@ stay_in_use() {
 
 # keep_watch TERMS SCRIPT: a word for watchdog.sh, which is started unless it runs. Empty terms end it.
 keep_watch() {
+    local said
+    # shellcheck disable=SC2086
+    [[ ! $1 ]] || require $STEP_PROGRAMS || return
+    said=$(tell_watchdog "$@" 2>&1) || reply cannot-power-off "${said//[$'\t\n']/ }"
+}
+
+tell_watchdog() {
     local terms=$node_dir.watchdog program
     [[ $1 ]] || { rm -f "$terms"; return; }
     read_line "$terms"
-    [[ $line == "$1" ]] || { make_dirs "${terms%/*}" && write_line "$terms" "$1"; } || return
-    touch "$terms" || return # This works on a full disk too.
-    # shellcheck disable=SC2086
-    require $STEP_PROGRAMS || return
-    if flock -n "$terms.lock" true; then
+    if [[ $line == "$1" ]]; then
+        touch "$terms" # This works on a full disk too.
+    else
+        make_dirs "${terms%/*}" && write_line "$terms" "$1"
+    fi || return
+    if [[ ! -e $terms.lock ]] || flock -n "$terms.lock" true; then
         write_line "$terms.sh" "$2" || return
-        (setsid bash --norc "$terms.sh" "$terms" </dev/null &>/dev/null &)
+        setsid bash --norc "$terms.sh" "$terms" </dev/null &>/dev/null &
     fi
     for program in shutdown poweroff ''; do PATH=$PATH:/usr/sbin:/sbin command -v "$program" >/dev/null && break; done
     [[ $program ]] || { echo "it has no \`shutdown\`"; return 1; }
@@ -381,8 +397,8 @@ started_record() {
     [[ -e $node_dir/start ]] || return 0
     read_line "$node_dir/current"
     [[ $line == run-release-* ]] || stop_step || return
-    read_line "$node_dir/record"
-    [[ $line != "$(identity) "* ]] || reply record "${line##* }"
+    find_identity && read_line "$node_dir/record"
+    [[ $line != "$me "* ]] || reply record "${line##* }"
 }
 
 # vacate [unmarked]: stops the running step and Ray. What setup left on the disk stays, and so does its record.

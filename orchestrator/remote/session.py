@@ -70,6 +70,10 @@ class Session:
     def call(self, *words: str, data: Data = None, silence: float = SILENCE_SECONDS) -> list[Reply]:
         return self.retrying(lambda caller: list(caller.follow(*words, data=data, silence=silence)))
 
+    def run(self, script: str) -> list[Reply]:
+        """Several calls in one, as shell text whose words are quoted."""
+        return self.retrying(lambda caller: list(caller.follow_script(script)))
+
     def script(self, text: str, *arguments: object, silence: float = SILENCE_SECONDS) -> list[Reply]:
         """Run shell text of ours that may use the library, with `arguments` as $1 and on."""
         words = shlex.join(map(str, arguments))
@@ -91,7 +95,9 @@ class Session:
         if not self.host.is_head:  # The head's line leads to the others.
             self.line.hang_up()
 
-    def retrying(self, work: Callable[[Caller], Result], follows_step: bool = False) -> Result:
+    def retrying(
+        self, work: Callable[[Caller], Result], follows_step: Callable[[], object] = lambda: False
+    ) -> Result:
         """`work` is run again from its start after a lost connection, so it must be safe to repeat.
 
         Only a step may go on for ever: it is the user's, and is followed from where it was.
@@ -104,8 +110,8 @@ class Session:
             except ConnectionLost as error:
                 self.line.hang_up()
                 lasted = time.monotonic() - began
-                drops = 1 if follows_step and lasted > 300 else drops + 1
-                silent_for += error.seconds if isinstance(error, Silent) and not follows_step else 0
+                drops = 1 if follows_step() and lasted > 300 else drops + 1
+                silent_for += error.seconds if isinstance(error, Silent) and not follows_step() else 0
                 if silent_for > _SILENT_TRIES_SECONDS:
                     raise CallFailed(f"it hangs: {error}") from error
                 if drops > _MOST_DROPS or self.patience == 0:

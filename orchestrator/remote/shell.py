@@ -2,9 +2,11 @@
 
 import base64
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from orchestrator.model.failures import HostError
+from orchestrator.remote.library import Loaded
 
 Sink = Callable[[bytes], object]
 
@@ -49,10 +51,19 @@ class Process(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass(frozen=True)
+class SharedStream:
+    """To a shell that takes one call after another, and keeps the functions that it is sent."""
+
+    stream: Stream
+    token: str
+    loaded: Loaded = field(default_factory=Loaded)
+
+
 class Shell(Protocol):
     is_local: bool
     host_key: str | None
-    idle_streams: list[Stream]  # Between two calls. They end with the connection.
+    idle_streams: list[SharedStream]  # Between two calls. They end with the connection.
 
     def open(self, command: str) -> Stream: ...
 

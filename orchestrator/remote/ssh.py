@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import paramiko
 
-from orchestrator.remote.shell import AccessDenied, ConnectionLost, Process, Stream
+from orchestrator.remote.shell import AccessDenied, ConnectionLost, Process, SharedStream, Stream
 from orchestrator.remote.ssh_connection import CONNECT_SECONDS, Connection, Login, Through, as_lost, connect
 from orchestrator.remote.terminal import bridge
 
@@ -16,7 +16,7 @@ class SshShell:
     def __init__(self, login: Login, through: Through = None) -> None:
         first = connect(login, through)
         self.host_key: str | None = first.host_key
-        self.idle_streams: list[Stream] = []
+        self.idle_streams: list[SharedStream] = []
         self._login, self._through = replace(login, host_keys=(first.host_key,)), through
         self._connections, self._is_closed = [first], False
         self._one_opening_at_a_time = threading.Lock()

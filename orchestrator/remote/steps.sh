@@ -1,4 +1,4 @@
-# Runs the user's commands, detached, and follows their output.
+# Runs lists of the user's commands, detached, and follows their output.
 # shellcheck shell=bash disable=SC2154
 
 # Output before the redirection is the start-up files' own, and is kept apart from the command's.
@@ -21,51 +21,82 @@ while ((is_open)); do
     [[ ! $RAYFLEET_STEP.out -ef /proc/self/fd/61 ]] || tail -c 4000 "$RAYFLEET_STEP.out" >"$RAYFLEET_STEP.earlier"
     : >/proc/self/fd/61
 done'
+# Usage: LOGIN TRIMMER RECORD ATTEMPT RUN KEY... It goes on until a step fails, and prints a line as each ends.
+# Each has a session and a mark of its own, so that ending one spares the daemons of those before it.
 # On a full disk, the status takes the room of the environment.
 # shellcheck disable=SC2016
-RUNNER='exec 61>>"$RAYFLEET_STEP.out"; exec 62> >(exec 9>&-; eval "$3")
-bash --login -i -c "$1" >"$RAYFLEET_STEP.login" 2>&1 9>&-; status=$?
-if [[ ! -e $RAYFLEET_STEP.began ]]; then
-    status=1
-    { cat "$RAYFLEET_STEP.login"; echo "The login shell ended in its start-up files."; } >>"$RAYFLEET_STEP.out"
-fi
-echo "$status $2" >"$RAYFLEET_STEP.status" || { : >"$RAYFLEET_STEP.env"; echo "$status $2" >"$RAYFLEET_STEP.status"; }'
+RUNNER='dir=$RAYFLEET_RUNNER; unset RAYFLEET_RUNNER; trap : PIPE
+for key in "${@:6}"; do
+    export RAYFLEET_STEP=$dir/steps/$key RAYFLEET_RUN=$5-$key
+    IFS= read -r record <"$dir/record" && [[ $record == "$3" ]] && echo "$key $RAYFLEET_RUN" >"$dir/current" || break
+    [[ ! -e $dir/variables ]] || (umask 077 && : >"$RAYFLEET_STEP.out" && : >"$RAYFLEET_STEP.earlier") || break
+    exec 61>>"$RAYFLEET_STEP.out" && exec 62> >(exec bash --norc -c "$2" rayfleet-step 9>&- >/dev/null) || break
+    setsid bash --login -i -c "$1" >"$RAYFLEET_STEP.login" 2>&1 9>&-; status=$?
+    exec 61>&- 62>&-
+    if [[ ! -e $RAYFLEET_STEP.began ]]; then
+        status=1
+        { cat "$RAYFLEET_STEP.login"; echo "The login shell ended in its start-up files."; } >>"$RAYFLEET_STEP.out"
+    fi
+    echo "$status $4" >"$RAYFLEET_STEP.status" ||
+        { : >"$RAYFLEET_STEP.env"; echo "$status $4" >"$RAYFLEET_STEP.status"; } || break
+    ((status == 0)) || break
+    echo
+done
+: >"$dir/runner"'
 
-# Ends the step that is running, or what remains of one that died. Daemons of finished steps stay.
+# Ends the runner, and the step that is running or what remains of one that died. Daemons of finished steps stay.
 stop_step() {
+    [[ ! -s $node_dir/runner ]] || end_all 0 with_variable "RAYFLEET_RUNNER=$node_dir" || return
     read_line "$node_dir/current"
     [[ ! $line || -s $node_dir/steps/${line% *}.status ]] || end_all 0 with_variable "RAYFLEET_RUN=${line#* }"
 }
 
-# step DIGEST KEY ATTEMPT OFFSET ENVIRONMENT COMMAND: starts the step unless it runs or has run, and follows it.
-# The runner inherits the lock, so the lock is free exactly when no step runs.
-step() {
-    local step=$node_dir/steps/$2 offset=$4 wait=0 launched='' before is_held
+# run_steps DIGEST ATTEMPT OFFSET STOP-KEY ENVIRONMENT [KEY PRELUDE COMMAND]...
+# Starts those that neither run nor have run, and follows them. It returns only if all succeed, and else exits.
+# The step STOP-KEY only stops Ray. The runner inherits the lock, so the lock is free exactly when no step runs.
+run_steps() {
+    local digest=$1 attempt=$2 offset=$3 stop_key=$4 environment=$5 step wait=0 before launched='' has_lock='' hears=''
+    shift 5
     # shellcheck disable=SC2086
-    require $STEP_PROGRAMS || return
-    exec 9>>"$node_dir/lock" || { find_full_disk; return 1; }
-    while :; do
-        before=$offset
-        take_lock 9 "$wait"
-        is_held=$?
-        ((is_held < 2)) || return 1
-        if ((is_held)); then
-            follow
-        elif read_line "$step.status" && [[ $line == "0 "* || $line == *" $3" ]]; then
+    require $STEP_PROGRAMS || exit
+    exec 9>>"$node_dir/lock" || { find_full_disk; exit 1; }
+    while (($#)); do
+        [[ $step == "$node_dir/steps/$1" ]] || reply step
+        step=$node_dir/steps/$1 before=$offset
+        if read_line "$step.status" && [[ $line == "0 "* || $line == *" $attempt" ]]; then
             [[ ! -s $step.out ]] || follow
-            if [[ $line == "0 "* ]]; then reply exit 0 '' ''; else report_failure "${line%% *}"; fi
-            return
-        elif [[ $launched ]] || ! record_is "$1"; then
+            [[ $line == "0 "* ]] || { report_failure "${line%% *}"; exit 0; }
+            reply exit 0 '' ''
+            offset=0 wait=$((wait > 0))
+            shift 3
+        elif [[ ! $has_lock ]]; then
+            await_runner "$wait" || exit
+            [[ $has_lock || -s $step.status && $hears ]] || follow
+            ((wait = wait && offset == before ? (wait < 3 ? wait * 2 : 5) : 1)) # Its end is seen at once anyway.
+        elif [[ $launched ]] || ! record_is "$digest"; then
             find_full_disk
             reply died
-            return
+            exit 0
+        elif [[ $1 == "$stop_key" && ! $(ray_processes) ]] && echo "0 $attempt" >"$step.status"; then
+            reply skipped
         else
-            launch "$2" "$3" "$5" "$6" || { find_full_disk; return 1; }
-            launched=1 offset=0
+            launch "$@" || { find_full_disk; exit 1; }
+            launched=1 offset=0 has_lock='' hears=1
             exec 9>&- 9>>"$node_dir/lock"
         fi
-        ((wait = wait && offset == before ? (wait < 3 ? wait * 2 : 5) : 1)) # Its end is seen at once anyway.
     done
+    exec 9>&- 5<&-
+}
+
+# await_runner SECONDS: sets `has_lock` once none runs. From one that this call has started, it hears of each step.
+await_runner() {
+    if [[ $hears ]]; then
+        read -r -t "$1" -u 5 _
+        (($? != 1)) || hears=''
+        return 0
+    fi
+    take_lock 9 "$1"
+    case $? in 0) has_lock=1 ;; 2) return 1 ;; esac
 }
 
 # The output is read before what was cut from it, so that a cut between the two loses nothing.
@@ -74,26 +105,34 @@ report_failure() {
     reply exit "$1" "$(tail -c 4000 "$step.out" | encode)" "$([[ ! -s $step.earlier ]] || encode <"$step.earlier")"
 }
 
+# launch [KEY PRELUDE COMMAND]...: the commands are in files, where `ray stop` and other users do not look.
 launch() {
-    local run old=("$step".*)
+    local run file old keys=()
     read -r run </proc/sys/kernel/random/uuid
-    stop_step && echo "$1 $run" >"$node_dir/current" && { [[ ! -e ${old[0]} ]] || rm -f "$step".*; } &&
-        : >"$step.out" && printf '%s' "$3" >"$step.env" && printf '%s' "$4" >"$step.command" || return
-    # It may print a secret.
-    [[ ! -e $node_dir/variables ]] || (umask 077 && rm -f "$step.out" && : >"$step.out" && : >"$step.earlier") || return
+    stop_step || return
+    while (($#)); do
+        if ! is_done "$1"; then
+            file=$node_dir/steps/$1 old=("$node_dir/steps/$1".*) keys+=("$1")
+            [[ ! -e ${old[0]} ]] || rm -f "${old[@]}" || return
+            printf '%s' "$environment$2" >"$file.env" && printf '%s' "$3" >"$file.command" || return
+        fi
+        shift 3
+    done
+    echo >"$node_dir/runner" && exec 5< <(:) && exec 6>/proc/self/fd/5 || return
     set -m # Without job control, a background job ignores SIGINT, and so would Ray.
     # Without SPT_NOENV, Ray's agents write their titles over their environment, and so over our markers.
-    SPT_NOENV=1 RAYFLEET_NODE=${marker#*=} RAYFLEET_STEP=$step RAYFLEET_RUN=$run \
-        setsid bash --norc -c "$RUNNER" rayfleet-step "$LOGIN" "$2" "$TRIMMER" </dev/null >/dev/null 2>&1 &
+    SPT_NOENV=1 RAYFLEET_NODE=${marker#*=} RAYFLEET_RUNNER=$node_dir setsid bash --norc -c "$RUNNER" rayfleet-step \
+        "$LOGIN" "$TRIMMER" "$me $digest" "$attempt" "$run" "${keys[@]}" </dev/null >&6 2>/dev/null 5<&- 6>&- &
     disown
     set +m
-    reply launched
+    exec 6>&-
 }
 
 # Sends new output, at most the last 64 KiB of it, with the step's age and silence in seconds.
 follow() {
     local size changed began now data=
-    read -r -d '' size changed _ began < <(exec stat -c '%s %Y' "$step.out" "$step.command" 2>/dev/null)
+    [[ ! -e $step.out ]] ||
+        read -r -d '' size changed _ began < <(exec stat -c '%s %Y' "$step.out" "$node_dir/current" 2>/dev/null)
     [[ $began ]] || { reply alive; return; }
     ((offset <= size)) || offset=0
     ((size - offset <= 65536)) || offset=$((size - 65536))

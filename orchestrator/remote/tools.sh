@@ -23,11 +23,13 @@ take_lock() {
 # Sets `by_items`, the option with which grep's lines end at NULs. A BusyBox that has no -z ends them there anyway.
 find_grep() { [[ ${by_items+known} ]] || if grep -qz '' /proc/self/comm 2>/dev/null; then by_items=-z; else by_items=-a; fi; }
 
+RECORD='%f %u %s %i %.9Y %.9Z %n\0'
+
 # A record for each of the names on standard input that exists.
 records() {
     local bits owner size inode modified changed fine finer name more
     if is_gnu stat; then
-        xargs -0r stat --printf '%f %u %s %i %.9Y %.9Z %n\0' 2>/dev/null
+        xargs -0r stat --printf "$RECORD" 2>/dev/null
         return 0
     fi
     { xargs -0r stat -c $'%f %u %s %i %Y %Z %y %z\n%n//' 2>/dev/null || true; } |

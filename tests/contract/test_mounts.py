@@ -412,6 +412,7 @@ def test_a_node_that_writes_slowly_is_not_taken_for_dead_but_one_that_hangs_is(l
     for number in range(160):
         write(source / str(number), bytes(10_000))
     with lab_node(lab, environment={"TAR_OPTIONS": '"--checkpoint=2 --checkpoint-action=sleep=1"'}) as node:
+        node.host.sh("mkdir app")  # Or they would all come in one call, with no progress.
         mount(node, source).prepare()
         assert contents(node.home / "app") == contents(source)
         assert any(" of 163 files" in getattr(each, "line", "") for each in node.told)

@@ -83,7 +83,7 @@ def commands_of_children():
 
 def test_a_step_that_died_without_a_status_runs_again_but_never_beside_itself(node):
     first = node.describe(setup_commands=[WAIT]).abandon_prepare()
-    os.kill(os.getsid(first), signal.SIGKILL)
+    os.kill(psutil.Process(os.getsid(first)).ppid(), signal.SIGKILL)
     until(lambda: not any("rayfleet-call" in command for command in commands_of_children()))
     assert node.abandon_prepare() != first
     assert not is_running(first)

@@ -43,7 +43,7 @@ def node(tmp_path):
     """With the kept record, as if this host had written it since its last boot."""
     node = Node(tmp_path)
     node.machine, node.deployment = Machine("10.0.0.2", "local.cluster.node", "10.0.0.2"), deployment()
-    ((_, identity, boot),) = node.session().call("eval", 'reply is "$(identity)" "$(boot)"')
+    ((_, identity, boot),) = node.session().run('find_identity; find_boot; reply is "$me" "$booted"')
     text = (KEPT / "node.json").read_text().replace("HOST-KEY", identity.split(" ")[2]).replace("BOOT", boot)
     _lay_out(json.loads(text), tmp_path)
     return node

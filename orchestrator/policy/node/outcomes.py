@@ -84,13 +84,14 @@ def _after_drain(node: Node, job: jobs.Drain, result: object, now: float) -> Nod
 
 
 def _after_prepare(node: Node, record: Record, now: float) -> Node:
+    seen, record = record.seen, replace(record, seen=None)
     node = replace(node, record=record, record_at=now, has_had_record=record.prepared, adopted=False)
     node = node.with_trip(waits_for_head=False, home=None)
     if record.start:
         node = replace(node, notes=record.start.notes)
     if node.state is State.READY:
         return node.with_trouble(failure=None, attempts=0)
-    return node.moved(State.STARTING, "its setup is done", now)
+    return node.moved(State.STARTING, "its setup is done", now).with_trip(inspection=seen)
 
 
 def _after_failure(view: View, node: Node, job: object, failure: Failure, now: float) -> Node:

@@ -16,8 +16,10 @@ from orchestrator.remote.session import Session
 from orchestrator.remote.transfer.exchange import Exchange, in_lines
 from orchestrator.remote.transfer.folder import Folder, Target
 from orchestrator.remote.transfer.looking import Found, look
+from orchestrator.remote.transfer.new_folder import NewFolder
 from orchestrator.remote.transfer.plan import Plan, Rule, plan_for
-from orchestrator.remote.transfer.staging import Stage, staged_mode
+from orchestrator.remote.transfer.staging import Stage
+from orchestrator.remote.transfer.tars import staged_mode
 
 # It may fill part of the stage from elsewhere. The rest is sent and put in place while it is entered.
 Supplier = Callable[[Folder, Stage], AbstractContextManager[object]]
@@ -49,10 +51,18 @@ class Delivery:
     supplier: Supplier = no_supplier
     only_if_behind: bool = False  # A node that has had this snapshot since its boot is left as it is.
     others: tuple[tuple[str, Snapshot], ...] = ()  # Destinations that may lie in this one, and win there.
+    is_vacant: bool = False  # The node has just said that nothing is there.
+    on_sending: Callable[[], object] = lambda: None
 
     def to(self, session: Session) -> Delivered:
         is_excluded = self.snapshot.only and not self.snapshot.children(self.snapshot.top)
-        return Delivered() if is_excluded else session.retrying(self._try)
+        if is_excluded:
+            return Delivered()
+        if self.is_vacant and (new := NewFolder.of(self.snapshot, self.target)):
+            self.on_sending()
+            if new.send(session):
+                return Delivered(len(new.names), is_new=bool(new.root) or self.target.in_place)
+        return session.retrying(self._try)
 
     def _try(self, caller: Caller) -> Delivered:
         meter = self.meter or Meter()
@@ -69,9 +79,13 @@ class Delivery:
                     stage = Stage(folder, plan, meter)
                     place = placing.stage_parent
                     list(exchange.run([*placing.opening([place]), folder.open_stage(place)], "open_stage"))
+                    self.on_sending()
                     stack.enter_context(self.supplier(folder, stage))
                     stage.fill()
                 placing.run(claims_all=self.rule is not Rule.MIRROR)
+                if not plan.blocked:
+                    folder.seal(self.snapshot.id)
+                exchange.ask("true")
         if plan.blocked:
             cause = "a directory there holds other files, so it cannot become a file or a link"
             raise CallFailed(f"{names([shown(name) for name in plan.blocked])}: {cause}; remove or rename it")
@@ -155,7 +169,6 @@ class _Placing:
         )
         folder.note_kept(plan.kept)
         self._note_index(plan.write | finishing, after)
-        folder.exchange.ask("true")
 
     def _is_closed(self, found: Found) -> bool:
         return found.owner == self._folder.owner and found.mode & 0o700 != 0o700

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from orchestrator.content.meter import Meter
 from orchestrator.model.text import plain_text
 from orchestrator.remote.calls import SILENCE_SECONDS, Caller, CallFailed, Reply, decode, raise_if_refused
-from orchestrator.remote.library import needed_by, with_functions
+from orchestrator.remote.library import Loaded
 from orchestrator.remote.shell import ConnectionLost, Silent
 
 _SIGN_OF_LIFE = b"\6"
@@ -108,6 +108,7 @@ class Exchange(Duplex):
 
     def __init__(self, caller: Caller, meter: Meter | None = None, is_quiet: bool = False) -> None:
         self._token, self._unanswered = secrets.token_hex(8), 0
+        self._loaded = Loaded()
         super().__init__(caller, f"serve_requests {self._token} {'quietly' * is_quiet}", meter)
 
     @classmethod
@@ -118,7 +119,7 @@ class Exchange(Duplex):
 
     def tell(self, request: str, *data: bytes) -> None:
         """Without waiting: a failure shows at a later request."""
-        text = os.fsencode(f"{self._token}{with_functions(request)}\0")
+        text = self._loaded.message(request, self._token)
         self._unanswered += 1
         for part in (text, *data) if sum(map(len, data)) > _SEND_BYTES else (b"".join((text, *data)),):
             self.send(part)
@@ -140,7 +141,7 @@ class Exchange(Duplex):
     def run(self, lines: Iterable[str], functions: str = "") -> Iterator[Reply]:
         """A long script, which begins only once all of it is there. It ends at the first line that fails."""
         data = gzip.compress(os.fsencode("".join(f"{line} || return\n" for line in lines)), 1)
-        return self.follow(f"{needed_by(functions)}run_script {len(data)}", data)
+        return self.follow(f": {functions}; run_script {len(data)}", data)
 
 
 def zipped_list(names: Iterable[str]) -> bytes:

@@ -28,6 +28,11 @@ class Target:
     in_place: bool = False  # It is one file, which is mounted in a container.
 
 
+def untouched(target: Target, snapshot: Snapshot) -> str:
+    """Shell text that succeeds only if the node has had that snapshot there, and nothing has touched it."""
+    return shlex.join(["is_untouched", target.key, snapshot.id])
+
+
 class Folder:
     def __init__(self, exchange: Exchange, target: Target, snapshot: Snapshot) -> None:
         self.exchange, self.target = exchange, target
@@ -101,6 +106,12 @@ class Folder:
             self._edit('"$state.names"', *names)
         self._edit('"$state.records"', *records)
         self.exchange.tell(f'write_line "$state.of" "{self.snapshot.id} $index_of"')
+
+    def seal(self, snapshot_id: str) -> None:
+        """For `untouched`."""
+        if self.target.key:
+            is_root_ours = bool(self.snapshot.top.kind) and not self.is_home
+            self.exchange.tell(shlex.join(["seal_folder", snapshot_id, ROOT * is_root_ours]))
 
     def _edit(self, file: str, gone: Collection[str], new: Collection[str]) -> None:
         lists = zipped_list(gone), zipped_list(new)

@@ -12,7 +12,7 @@ from orchestrator.remote.transfer.exchange import Exchange, data_in, list_in
 
 _KINDS = {stat.S_IFREG: "f", stat.S_IFDIR: "d", stat.S_IFLNK: "l"}
 _OWN_PROCESS_BYTES = 4 << 20
-_ESCAPED = frozenset("\n\r\\")  # In names, by some builds of sha256sum and not by others.
+ESCAPED = frozenset("\n\r\\")  # In names, by some builds of sha256sum and not by others.
 
 
 class Found(NamedTuple):
@@ -72,7 +72,7 @@ def contents(exchange: Exchange, entries: Collection[Found]) -> dict[str, str]:
 
 def hashes(exchange: Exchange, sizes: Mapping[str, int]) -> dict[str, str]:
     alone = [
-        name for name, size in sizes.items() if size >= _OWN_PROCESS_BYTES or not _ESCAPED.isdisjoint(name)
+        name for name, size in sizes.items() if size >= _OWN_PROCESS_BYTES or not ESCAPED.isdisjoint(name)
     ]
     found = dict(zip(alone, _hashes_of(exchange, "hash_large", map(shlex.quote, alone)), strict=True))
     small = sizes.keys() - found.keys()

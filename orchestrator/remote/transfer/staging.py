@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from orchestrator.content.meter import Meter
 from orchestrator.content.snapshot import Entry, Piece, SourceChanged, parent_of, pieces_of, shown
-from orchestrator.content.store import Packed, Unreadable, locked, write_whole
-from orchestrator.model.text import digest
+from orchestrator.content.store import Packed, Unreadable
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.transfer.exchange import in_lines
 from orchestrator.remote.transfer.folder import Folder
 from orchestrator.remote.transfer.looking import find_pieces, has_pieces, hashes, look, look_below
 from orchestrator.remote.transfer.plan import Plan
+from orchestrator.remote.transfer.tars import drop_shared_tars, is_gzip, shared_tar, staged_mode, tar_of
 
 _BATCH_BYTES = 4 << 20
 _PATCH_SHARE = 10
@@ -26,11 +26,6 @@ class Range(NamedTuple):
     name: str
     offset: int
     size: int
-
-
-def staged_mode(entry: Entry) -> int:
-    """We must be able to read it, and to move it."""
-    return entry.mode | (0o700 if entry.kind == "d" else 0o400)
 
 
 class Stage:
@@ -165,30 +160,12 @@ class Stage:
             yield batch
 
     def _tar_for(self, names: list[str]) -> Packed:
-        if len(names) < _SHARED_FROM or self._snapshot.source:
-            return Packed.of(self._tar_of(names))
-        folder = self._snapshot.store.root / "batches"
-        path = folder / digest([(name, self._lacking[name]) for name in names])
-        with contextlib.suppress(OSError):  # A full disk here holds up no node.
-            folder.mkdir(exist_ok=True)
-            with locked(path.with_suffix(".lock")):
-                if not path.exists():
-                    write_whole(path, Packed.of(self._tar_of(names)).data)
-            data = path.read_bytes()
-            return Packed(not data.startswith(b"."), data)  # A tar starts with a name.
-        return Packed.of(self._tar_of(names))
-
-    def _tar_of(self, names: list[str]) -> bytes:
-        parts, files = [], [(name, e) for name in names if (e := self._lacking[name]).kind == "f"]
-        with self._snapshot.store.reading():
-            contents = {name: self._snapshot.read(name, Piece(e.id, 0, e.size)) for name, e in files}
-        for name in names:
-            entry, header, data = self._lacking[name], tarfile.TarInfo(name), contents.get(name, b"")
-            header.mode, header.mtime = staged_mode(entry), entry.modified
-            header.type = {"f": tarfile.REGTYPE, "d": tarfile.DIRTYPE, "l": tarfile.SYMTYPE}[entry.kind]
-            header.size, header.linkname = len(data), entry.id if entry.kind == "l" else ""
-            parts += [header.tobuf(tarfile.GNU_FORMAT), data, bytes(-len(data) % tarfile.BLOCKSIZE)]
-        return b"".join(parts) + bytes(2 * tarfile.BLOCKSIZE)
+        entries = {name: self._lacking[name] for name in names}
+        if len(names) >= _SHARED_FROM and not self._snapshot.source:
+            with contextlib.suppress(OSError):  # A full disk here holds up no node.
+                data = shared_tar(self._snapshot, entries).read_bytes()
+                return Packed(is_gzip(data), data)
+        return Packed.of(tar_of(self._snapshot, entries))
 
     def _wrong_among(self, names: Collection[str]) -> list[str]:
         write, stage = self._plan.write, self._folder.stage
@@ -202,8 +179,7 @@ class Stage:
         pieces = pieces_of(self._snapshot.store, self._plan.write[name])
         for piece in pieces:
             self._snapshot.store.get(piece.id)
-        for path in self._snapshot.store.root.glob("batches/*"):
-            path.unlink(missing_ok=True)
+        drop_shared_tars(self._snapshot)
         self._exchange.ask('rm -f "$state.of"')
         raise CallFailed(f"{shown(name)} is not as it was sent: it changed meanwhile, or the disk is faulty")
 

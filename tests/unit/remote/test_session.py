@@ -45,7 +45,7 @@ def test_long_tries_of_ours_are_counted_too(tries):
 
 
 def test_a_users_step_is_followed_through_any_number_of_rare_drops(tries):
-    tries(Silent(20), 400, follows_step=True)
+    tries(Silent(20), 400, follows_step=lambda: True)
     assert len(tries.began) == 51
 
 
