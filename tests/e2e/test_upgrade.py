@@ -9,23 +9,19 @@ import pytest
 from tests.clouds.files import cluster_file
 from tests.e2e.test_clouds import LIGHT, launcher, of_kind
 from tests.lab.cluster import COUNT_START, WORKER_START
-from tests.lab.hosts import PROJECT
+from tests.lab.release import PLACE, RELEASE, unpack
 from tests.release.interface import broken, shape
 from tests.waiting import until
 
-RELEASE = "f07c194"
-OLD = "PYTHONPATH=/run/lab/release python -m orchestrator"
+OLD = f"PYTHONPATH={PLACE} python -m orchestrator"
 
 
 @pytest.fixture
 def release(lab):
-    archive = subprocess.run(
-        ["git", "-C", PROJECT, "archive", RELEASE, "orchestrator", "procs"], capture_output=True
-    )
-    if archive.returncode:
+    try:
+        unpack(lab)
+    except subprocess.CalledProcessError:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"this checkout lacks {RELEASE}")
-    (lab.disk / "release").mkdir()
-    subprocess.run(["tar", "-xC", lab.disk / "release"], input=archive.stdout, check=True)
 
 
 @pytest.mark.light

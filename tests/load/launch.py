@@ -24,21 +24,25 @@ def launch(stage, minimum=None, idle_minutes=60, rest=0):
     stage.describe(minimum, idle_minutes)
     began, up = time.time(), stage.begin_up(UP_COMMANDS[scenario.launcher])
     joined, returned_at = set(), None
-    while (returned_at is None or len(joined) < minimum) and time.time() - began < scenario.limit:
+
+    def is_complete():  # With a bare start command no raylet joins, which `up` would wait for.
+        return len(joined) >= minimum and (returned_at is not None or scenario.bare_start)
+
+    while not is_complete() and time.time() - began < scenario.limit:
         time.sleep(0.5)
         joined |= {host for host in stage.workers if host not in joined and timeline.count(host, "joined")}
         if not meter.samples or time.time() - meter.samples[-1]["at"] > 2:
             meter.sample()
         if returned_at is None and up.poll() is not None:
             returned_at = time.time()
-            assert up.returncode == 0, (
+            assert up.returncode == 0 or scenario.bare_start, (
                 f"`up` exited with {up.returncode}:\n{stage.user.laptop.read('up.log')[-2000:]}"
             )
     calls = dict(stage.cloud.calls) if stage.cloud else {}
     nodes = [timeline.of_host(host, began) for host in stage.workers]
     return {
         "scenario": asdict(scenario),
-        "is_complete": len(joined) >= minimum and returned_at is not None,
+        "is_complete": is_complete(),
         "joined": len(joined),
         "instances": len(stage.hosts),
         "setups": sum(timeline.count(host, "setup") for host in stage.hosts),
@@ -59,6 +63,8 @@ def launch(stage, minimum=None, idle_minutes=60, rest=0):
 
 def tasks_from_zero(stage, runs=3):
     result = launch(stage, minimum=0, idle_minutes=0.05)
+    if stage.scenario.launcher.endswith("baked"):
+        stage.user.laptop.sh("rayfleet bake -y cluster.yaml worker")
     seconds = []
     for _ in range(runs):
         until(lambda: len(stage.cloud.running()) == 1, "the worker node to go", stage.scenario.limit)

@@ -9,6 +9,9 @@ _TUNING = (
 )
 UP_COMMANDS = {
     "rayfleet": "rayfleet up -y cluster.yaml",
+    "rayfleet-eager": "rayfleet up -y --eager cluster.yaml",
+    "rayfleet-baked": "rayfleet up -y cluster.yaml",
+    "rayfleet-release": "~/bin/rayfleet up -y cluster.yaml",
     "ray": "ray up -y cluster.yaml",
     "ray-tuned": "ray up -y cluster.yaml",
     "ray-v1": "env RAY_UP_enable_autoscaler_v2=0 ray up -y cluster.yaml",
@@ -37,9 +40,11 @@ class Scenario:
     setup: float = 10
     latency: float = 0.1
     operation: float = 1
+    delay_ms: float = 0
     mount_mb: float = 1
     faults: tuple = ()
     real_raylets: bool = False
+    bare_start: bool = False
     bare_head: bool = False
     empty_account: bool = False
     favour_head: bool = False
@@ -47,7 +52,7 @@ class Scenario:
 
     @property
     def is_stock(self):
-        return self.launcher != "rayfleet"
+        return not self.launcher.startswith("rayfleet")
 
     def cluster_file(self, stage, minimum, idle_minutes):
         is_tuned = self.launcher.endswith("tuned")
@@ -60,7 +65,7 @@ class Scenario:
             "setup_commands": [setup],
             "head_setup_commands": [],
             "head_start_ray_commands": _start(f"export {_TUNING}; " * is_tuned + _HEAD_START),
-            "worker_start_ray_commands": _start(_WORKER_START),
+            "worker_start_ray_commands": _start("true")[1:] if self.bare_start else _start(_WORKER_START),
             **({"upscaling_speed": 1000} if is_tuned else {}),
             **({"rayfleet": {"processes": self.processes}} if self.processes and not self.is_stock else {}),
             **(self._on_cloud(stage.cloud, minimum) if stage.cloud else _on_hosts(stage, minimum)),

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tests.lab.cluster import Launcher
 from tests.lab.hosts import ENVIRONMENT, ONLY_RAY, PROJECT, ROOT_PATH, UID, WITH_EXTRAS, Host, Lab
+from tests.lab.release import unpack
 from tests.load.scenario import FAULTS
 
 _STAND_IN = "/run/lab/stand-in/bin"
@@ -34,6 +35,7 @@ class SlowHost(Host):
         self.created_at = time.time()
         self.booted_at = None
         self.switch = threading.RLock()
+        self.on_link = lambda link: None
 
     @property
     def proc(self):
@@ -44,6 +46,7 @@ class SlowHost(Host):
         with self.switch:
             with self.building:
                 self.boot(is_plugged=False)
+            self.on_link(self._link)
             time.sleep(max(due_at - time.time(), 0))
             self.set_link("up")
         self.booted_at = self.booted_at or time.time()
@@ -61,6 +64,7 @@ class Stage(contextlib.AbstractContextManager):
             self.lab = lab or stack.enter_context(contextlib.closing(Lab(eases_ray=False)))
             stack.callback(lambda: [thread.join() for thread in self._threads])
             stack.callback(self._is_over.set)
+            self._build = {"PYTHONPATH": unpack(self.lab)} if scenario.launcher.endswith("release") else {}
             if scenario.favour_head:
                 self.in_background(self._favour_head)
                 if (
@@ -75,8 +79,9 @@ class Stage(contextlib.AbstractContextManager):
             else:
                 self.cloud = stack.enter_context(contextlib.closing(self._emulator()))
             environment = self.cloud.environment() if self.cloud else {}
-            options = {"environment": environment, "chatty": False, "programs": WITH_EXTRAS}
+            options = {"environment": environment | self._build, "chatty": False, "programs": WITH_EXTRAS}
             self.user = Launcher(self.lab, "laptop", options)
+            self._install_build(self.user.laptop)
             self.user.laptop.write("mounted/data", "")
             data = self.user.laptop.home / "mounted/data"
             data.write_bytes(random.Random(0).randbytes(int(scenario.mount_mb * 2**20)))
@@ -97,7 +102,7 @@ class Stage(contextlib.AbstractContextManager):
     def describe(self, minimum, idle_minutes):
         self.user.write(self.scenario.cluster_file(self, minimum, idle_minutes))
         if self.cloud and not self.scenario.empty_account:
-            self.user.laptop.sh(f"python -c '{_SET_UP_ACCOUNT}'")
+            self.user.laptop.sh(f"PYTHONPATH= python -c '{_SET_UP_ACCOUNT}'")
             self.cloud.calls.clear()
 
     def begin_up(self, command):
@@ -121,11 +126,27 @@ class Stage(contextlib.AbstractContextManager):
             programs = WITH_EXTRAS if scenario.real_raylets else _STAND_IN
         else:
             programs = ONLY_RAY if scenario.bare_head else WITH_EXTRAS
+            options["environment"] = options.get("environment", {}) | self._build
         self.lab.name_address(ip, name)
         # Ray's launcher uses rsync, which a chatty shell breaks.
         host = self.lab.hosts[name] = SlowHost(self.lab, name, ip, programs, chatty=False, **options)
+        if not self.hosts:
+            self._install_build(host)
+            host.on_link = self._slow_down if scenario.delay_ms else host.on_link
         self.hosts.append(host)
         return host
+
+    def _install_build(self, host):
+        if self._build:
+            host.write("bin/rayfleet", '#!/bin/sh\nexec python -m orchestrator "$@"\n', 0o755)
+
+    def _slow_down(self, link):
+        """The head's, which leads to the launching machine, every worker node and the cloud."""
+        self.lab.as_root(
+            f"ip link set {link} nomaster arp off && ip link add slow-in type veth peer name slow-out && "
+            "ip link set slow-in arp off up && ip link set slow-out master lab up"
+        )
+        self._start("tests.load.slow_link", str(self.scenario.delay_ms / 2000), link, "slow-in")
 
     def _emulator(self):
         from tests.clouds.ec2 import Ec2  # moto takes seconds to import.
@@ -150,17 +171,20 @@ class Stage(contextlib.AbstractContextManager):
         for folder in ("busy", "drained"):
             (self.lab.disk / folder).mkdir()
         _install_stand_in(self.lab.disk / "stand-in")
-        hub = subprocess.Popen(
-            [*self.lab.enter, "env", "-C", PROJECT, sys.executable, "-m", "tests.load.hub"],
+        self._start("tests.load.hub")
+
+    def _start(self, module, *arguments):
+        process = subprocess.Popen(
+            [*self.lab.enter, "env", "-C", PROJECT, sys.executable, "-m", module, *arguments],
             stdout=subprocess.PIPE,
             text=True,
             start_new_session=True,
             env=ENVIRONMENT | {"PATH": ROOT_PATH, "GRPC_VERBOSITY": "NONE"},
         )
-        self.lab.started.append(hub)
-        assert hub.stdout.readline() == "ready\n", "the stand-ins' hub did not start"
+        self.lab.started.append(process)
+        assert process.stdout.readline() == "ready\n", f"{module} did not start"
         if self.scenario.favour_head:
-            _favour(Path(f"/proc/{hub.pid}"))
+            _favour(Path(f"/proc/{process.pid}"))
 
 
 def _favour(process):

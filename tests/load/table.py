@@ -1,18 +1,24 @@
 """The results as a table, with a column for each run."""
 
+import math
+
 from rich.console import Console
 from rich.table import Table
 
 
 def _cells(result):
     scenario, rest, chaos = result["scenario"], result["at_rest"], result.get("chaos")
-    yield "worker raylets", "real" if scenario["real_raylets"] else "stand-ins"
+    raylets = "real" if scenario["real_raylets"] else "stand-ins"
+    yield "worker raylets", "none" if scenario["bare_start"] else raylets
+    yield "round trip, ms", scenario["delay_ms"] or None
     yield "CPU priority", "the head and the cloud" if scenario["favour_head"] else None
     yield "worker processes", scenario["processes"]
     yield "worker nodes joined", f"{result['joined']}{'' if result['is_complete'] else ', cut short'}"
     yield "instances, setups, starts", f"{result['instances']}, {result['setups']}, {result['starts']}"
     for which, seconds in (result["start_seconds"] or {}).items():
         yield f"{which} start command, s", seconds
+    if len(times := result.get("seconds_of_runs", ())) > 1:
+        yield "of each run, s", ", ".join(f"{each:.1f}" for each in times)
     yield "`up` returned, s", result["up_seconds"]
     for phase, seconds in result["phase_seconds"].items():
         yield f"median {phase}, s", seconds
@@ -44,11 +50,17 @@ def show(results):
     for name in dict.fromkeys(name for column in columns for name in column):
         if any(cells := [_shown(column.get(name)) for column in columns]):
             table.add_row(name, *cells)
-    lasts = [each.get("task_seconds", {}).get("median") or _last(each) for each in results]
+    lasts = list(map(_seconds, results))
     if len(results) > 1 and all(lasts):
         table.add_row("time, against the first run", *(f"{last / lasts[0]:.2f}x" for last in lasts))
     Console(markup=False).print(table)
 
 
-def _last(result):
-    return result["is_complete"] and (result["start_seconds"] or {}).get("last")
+def median_run(results):
+    ordered = sorted(results, key=lambda each: _seconds(each) or math.inf)
+    return ordered[len(ordered) // 2] | {"seconds_of_runs": [_seconds(each) or math.inf for each in results]}
+
+
+def _seconds(result):
+    last = result["is_complete"] and (result["start_seconds"] or {}).get("last")
+    return result.get("task_seconds", {}).get("median") or last
