@@ -36,7 +36,7 @@ from orchestrator.remote.calls import CallFailed, NoContainer
 from orchestrator.remote.session import Line, Session
 from procs.worker import JobContext
 
-_IDLE_LINE_SECONDS = 20.0  # An open connection costs a thread that wakes ten times a second.
+_IDLE_LINE_SECONDS = 20.0  # An open connection costs a thread here, and three processes there.
 _MOST_IDLE_PROVIDERS = 3
 _LAST_LINES = 200
 

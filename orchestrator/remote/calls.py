@@ -27,7 +27,7 @@ SILENCE_SECONDS = 60.0
 _READ_SCRIPT = f'{READ} && eval "$script"'
 _ONE_CALL = f"bash --norc -c '{_READ_SCRIPT}' rayfleet-call"
 # A new SSH session costs more than most calls do, so those on a host share one.
-_MANY_CALLS = f"""bash --norc -c 'while {READ}; do eval "$script"; done' rayfleet-call"""
+_MANY_CALLS = f"""bash --norc -c 'set -- TOKEN; while {READ}; do eval "$script"; done' rayfleet-call"""
 # As sh, zsh, fish and csh say it.
 _NO_BASH = re.compile(r"(\bbash: (command )?not found\.?|(not found|Unknown command): bash)$", re.I | re.M)
 
@@ -126,7 +126,7 @@ class Caller:
             return self.shell.idle_streams.pop()
         except IndexError:
             token = f"{secrets.token_hex(8)}-"
-            return SharedStream(self.shell.open(f"{_MANY_CALLS} {token}"), token)
+            return SharedStream(self.shell.open(_MANY_CALLS.replace("TOKEN", token)), token)
 
     def _after_init(self, call: str) -> str:
         return f"reply begin; {self._init} || {{ reply end 1; exit; }}\n{call}"

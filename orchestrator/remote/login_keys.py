@@ -70,9 +70,9 @@ def _exists(name: str) -> bool:
 @lru_cache(maxsize=16)
 def _load(file: KeyFile) -> paramiko.PKey:
     key = file.key()
-    kind: type[paramiko.PKey] = paramiko.Ed25519Key
-    if isinstance(key, rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey):
-        kind = paramiko.RSAKey if isinstance(key, rsa.RSAPrivateKey) else paramiko.ECDSAKey
+    if isinstance(key, rsa.RSAPrivateKey):  # From its text it would be checked again, which takes long.
+        return paramiko.RSAKey(key=key)
+    kind = paramiko.ECDSAKey if isinstance(key, ec.EllipticCurvePrivateKey) else paramiko.Ed25519Key
     return kind.from_private_key(io.StringIO(private_text(key).decode()))
 
 

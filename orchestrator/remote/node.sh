@@ -115,6 +115,8 @@ find_boot() {
     booted=$id-${first[21]}
 }
 
+boot() { find_boot && echo "$booted"; }
+
 read_line() {
     line=
     [[ ! -f $1 ]] || IFS= read -r line <"$1"

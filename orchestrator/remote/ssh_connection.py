@@ -23,6 +23,7 @@ Through = Callable[[], Stream] | None  # Has another machine make the TCP connec
 
 CONNECT_SECONDS = 5.0
 _REPLY_SECONDS = 30.0
+_WAKE_SECONDS = 2.5  # For keepalives. Left alone, each connection's thread wakes ten times a second.
 _ANSWER_SECONDS = 120.0  # For a person, at a proxy's prompt.
 
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)  # It logs a traceback for each failed handshake.
@@ -72,6 +73,9 @@ class Connection:
         line: Any = through() if through else self._proxy.socket if self._proxy else _dial(login)
         patience = _ANSWER_SECONDS if self._proxy and self._proxy.may_ask else _REPLY_SECONDS
         self.transport = paramiko.Transport(line)
+        self._socket = line if isinstance(line, socket.socket) else None
+        if self._socket:
+            self._socket.settimeout(_WAKE_SECONDS)
         self.transport.banner_timeout = self.transport.handshake_timeout = patience
         with self._closed_on_error(), self.deadline(patience):
             self.host_key = self._check_host(login)
@@ -95,6 +99,9 @@ class Connection:
                 raise
 
     def close(self) -> None:
+        if self._socket:
+            with contextlib.suppress(OSError):  # Closing it would not wake the thread that reads it.
+                self._socket.shutdown(socket.SHUT_RDWR)
         self.transport.close()
         if self._proxy:
             self._proxy.close()
