@@ -1,9 +1,12 @@
 """The coordinator without its threads, sockets and clock: observations in, jobs out."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 from orchestrator.coordinator.accounts import Accounts
+from orchestrator.coordinator.agenda import Agenda
 from orchestrator.coordinator.autostop import Autostop
 from orchestrator.coordinator.choices import Choices
 from orchestrator.coordinator.closing import Closing
@@ -18,6 +21,7 @@ from orchestrator.coordinator.lessons import Lessons
 from orchestrator.coordinator.machines import Machines
 from orchestrator.coordinator.nodes import Nodes
 from orchestrator.coordinator.orphans import Orphans
+from orchestrator.coordinator.planning import Planning
 from orchestrator.coordinator.prices import Prices
 from orchestrator.coordinator.records import Records
 from orchestrator.coordinator.slivers import SliverHolds
@@ -33,11 +37,12 @@ from orchestrator.model.ray_state import Probe, RayOutage, RayState
 from orchestrator.model.text import counted
 from orchestrator.model.view import View
 from orchestrator.model.work import Submitted
+from orchestrator.policy.census import mass_silence
 from orchestrator.policy.leaving import retirement
+from orchestrator.policy.leaving.holders import leeway
 from orchestrator.policy.leaving.orphans import release_orphans
 from orchestrator.policy.node import lifecycle, outcomes
-from orchestrator.policy.node.health import doubt, mass_silence, will_start_again
-from orchestrator.policy.scaling import planner
+from orchestrator.policy.node.health import doubt, will_start_again
 from orchestrator.policy.trials import after_trials
 from procs import messages
 
@@ -71,7 +76,10 @@ class Engine:
         self.workdir, self.choices = WorkdirSync(shared), Choices(shared)
         self.prices, self.accounts = Prices(shared, now), Accounts(shared, now)
         self.autostop, self._slivers = Autostop(shared, now), SliverHolds(shared)
-        self.plan = Plan()
+        self.plan, self._planning = Plan(), Planning(shared)
+        self._steering = Agenda(self.view, lifecycle.shared_terms)
+        self._retiring = Agenda(self.view, leeway, self._dearest_first)
+        self._retired_by = self.plan
         self._silent_since: float | None = None
         self._applied: str | None = None
         self.observe(first_look, now)
@@ -113,14 +121,15 @@ class Engine:
         view = self.view
         match observation:
             case RayState():
-                self._note_arrivals(observation, now)
-                view.ray, view.outage = observation, None
+                state = observation.with_nodes_of(view.ray) if view.ray else observation
+                self._note_arrivals(state, now)
+                view.ray, view.outage = state, None
             case RayOutage():
                 if view.outage is None:
                     view.outage_since = now
                 view.ray, view.outage = None, observation
             case Probe(target=target):
-                self._nodes.change(target.node_id, lambda node: replace(node, probe=observation), now)
+                self._nodes.change(target.node_id, partial(_with_probe, observation), now)
             case Submitted(jobs):
                 view.jobs = jobs
                 self.history.note_jobs(now)
@@ -149,12 +158,12 @@ class Engine:
         self._intents.withdraw(self.view.intents, now)
         self.plan = Plan()
         for node in [each for each in self.view.nodes.values() if each.job]:
-            self._nodes.put(replace(node, job=None), now)
+            self._nodes.put(node.but(job=None), now)
 
     def _steer_all(self, now: float) -> None:
         view, head_was_starting = self.view, self.view.head.state is State.STARTING
-        for node_id in list(view.nodes):  # The head comes first, and the others wait on it.
-            self._steer(node_id, now)
+        for node, _ in self._steering.due(now):  # The head comes first, and the others wait on it.
+            self._steer(node.id, now)
         if head_was_starting and view.head.state is State.READY and view.head_asked:
             self._lessons.forgive()  # The head's setup may have brought the credentials that were missing.
             self._machines.list_again()
@@ -174,18 +183,36 @@ class Engine:
         self._put_all(release_orphans(view, now), now)
         self._orphans.send_due_words(now)
         self._launches.check_journal(now)
-        self.plan = planner.plan(view, now, self.plan)
+        self.plan = self._planning.after(self.plan, now)
         if [order for order in self.plan.orders if self._launches.order(order, now)] and self.plan.choice:
             self.choices.note(self.plan.choice)
         self.trials.advance(now)  # With the room that work has left.
         self._put_all(after_trials(view, self.plan, now), now)
-        self._put_all(retirement.retire(view, self.plan, now), now)
+        if not doubt(view):
+            self._put_all(retirement.surplus_nodes(view, now), now)
+            self._retire(now)
         self._launches.send_due_calls(now)
         self._machines.send_due_releases(now)
         self._sync.send_due_jobs(now)
         self._slivers.send_due_job(self.plan, now)
         self._freshness.send_due_jobs(now)
         self.workdir.send_due_jobs(now)
+
+    def _retire(self, now: float) -> None:
+        view, plan, before = self.view, self.plan, self._retired_by
+        if plan is not before:
+            self._retiring.wake((plan.wanted ^ before.wanted) | (plan.reserved ^ before.reserved))
+            self._retired_by = plan
+        for node, terms in self._retiring.due(now):
+            if node.is_head:
+                self._retiring.rest(node.id, terms, math.inf)
+            elif (decided := retirement.retire(view, plan, node, terms, now)) is node:
+                self._retiring.rest(node.id, terms, retirement.rests_until(view, node, now))
+            else:
+                self._put_all([decided], now)
+
+    def _dearest_first(self, node: Node) -> float:
+        return -(self.view.prices.of_machine(node.machine) or 0)
 
     def _put_all(self, nodes: Iterable[Node], now: float) -> None:
         for node in nodes:
@@ -194,6 +221,8 @@ class Engine:
 
     def _note_arrivals(self, state: RayState, now: float) -> None:
         view = self.view
+        if view.ray and state.nodes is view.ray.nodes and state.demand == view.ray.demand:
+            return
         view.joined_at = {node.id: view.joined_at.get(node.id, now) for node in state.nodes if node.alive}
         waiting: list[Request | str] = [request for request, _ in state.demand.tasks]
         waiting += [gang.id for gang in state.demand.gangs]
@@ -206,6 +235,17 @@ class Engine:
         }
 
     def _steer(self, node_id: str, now: float) -> None:
+        def decide(node: Node) -> Node:
+            view, decided = self.view, lifecycle.steer(self.view, node, now)
+            if decided is node:
+                self._steering.rest(node_id, lifecycle.shared_terms(view), lifecycle.rests_until(view, node, now))
+            return decided
+
         for _ in range(_MOST_MOVES):
-            if not self._nodes.change(node_id, lambda node: lifecycle.steer(self.view, node, now), now):
+            if not self._nodes.change(node_id, decide, now):
                 return
+
+
+def _with_probe(probe: Probe, node: Node) -> Node:
+    is_known = node.probe and (node.probe.answer, node.probe.target) == (probe.answer, probe.target)
+    return node if is_known else node.but(probe=probe)

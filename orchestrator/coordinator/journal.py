@@ -41,6 +41,7 @@ class Journal:
         """None keeps it in memory."""
         self._path = path
         self._trouble: sqlite3.OperationalError | None = None
+        self.lessons_learnt = 0  # It grows with every change to a Remembered.
         self.listeners: list[Callable[[Event], None]] = []
         self.history_listeners: list[Callable[[Entry], None]] = []
         try:
@@ -146,16 +147,18 @@ class Remembered(dict[str, Value]):
         if value is None and key in self:
             write("delete from lessons where kind = ? and key = ?", kind, key)
             del self[key]
+            self._journal.lessons_learnt += 1
         elif value is not None and value != self.get(key):
             text = json.dumps(value, default=asdict)
             write("insert or replace into lessons values (?, ?, ?)", kind, key, text)
             self[key] = value
+            self._journal.lessons_learnt += 1
 
 
 def event_log(path: Path, largest: int = 10 * 2**20) -> Callable[[Event], None]:
     """A listener that writes events as JSON lines, for log shippers."""
     write = _line_writer(path, largest, backups=3)
-    return lambda event: write(json.dumps(asdict(event)))
+    return lambda event: write(json.dumps(vars(event)))
 
 
 def history_log(path: Path, largest: int = 10 * 2**20) -> Callable[[Entry], None]:

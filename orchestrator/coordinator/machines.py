@@ -12,8 +12,8 @@ from orchestrator.model.jobs import ListMachines, ProviderReply, Release
 from orchestrator.model.machines import Machine, Outcome, Refusal
 from orchestrator.model.nodes import Node
 from orchestrator.policy import backoff
+from orchestrator.policy.census import census
 from orchestrator.policy.node import outcomes
-from orchestrator.policy.node.health import is_untroubled
 from orchestrator.policy.node.transitions import release
 
 _LIST_SECONDS = 5.0
@@ -29,6 +29,7 @@ class Machines(Duty):
         self._lessons, self._intents, self._nodes = lessons, intents, nodes
         self._list_at: float | None = 0.0  # None while a listing is under way.
         self._missing: set[str] = set()
+        self._unchanged: dict[tuple[str, str], float] = {}  # When last listed, if their leases do not say.
         self._releasing: set[str] = set()
         self._release_calls = 0
         self._released_at: dict[tuple[str, str], float] = {}
@@ -55,8 +56,9 @@ class Machines(Duty):
         view = self._view
         if self._release_calls >= _MOST_RELEASE_CALLS:
             return
-        vacated = (n for n in view.machines if n.is_vacated and all(m.is_vacated for m in view.nodes_with(n)))
-        leaving = [n for n in vacated if n.id not in self._releasing and now >= n.trouble.retry_at]
+        vacated = census(view).nodes(lambda kind: kind.is_first and kind.is_vacated)
+        due = (n for n in vacated if n.id not in self._releasing and now >= n.trouble.retry_at)
+        leaving = [n for n in due if all(m.is_vacated for m in view.nodes_with(n))]
         for is_replaced in {node.lease.is_replaced for node in leaving}:
             machines = tuple(node.machine for node in leaving if node.lease.is_replaced is is_replaced)
             self._releasing.update(machine.id for machine in machines)
@@ -69,7 +71,8 @@ class Machines(Duty):
 
     def admit(self, machines: Iterable[Machine], now: float) -> None:
         for machine in machines:
-            if machine.phase == "up" and machine.use not in self._released_at:
+            is_known = machine.id in self._view.nodes and not machine.more_hosts
+            if not is_known and machine.phase == "up" and machine.use not in self._released_at:
                 self._nodes.admit(machine, now)
 
     def admit_launched(self, machines: Sequence[Machine], now: float) -> None:
@@ -92,12 +95,12 @@ class Machines(Duty):
     def _can_wait(self, now: float) -> bool:
         """A large cluster is listed less often, until something happens that a listing could explain."""
         view = self._view
-        has_spot = any(node.machine.is_spot for node in view.nodes.values())
+        has_spot = view.head.machine.is_spot or census(view).has(lambda kind: kind.is_spot)
         pause = min(len(view.nodes) / 4, _SPOT_LIST_SECONDS if has_spot else _CALM_LIST_SECONDS)
         if view.listed_at is None or now - view.listed_at >= pause:
             return False
         is_unsettled = view.intents or view.listing_error or self._missing
-        return not is_unsettled and all(is_untroubled(view, node) for node in view.workers)
+        return not is_unsettled and not census(view).has(lambda kind: not kind.is_untroubled)
 
     def _on_listing(self, asked_at: float, reply: ProviderReply, now: float) -> None:
         view, error, earlier = self._view, reply.error, self._view.listing_error
@@ -120,15 +123,26 @@ class Machines(Duty):
         workers = [machine for machine in reply.machines if not machine.is_head]
         self.admit(workers, now)
         self._intents.note_listing(workers, asked_at)
-        listed = {m.id: m for m in workers if m.use not in self._released_at}
-        missed_before, self._missing = self._missing, {node.id for node in view.machines} - listed.keys()
-        for node in view.machines:
-            if node.id in self._missing and node.id not in missed_before:
-                continue  # One faulty listing costs no machine, however long ago the one before it was.
-            decide = partial(outcomes.after_listing, view, listed.get(node.id), asked_at, now)
-            self._nodes.change(node.id, decide, now)
+        self._compare({m.id: m for m in workers if m.use not in self._released_at}, asked_at, now)
         view.stopped = tuple(m for m in reply.machines if m.phase == "stopped" and m.id not in view.nodes)
         self._offer_stopped(now)
+
+    def _compare(self, listed: dict[str, Machine], asked_at: float, now: float) -> None:
+        """A running machine that is listed as before is left alone, so that it stays at rest."""
+        view, machines = self._view, self._view.machines
+        missed_before, self._missing = self._missing, {node.id for node in machines} - listed.keys()
+        earlier, self._unchanged = self._unchanged, {}
+        for node in machines:
+            machine = node.host.machine
+            found = listed.get(machine.id)
+            if found and found.phase == "up" and not found.is_preempted and found == machine:
+                self._unchanged[machine.use] = now
+                continue
+            if listed_at := earlier.get(machine.use):
+                self._nodes.put(node.with_lease(listed_at=listed_at), now)
+            # One faulty listing costs no machine, however long ago the one before it was.
+            if found or node.id in missed_before:
+                self._nodes.change(node.id, partial(outcomes.after_listing, view, found, asked_at, now), now)
 
     def _offer_stopped(self, now: float) -> None:
         """The provider keeps those that it can use again, and removes the rest. Ray's own are left alone."""

@@ -10,6 +10,7 @@ from orchestrator.coordinator.history import HistoryKeeper
 from orchestrator.coordinator.journal import Remembered
 from orchestrator.coordinator.lessons import Lessons
 from orchestrator.model import jobs
+from orchestrator.model.copies import changed
 from orchestrator.model.machines import Machine
 from orchestrator.model.nodes import PIPELINE, Lease, Node, State
 from orchestrator.model.report import Notice
@@ -44,7 +45,7 @@ class Nodes(Duty):
                 listed_at = None if intent else now
                 lease = Lease(machine.token, now, listed_at, is_unused=is_new, is_trial=machine.is_trial)
             node = outcomes.arrival(view, host, lease, now)
-            self.put(replace(node, host_key=self._journal.host_key(host.id)), now)
+            self.put(node.but(host_key=self._journal.host_key(host.id)), now)
 
     def change(self, node_id: str, decide: Callable[[Node], Node], now: float) -> bool:
         """An error in deciding about one node stays with that node, and ends nothing."""
@@ -69,7 +70,7 @@ class Nodes(Duty):
         # Before any job is sent. A machine in ordinary use needs no entry.
         is_unusual = lease.reason or lease.is_unused or node.machine.is_trial
         is_notable = is_unusual and node.state is not State.GONE
-        kept = replace(lease, created_at=0.0, listed_at=None) if is_notable else None
+        kept = changed(lease, {"created_at": 0.0, "listed_at": None}) if is_notable else None
         self._stored.put(node.machine.id, kept)
         self._put(node, now)
         for other in others:

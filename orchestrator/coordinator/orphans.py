@@ -19,6 +19,7 @@ class Orphans(Duty):
         self._gone_since, self._view.is_orphaned = self._outage.get("ray", (None, False))
         self._told_at: dict[str, float] = {}
         self._telling: set[str] = set()
+        self._changes, self._earliest = self._view.follow(), 0.0  # No node was told before then.
 
     def start_counting_again(self, now: float) -> None:
         """For an `up`, which is about to start Ray."""
@@ -38,15 +39,23 @@ class Orphans(Duty):
 
     def send_due_words(self, now: float) -> None:
         view, minutes = self._view, self._view.spec.settings.orphan_minutes
+        changed = self._changes.take()
         if minutes is None or not view.spec.traits.can_power_off:
+            self._told_at.clear()
             return
-        self._told_at = {node.id: self._told_at.get(node.id, now) for node in view.workers}
+        for node_id in changed:
+            if node_id not in view.nodes:
+                self._told_at.pop(node_id, None)
+            elif not view.nodes[node_id].is_head:
+                self._told_at.setdefault(node_id, now)
+        if now - self._earliest <= (pause := minutes * 60 / _WORDS):
+            return
         for node in view.workers:
-            is_due = now - self._told_at[node.id] > minutes * 60 / _WORDS
-            if is_due and node.host.ip and node.id not in self._telling:
+            if now - self._told_at[node.id] > pause and node.host.ip and node.id not in self._telling:
                 self._telling.add(node.id)
                 self._told_at[node.id] = now
                 self._dispatcher.send(view.order(node, GiveWord()), 60, partial(self._on_result, node.id))
+        self._earliest = min(self._told_at.values(), default=now)
 
     def _on_result(self, node_id: str, result: object, now: float) -> None:
         self._telling.remove(node_id)

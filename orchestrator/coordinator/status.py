@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import psutil
@@ -17,7 +16,7 @@ from orchestrator.model.ray_state import RayNode, RayState
 from orchestrator.model.view import View
 from orchestrator.model.work import Named, RayJob
 from orchestrator.policy.leaving import quiet
-from orchestrator.policy.leaving.holders import holder, holders_on, ready_counts, work_on
+from orchestrator.policy.leaving.holders import Leeway, holder, holders_on, leeway, work_on
 from orchestrator.policy.node.health import doubt, live_raylet
 from orchestrator.policy.node.transitions import what_next
 from orchestrator.policy.rollout import rollout, shortfall
@@ -26,8 +25,8 @@ from orchestrator.policy.trials import are_under_way
 
 def describe(engine: Engine, now: float, coordinator: CoordinatorRow, with_history: bool = False) -> Status:
     view, plan, deployment = engine.view, engine.plan, engine.view.deployment
-    ray, ready = view.ray, ready_counts(view)
-    nodes = [_node(view, node, _held_by(view, plan, node, ready, now), now) for node in view.nodes.values()]
+    ray, room = view.ray, leeway(view)
+    nodes = [_node(view, node, _held_by(view, plan, node, room, now), now) for node in view.nodes.values()]
     return Status(
         cluster=view.spec.name,
         deployment=view.deployment.id,
@@ -102,7 +101,7 @@ def _total(amounts: Iterable[Resources]) -> dict[str, float]:
     return total
 
 
-def _held_by(view: View, plan: Plan, node: Node, ready: Counter[str], now: float) -> str | None:
+def _held_by(view: View, plan: Plan, node: Node, room: Leeway, now: float) -> str | None:
     raylet = live_raylet(view, node)
     if node.is_head:
         return "it is the head" if node.state is State.READY else None
@@ -113,7 +112,7 @@ def _held_by(view: View, plan: Plan, node: Node, ready: Counter[str], now: float
         return f"{node.reason}, and it goes when it is empty: {work}" if work else None
     if node.state is not State.READY or node.machine.node_type not in view.spec.node_types:
         return None
-    held = holder(view, plan, node, ready, now) or doubt(view) or quiet.hold(view, node, now)
+    held = holder(view, plan, node, room, now) or doubt(view) or quiet.hold(view, node, now)
     return held or "the disruption budget is used up"
 
 

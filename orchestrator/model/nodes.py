@@ -2,9 +2,10 @@
 
 import enum
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
+from orchestrator.model.copies import changed
 from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.inspection import Activity, Inspection, Record
 from orchestrator.model.jobs import NodeJob, SharedHome
@@ -23,6 +24,8 @@ class State(enum.Enum):
     RELEASING = "releasing"
     GONE = "gone"
     FAILED = "failed"
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and states are looked up all the time.
 
 
 PIPELINE = frozenset({State.BOOTING, State.SYNCING, State.SETTING_UP, State.STARTING})
@@ -148,9 +151,12 @@ class Node:
     def is_vacated(self) -> bool:
         return self.trip.vacated or self.lease.is_lost
 
+    def but(self, **changes: Any) -> "Node":
+        return changed(self, changes)
+
     def moved(self, state: State, reason: str, now: float, **changes: Any) -> "Node":
         if state is self.state:
-            return replace(self, reason=reason, **changes)
+            return self.but(reason=reason, **changes)
         if state not in TRANSITIONS[self.state]:
             raise ValueError(f"a {self.state.value} node cannot become {state.value}")
         if self.state in PIPELINE or self.state is State.REQUESTED:
@@ -158,16 +164,16 @@ class Node:
             changes.setdefault("spent", {**self.spent, self.state.value: so_far})
         elif state in PIPELINE:
             changes.setdefault("spent", {})
-        return replace(self, state=state, reason=reason, since=now, output="", **changes)
+        return self.but(state=state, reason=reason, since=now, output="", **changes)
 
     def because(self, reason: str) -> "Node":
-        return self if reason == self.reason else replace(self, reason=reason)
+        return self if reason == self.reason else self.but(reason=reason)
 
     def with_trip(self, **changes: Any) -> "Node":
-        return replace(self, trip=replace(self.trip, **changes))
+        return self.but(trip=changed(self.trip, changes))
 
     def with_trouble(self, **changes: Any) -> "Node":
-        return replace(self, trouble=replace(self.trouble, **changes))
+        return self.but(trouble=changed(self.trouble, changes))
 
     def with_lease(self, **changes: Any) -> "Node":
-        return replace(self, lease=replace(self.lease, **changes))
+        return self.but(lease=changed(self.lease, changes))

@@ -1,15 +1,17 @@
 """What Ray says: the GCS about the cluster, and each raylet about itself."""
 
 import enum
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from orchestrator.model.copies import changed
 from orchestrator.model.demand import Demand, Labels, Resources, is_bundle_resource
 from orchestrator.model.inspection import Versions
 from orchestrator.model.machines import Host
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class RayNode:
     """One run of a raylet. A restart makes a new one with the same instance id."""
 
@@ -52,18 +54,37 @@ class RayState:
 
     def node_on(self, host: Host) -> RayNode | None:
         """The newest live raylet of a host, or else its last one."""
+        newest = self._newest
         if host.machine.is_head:
-            return self._newest.get(("head", ""))
-        found = (self._newest.get(("instance", host.id)), self._newest.get(("ip", host.ip)))
-        return max(filter(None, found), key=_recency, default=None)
+            return newest.get(("head", ""))
+        named, unnamed = newest.get(("instance", host.id)), newest.get(("ip", host.ip))
+        return max(named, unnamed, key=_recency) if named and unnamed else named or unnamed
 
     def has_live_twin(self, raylet: RayNode) -> bool:
         """Ray's own autoscaler may start a second raylet on a machine, beside the first."""
-        return any(n.alive and n is not raylet and _place(n) == _place(raylet) for n in self.nodes)
+        return self._alive[_place(raylet)] > raylet.alive
+
+    def with_nodes_of(self, earlier: "RayState") -> "RayState":
+        """If they are equal. What has been worked out about them is then kept."""
+        if self.nodes != earlier.nodes:
+            return self
+        return changed(earlier, {name: getattr(self, name) for name in self.__match_args__ if name != "nodes"})
+
+    def raylets_unlike(self, earlier: "RayState") -> list[RayNode]:
+        """Those that have come, gone or changed."""
+        if self.nodes is earlier.nodes:
+            return []
+        old = {node.id: node for node in earlier.nodes}
+        new = [node for node in self.nodes if (before := old.pop(node.id, None)) is not node and before != node]
+        return [*new, *old.values()]
 
     @cached_property
     def _newest(self) -> dict[tuple[str, str], RayNode]:
         return {_place(node): node for node in sorted(self.nodes, key=_recency)}
+
+    @cached_property
+    def _alive(self) -> Counter[tuple[str, str]]:
+        return Counter(_place(node) for node in self.nodes if node.alive)
 
 
 def _place(node: RayNode) -> tuple[str, str]:

@@ -1,19 +1,23 @@
 """All that the coordinator knows. Only its loop writes this; policy reads it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.demand import Request, Resources, Shape
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.jobs import NodeJob, OnNode
 from orchestrator.model.machines import Intent, Machine, ProviderError
+from orchestrator.model.node_table import Changes, NodeTable
 from orchestrator.model.nodes import Node
 from orchestrator.model.prices import PriceBook
 from orchestrator.model.ray_state import RayOutage, RayState
 from orchestrator.model.trials import Trial
 from orchestrator.model.work import Named, RayJob
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Bar:
 @dataclass
 class View:
     deployment: Deployment
-    nodes: dict[str, Node] = field(default_factory=dict)
+    nodes: NodeTable = field(default_factory=NodeTable)
     intents: dict[str, Intent] = field(default_factory=dict)
     ray: RayState | None = None  # None during an outage.
     outage: RayOutage | None = None
@@ -63,6 +67,37 @@ class View:
     jobs: Mapping[str, RayJob] | None = None  # The submitted ones. None until the GCS has told.
     named: Named | None = None  # Only while a request that wants it is answered.
 
+    def __post_init__(self) -> None:
+        self._noted = self.deployment, self.ray
+        self._derived: dict[object, Any] = {}
+
+    def follow(self) -> Changes:
+        """A node changes with its raylets, and all do with the deployment or the GCS itself."""
+        return self.nodes.follow(self._catch_up)
+
+    def of_deployment(self, work_out: Callable[["View"], Value]) -> Value:
+        """Worked out once for each deployment."""
+        self._catch_up()
+        if work_out not in self._derived:
+            self._derived[work_out] = work_out(self)
+        value: Value = self._derived[work_out]
+        return value
+
+    def _catch_up(self) -> None:
+        (deployment, before), ray = self._noted, self.ray
+        if deployment is self.deployment and before is ray:
+            return
+        self._noted = self.deployment, ray
+        if deployment is not self.deployment:
+            self._derived = {}
+        if deployment is not self.deployment or _gcs_of(before) != _gcs_of(ray):
+            self.nodes.touch(*self.nodes)
+        elif ray and before and (raylets := ray.raylets_unlike(before)):
+            ips = {each.ip for each in raylets if not each.instance_id}
+            by_ip = [node.id for node in self.nodes.values() if node.host.ip in ips] if ips else []
+            by_id = (each.instance_id for each in raylets if each.instance_id in self.nodes)
+            self.nodes.touch(self.deployment.head.id, *by_id, *by_ip)  # The head stands for strangers too.
+
     @property
     def spec(self) -> ClusterSpec:
         return self.deployment.spec
@@ -91,8 +126,8 @@ class View:
         """By node type. A machine that is being taken away, or is off the list, holds up no successor."""
         spec = self.spec
         delisted = self.nodes.keys() - {h.id for h in spec.worker_hosts} if spec.traits.fixed_hosts else set()
-        counted = (node for node in self.machines if not (node.lease.is_doomed or node.id in delisted))
-        return Counter(node.machine.node_type for node in counted)
+        hosts = (node.host for key, node in self.nodes.items() if not (node.lease.is_doomed or key in delisted))
+        return Counter([host.machine.node_type for host in hosts if not (host.number or host.machine.is_head)])
 
     def awaits_trial(self, node_type: str, now: float) -> bool:
         if self.trials is None:
@@ -109,3 +144,7 @@ class View:
     def ray_checked_at(self) -> float:
         seen = self.ray or self.outage
         return seen.at if seen else float("-inf")
+
+
+def _gcs_of(ray: RayState | None) -> object:
+    return ray and (ray.cluster_id, ray.versions, ray.needs_token)

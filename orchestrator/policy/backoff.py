@@ -1,5 +1,7 @@
 """How often, and how soon, a failed thing is tried again."""
 
+from collections.abc import Iterable
+
 from orchestrator.model.failures import Cause
 from orchestrator.model.view import Bar
 
@@ -15,6 +17,12 @@ AWAITED_RETRIES = 6  # Of a provider's call, by `up`: about a minute. Throttling
 SETUP_STRIKES = 3
 PROBE_SECONDS = 3600.0
 _FORGOTTEN_SECONDS = 1800.0
+_ROUNDING_SECONDS = 0.001
+
+
+def just_before_next(moments: Iterable[float], now: float) -> float:
+    """Until then, no comparison of the time with one of these comes out otherwise, however it is rounded."""
+    return min([at for at in moments if at > now - _ROUNDING_SECONDS], default=NEVER) - _ROUNDING_SECONDS
 
 
 def exponential(first: float, count: int, longest: float) -> float:

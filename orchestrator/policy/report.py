@@ -8,6 +8,7 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.report import FailedNodes, Group, PendingNode, Report
 from orchestrator.model.text import without_command
 from orchestrator.model.view import View
+from orchestrator.policy.census import census
 from orchestrator.policy.node.health import live_raylet
 from orchestrator.policy.scaling.shapes import Shapes
 
@@ -17,13 +18,11 @@ def report(view: View, plan: Plan, now: float) -> Report:
     requested = tuple((i.request.node_type, i.since) for i in intents for _ in range(i.outstanding))
     pending = tuple(
         PendingNode(node.machine.node_type, node.id, node.host.ip, f"{node.state.value}: {_why(node)}")
-        for node in view.workers
-        if node.state in PIPELINE and not live_raylet(view, node)
+        for node in census(view).nodes(lambda kind: kind.state in PIPELINE and not kind.is_in_ray)
     )
     failed = [
         FailedNodes(node.machine.node_type, f"{node.id}: {_why(node)}", node.lease.created_at, node.since)
-        for node in view.workers
-        if node.state is State.FAILED
+        for node in census(view).nodes(lambda kind: kind.state is State.FAILED)
     ]
     barred = ((name, bar) for name, bar in view.bars.items() if now < bar.until)
     failed += [FailedNodes(name, without_command(bar.reason), bar.since, bar.since) for name, bar in barred]

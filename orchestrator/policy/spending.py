@@ -1,25 +1,27 @@
 """What the cluster costs an hour and for what, and what `max_hourly_cost` leaves of that."""
 
 import math
-from collections.abc import Iterator
 
 from orchestrator.config.costs import ROUNDING, money, per_hour
 from orchestrator.model.ledger import Phase
-from orchestrator.model.machines import Machine
 from orchestrator.model.nodes import LEAVING, Node, State
 from orchestrator.model.plan import Wait
 from orchestrator.model.view import View
+from orchestrator.policy.census import census
 from orchestrator.policy.node.health import live_raylet
 
 
 def committed(view: View) -> float:
     """Infinite if a price is unknown. Machines that are leaving count, and so do those that may be coming."""
     prices = view.prices
-    rates = [prices.of_machine(node.machine) for node in (view.head, *view.machines)]
+    rates = [prices.of_machine(view.head.machine)]
+    for ids in (ids for kind, ids in census(view).ids.items() if kind.is_first):
+        price = prices.of_machine(view.nodes[next(iter(ids))].machine)
+        rates.append(price and price * len(ids))
     for intent in (each for each in view.intents.values() if each.outstanding):
         price = prices.of_type(intent.request.node_type)
         rates.append(price and price * intent.outstanding)
-    return sum(math.inf if rate is None else rate for rate in rates)
+    return math.fsum(math.inf if rate is None else rate for rate in rates)
 
 
 def headroom(view: View) -> float:
@@ -43,17 +45,13 @@ def cap_obstacle(view: View, node_type: str, left: float) -> Wait | None:
     return Wait("limit", f"{reason}, and max_hourly_cost is {money(cap)}", fix)
 
 
-def phases(view: View) -> Iterator[tuple[Machine, Phase]]:
-    """Of every machine. The head works while any node does."""
-    is_at_work = False
-    for first in (*view.machines, view.head):
-        nodes = view.nodes_with(first)
-        works = any(_is_at_work(view, node) for node in nodes) or (first.is_head and is_at_work)
-        is_at_work = is_at_work or works
-        has_started = all(
-            node.state is State.READY or (node.state in LEAVING and node.cluster_id) for node in nodes
-        )
-        yield first.machine, "working" if works else "idle" if has_started else "starting"
+def phase(view: View, first: Node) -> Phase:
+    """Of its machine."""
+    nodes = view.nodes_with(first)
+    if any(_is_at_work(view, node) for node in nodes):
+        return "working"
+    has_started = all(node.state is State.READY or (node.state in LEAVING and node.cluster_id) for node in nodes)
+    return "idle" if has_started else "starting"
 
 
 def _is_at_work(view: View, node: Node) -> bool:

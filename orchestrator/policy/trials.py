@@ -11,7 +11,8 @@ from orchestrator.model.plan import Order, Plan
 from orchestrator.model.trials import Trial
 from orchestrator.model.view import View
 from orchestrator.policy.backoff import ATTEMPTS, AWAITED_RETRIES
-from orchestrator.policy.leaving.holders import current_counts
+from orchestrator.policy.census import census
+from orchestrator.policy.leaving.holders import staying_counts
 from orchestrator.policy.leaving.surplus import is_outdated
 from orchestrator.policy.node.health import Health, doubt, health, live_raylet
 from orchestrator.policy.node.transitions import drain, release
@@ -70,8 +71,12 @@ def are_under_way(view: View, now: float) -> bool:
     """A machine is on trial, or is about to be gone. One that something holds is not waited for."""
     launching = (each for each in view.intents.values() if each.request.is_trial)
     return any(each.errors <= AWAITED_RETRIES for each in launching) or any(
-        _is_passing(view, node, now) for node in view.machines if node.lease.is_trial
+        _is_passing(view, node, now) for node in _on_trial(view)
     )
+
+
+def _on_trial(view: View) -> list[Node]:
+    return census(view).nodes(lambda kind: kind.is_first and kind.is_trial)
 
 
 def _is_passing(view: View, node: Node, now: float) -> bool:
@@ -84,7 +89,7 @@ def _is_passing(view: View, node: Node, now: float) -> bool:
 
 def after_trials(view: View, plan: Plan, now: float) -> Iterator[Node]:
     """A machine that is needed becomes an ordinary one. A ready one is left to retirement."""
-    for node in [each for each in view.machines if each.lease.is_trial and each.state not in LEAVING]:
+    for node in [each for each in _on_trial(view) if each.state not in LEAVING]:
         nodes = view.nodes_with(node)
         if _is_needed(view, plan, nodes):
             yield node.with_lease(is_trial=False)
@@ -101,7 +106,7 @@ def _is_needed(view: View, plan: Plan, nodes: list[Node]) -> bool:
     if any(raylet.used for raylet in raylets) or any(n.id in plan.wanted | plan.reserved for n in nodes):
         return True
     node_type = view.spec.node_types.get(nodes[0].machine.node_type)
-    counts = current_counts(view, (node for node in view.workers if node.state not in LEAVING))
+    counts = staying_counts(view)
     return node_type is not None and 0 < counts[node_type.name] <= node_type.min_workers
 
 

@@ -2,11 +2,12 @@
 
 import click
 
-from tests.benchmarks import files, planner, reactions, reading, simulator
+from tests.benchmarks import files, passes, planner, reactions, reading, simulator
 
 _ALL = {
     "planner": planner,
     "simulator": simulator,
+    "passes": passes,
     "reactions": reactions,
     "files": files,
     "reading": reading,

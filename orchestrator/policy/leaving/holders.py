@@ -2,36 +2,50 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable
+from typing import NamedTuple
 
 from orchestrator.config.command_checks import OLDEST_FULLY_SUPPORTED_RAY
 from orchestrator.model.control import HolderRow
 from orchestrator.model.demand import describe, is_bundle_resource
-from orchestrator.model.nodes import DEADLINES, Node, State
+from orchestrator.model.nodes import DEADLINES, LEAVING, Node, State
 from orchestrator.model.plan import Plan
 from orchestrator.model.ray_state import RayNode
 from orchestrator.model.text import duration, names, one_line
 from orchestrator.model.view import View
 from orchestrator.model.work import RayJob
-from orchestrator.policy.leaving.surplus import is_outdated
+from orchestrator.policy.census import census, is_outdated
 from orchestrator.policy.node.health import Health, health, live_raylet
 from orchestrator.policy.spending import cap_obstacle, headroom
 
 
-def ready_counts(view: View) -> Counter[str]:
-    """Of the nodes that can stand in for one another under a minimum."""
-    return current_counts(view, (node for node in view.workers if node.state is State.READY))
+class Leeway(NamedTuple):
+    """All that the other nodes mean for whether one may go."""
+
+    at_minimum: frozenset[str]  # Node types.
+    awaiting_successors: frozenset[str]
+    may_replace: bool  # The disruption budget allows one more outdated node to go.
 
 
-def current_counts(view: View, nodes: Iterable[Node]) -> Counter[str]:
-    """Machines by type, without the outdated ones. One node answers for all that were made alike."""
-    alike: dict[tuple[str, str], list[Node]] = {}
-    for node in (each for each in nodes if not each.host.number):
-        alike.setdefault((node.machine.node_type, node.machine.launch_digest), []).append(node)
-    counts: Counter[str] = Counter()
-    for (node_type, _), group in alike.items():
-        counts[node_type] += 0 if is_outdated(view, group[0]) else len(group)
-    return counts
+def leeway(view: View) -> Leeway:
+    counts, types = census(view), view.spec.node_types
+    ready = counts.machines_by_type(lambda kind: kind.state is State.READY and not kind.is_outdated)
+    at_minimum = frozenset(name for name, each in types.items() if ready[name] <= each.min_workers)
+    outdated = {kind.node_type for kind in counts.ids if kind.is_outdated}
+    awaiting = frozenset(name for name in outdated if _awaits_successors(view, name))
+    return Leeway(at_minimum, awaiting, not outdated or budget_left(view) > 0)
+
+
+def budget_left(view: View) -> int:
+    """For drains that are our own idea. Nodes that go because nobody uses them disturb no one."""
+    counts = census(view)
+    machines = counts.count(lambda kind: kind.is_first)
+    allowed = max(int(machines * view.spec.settings.disruption_budget_percent / 100), 1)
+    return allowed - counts.count(lambda kind: kind.is_first and kind.is_paced and kind.state in LEAVING)
+
+
+def staying_counts(view: View) -> Counter[str]:
+    """Machines by type, without the outdated ones."""
+    return census(view).machines_by_type(lambda kind: not (kind.state in LEAVING or kind.is_outdated))
 
 
 def work_on(view: View, raylet: RayNode) -> str | None:
@@ -73,9 +87,7 @@ def holders_on(view: View, raylet: RayNode) -> list[HolderRow]:
     return [HolderRow.model_validate(dict(zip(HolderRow.model_fields, row, strict=True))) for row in rows]
 
 
-def holder(
-    view: View, plan: Plan, node: Node, ready: Counter[str], now: float, early: float = 0
-) -> str | None:
+def holder(view: View, plan: Plan, node: Node, leeway: Leeway, now: float, early: float = 0) -> str | None:
     """All but its processes, which are measured only once this finds nothing `early` seconds from now."""
     raylet, node_type = live_raylet(view, node), view.spec.node_types[node.machine.node_type]
     # In the end the GCS's word must do.
@@ -92,8 +104,9 @@ def holder(
     if node.id in plan.reserved:
         return "request_resources() asks for its resources"
     if is_outdated(view, node):
-        return _awaited_successor(view, node, ready)
-    if node.state is State.READY and ready[node_type.name] <= node_type.min_workers:
+        is_early = node_type.name in leeway.awaiting_successors
+        return "it is outdated, and waits for its replacement" if is_early else None
+    if node.state is State.READY and node_type.name in leeway.at_minimum:
         return f"the min_workers of {node_type.name} is {node_type.min_workers}"
     if node.lease.is_trial:
         return "`up --check-workers` waits for it" if view.awaits_trial(node_type.name, now) else None
@@ -103,13 +116,13 @@ def holder(
     return None
 
 
-def _awaited_successor(view: View, node: Node, ready: Counter[str]) -> str | None:
+def _awaits_successors(view: View, name: str) -> bool:
     """The new node comes first, unless the limits leave no room for it beside the old."""
-    node_type = view.spec.node_types[node.machine.node_type]
-    same_type = [each for each in view.machines if each.machine.node_type == node_type.name]
-    serving = sum(each.state is State.READY for each in same_type)
-    is_full = len(same_type) >= node_type.max_workers or len(view.machines) >= view.spec.max_workers
-    is_full = is_full or cap_obstacle(view, node_type.name, headroom(view)) is not None
-    if serving > node_type.min_workers or (is_full and serving == len(same_type)):
-        return None
-    return "it is outdated, and waits for its replacement"
+    counts, node_type = census(view), view.spec.node_types[name]
+    serving = counts.count(lambda kind: kind.is_first and kind.node_type == name and kind.state is State.READY)
+    if serving > node_type.min_workers:
+        return False
+    machines = counts.machines_by_type(lambda _: True)
+    is_full = machines[name] >= node_type.max_workers or machines.total() >= view.spec.max_workers
+    is_full = is_full or cap_obstacle(view, name, headroom(view)) is not None
+    return not (is_full and serving == machines[name])

@@ -28,7 +28,16 @@ def window(view: View, node: Node) -> float:
 
 def keep_measuring(view: View, node: Node, now: float) -> Node:
     due = node.activity is None or now - node.activity.at >= window(view, node)
-    return replace(node, job=Measure()) if due and node.job is None else node
+    return node.but(job=Measure()) if due and node.job is None else node
+
+
+def moments(view: View, node: Node) -> list[float]:
+    """When `keep_measuring` or `hold` may come to say otherwise."""
+    if node.activity is None:
+        return []
+    at, held_since, seconds = node.activity.at, node.activity.held_since, window(view, node)
+    hold_ends = [] if held_since is None else [held_since + view.spec.settings.busy_hold_minutes * 60]
+    return [at + seconds, at + 2 * seconds, *hold_ends]
 
 
 def anew(node: Node) -> Activity | None:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 from orchestrator.model.failures import Cause
 from orchestrator.model.jobs import NO_HURRY, Drain, Measure, Start
@@ -12,9 +11,10 @@ from orchestrator.model.ray_state import RayNode
 from orchestrator.model.text import duration
 from orchestrator.model.view import View
 from orchestrator.policy import backoff
+from orchestrator.policy.census import census
 from orchestrator.policy.leaving import quiet
-from orchestrator.policy.leaving.holders import current_counts, holder, ready_counts
-from orchestrator.policy.leaving.surplus import is_outdated, surplus, worth
+from orchestrator.policy.leaving.holders import Leeway, budget_left, holder
+from orchestrator.policy.leaving.surplus import has_surplus, is_outdated, surplus, worth
 from orchestrator.policy.node.health import Health, doubt, health, is_shut_out, live_raylet
 from orchestrator.policy.node.transitions import drain, release
 
@@ -25,45 +25,50 @@ _SHORTEST_NOTICE_SECONDS = 30.0  # For one that names no time.
 def give_up(view: View, now: float) -> Iterator[Node]:
     """Nodes that never came to hold work, or no longer can. The planner then makes up for them."""
     if _head_never_came_up(view):
-        unused = [node for node in view.machines if node.lease.is_unused and node.state not in LEAVING]
+        unused = census(view).nodes(lambda kind: kind.is_first and kind.is_unused and kind.state not in LEAVING)
         yield from (release(node, "the head did not come up", now) for node in unused)
-    failed = [node for node in view.workers if node.state is State.FAILED and not live_raylet(view, node)]
-    for node in failed if failed and not doubt(view) else ():
-        if view.nodes[node.id] is node and _is_replaceable(view, node, now):
+    failed = census(view).nodes(lambda kind: kind.state is State.FAILED and not kind.is_in_ray)
+    for node in failed if failed and not doubt(view) and _has_stand_in(view, now) else ():
+        if view.nodes[node.id] is node and _is_replaceable(view, node):
             # Where Ray has run, a process of the user's may have outlived it.
             is_empty = node.lease.is_unused or all(is_shut_out(view, each) for each in view.nodes_with(node))
             leave = release if is_empty else drain
             yield leave(node, f"replaced after: {node.reason}", now, is_replaced=True)
 
 
-def retire(view: View, plan: Plan, now: float) -> Iterator[Node]:
-    """Each node that is yielded must be put in the view before the next is asked for."""
-    if doubt(view):
-        return
-    yield from _surplus_nodes(view, now)
-    ready = ready_counts(view)
-    dearest_first = sorted(view.workers, key=lambda each: -(view.prices.of_machine(each.machine) or 0))
-    for node in (
-        view.nodes[each.id] for each in dearest_first
-    ):  # A move takes a machine's other nodes along.
-        decided = node
-        if node.state is State.DRAINING:
-            decided = _finish_drain(view, node, now)
-        elif node.machine.node_type not in view.spec.node_types:
-            continue
-        elif node.state is State.READY or (node.state is State.FAILED and _is_replaceable(view, node, now)):
-            decided = _idle_node(view, plan, node, ready, now)
-        if decided is not node:
-            yield decided
-            if node.state is State.READY and decided.state is not State.READY:
-                ready.subtract(current_counts(view, view.nodes_with(node)))
+def retire(view: View, plan: Plan, node: Node, leeway: Leeway, now: float) -> Node:
+    """The next step of a worker node that is idle or draining. Not while in doubt."""
+    if node.state is State.DRAINING:
+        return _finish_drain(view, node, now)
+    if node.machine.node_type not in view.spec.node_types:
+        return node
+    is_beyond_repair = node.state is State.FAILED and _may_hold_work(view, node) and _is_replaceable(view, node)
+    if node.state is State.READY or (is_beyond_repair and _has_stand_in(view, now)):
+        return _idle_node(view, plan, node, leeway, now)
+    return node
 
 
-def budget_left(view: View) -> int:
-    """For drains that are our own idea. Nodes that go because nobody uses them disturb no one."""
-    machines = view.machines
-    allowed = max(int(len(machines) * view.spec.settings.disruption_budget_percent / 100), 1)
-    return allowed - sum(node.lease.is_paced and node.state in LEAVING for node in machines)
+def rests_until(view: View, node: Node, now: float) -> float:
+    """`retire` has left it as it is, and will until then, unless it, its part in the plan or the leeway changes."""
+    if node.state not in (State.READY, State.DRAINING):
+        return now if node.state is State.FAILED and _may_hold_work(view, node) else backoff.NEVER
+    if node.lease.is_trial or node.machine.more_hosts:
+        return now
+    moments, raylet = quiet.moments(view, node), live_raylet(view, node)
+    idle_since = raylet.idle_since if raylet else None
+    empty_since = node.since if idle_since is None else max(idle_since, node.since)
+    if node.state is State.DRAINING:
+        longest = DEADLINES[State.DRAINING]
+        moments += node.trip.drain_again_at, node.since + longest, empty_since + longest
+    elif idle_since is not None and (node_type := view.spec.node_types.get(node.machine.node_type)):
+        due_at = empty_since + node_type.idle_timeout_s
+        moments += due_at - quiet.window(view, node), due_at, idle_since + DEADLINES[State.READY]
+    return backoff.just_before_next(moments, now)
+
+
+def _may_hold_work(view: View, node: Node) -> bool:
+    """Or has been measured for that. Other failed nodes are left to `give_up`."""
+    return bool(live_raylet(view, node) or node.activity or isinstance(node.job, Measure))
 
 
 def _head_never_came_up(view: View) -> bool:
@@ -72,20 +77,26 @@ def _head_never_came_up(view: View) -> bool:
     return is_final and trouble.cause is not Cause.RAY and view.outage is not None and view.outage.is_down
 
 
-def _is_replaceable(view: View, node: Node, now: float) -> bool:
+def _is_replaceable(view: View, node: Node) -> bool:
     trouble = node.trouble
     if trouble.cause in (Cause.UNREACHABLE, Cause.ACCESS):
-        has_had_its_chance = is_shut_out(view, node)
-    else:
-        has_had_its_chance = trouble.attempts >= backoff.ATTEMPTS or trouble.retry_at == backoff.NEVER
-    if not view.spec.traits.fixed_hosts:
-        return has_had_its_chance
+        return is_shut_out(view, node)
+    return trouble.attempts >= backoff.ATTEMPTS or trouble.retry_at == backoff.NEVER
+
+
+def _has_stand_in(view: View, now: float) -> bool:
     spare = (host.id for host in view.spec.worker_hosts if host.id not in view.nodes)
     rested = (now - view.failed_hosts.get(host, -backoff.NEVER) > _HOST_COOLDOWN_SECONDS for host in spare)
-    return has_had_its_chance and any(rested)
+    return not view.spec.traits.fixed_hosts or any(rested)
 
 
-def _surplus_nodes(view: View, now: float) -> Iterator[Node]:
+def surplus_nodes(view: View, now: float) -> Iterator[Node]:
+    """Each node that is yielded must be put in the view before the next is asked for. Not while in doubt."""
+    if not has_surplus(view):
+        return
+    is_free = census(view).has(lambda kind: kind.state not in LEAVING and (kind.is_unused or not kind.is_in_ray))
+    if not is_free and budget_left(view) <= 0:
+        return
     for node_id, reason in surplus(view).items():
         node = view.nodes[node_id]
         nodes = view.nodes_with(node)
@@ -96,20 +107,20 @@ def _surplus_nodes(view: View, now: float) -> Iterator[Node]:
             yield drain(node, reason, now, is_paced=is_in_ray)
 
 
-def _idle_node(view: View, plan: Plan, node: Node, ready: Counter[str], now: float) -> Node:
+def _idle_node(view: View, plan: Plan, node: Node, leeway: Leeway, now: float) -> Node:
     if node.job and not isinstance(node.job, Measure):
         return node
-    if holder(view, plan, node, ready, now, early=quiet.window(view, node)):
-        return replace(node, activity=None, job=None) if node.activity or node.job else node
+    if holder(view, plan, node, leeway, now, early=quiet.window(view, node)):
+        return node.but(activity=None, job=None) if node.activity or node.job else node
     outdated, raylet, nodes = is_outdated(view, node), live_raylet(view, node), view.nodes_with(node)
-    is_held = any(holder(view, plan, each, ready, now) or quiet.hold(view, each, now) for each in nodes)
-    if is_held or raylet is None or (outdated and budget_left(view) <= 0):
+    is_held = any(holder(view, plan, each, leeway, now) or quiet.hold(view, each, now) for each in nodes)
+    if is_held or raylet is None or (outdated and not leeway.may_replace):
         return quiet.keep_measuring(view, node, now)
     idle = duration(now - (raylet.idle_since or now))
     reason = "its node_config has changed" if outdated else f"idle for {idle}"
     reason = "its trial is over" if node.lease.is_trial else reason
     draining = drain(node, reason, now, only_if_idle=True, is_paced=outdated)
-    return replace(draining, job=Drain(raylet.id, True, reason), activity=quiet.anew(node))
+    return draining.but(job=Drain(raylet.id, True, reason), activity=quiet.anew(node))
 
 
 def _finish_drain(view: View, node: Node, now: float) -> Node:
@@ -119,7 +130,7 @@ def _finish_drain(view: View, node: Node, now: float) -> Node:
         is_told = raylet.draining and deadline in (NO_HURRY, node.trip.drain_deadline)
         if node.job or is_told or now < node.trip.drain_again_at:
             return node
-        return replace(node, job=Drain(raylet.id, node.lease.only_if_idle, node.reason, deadline))
+        return node.but(job=Drain(raylet.id, node.lease.only_if_idle, node.reason, deadline))
     # Work that ran just before the drain may have left a process behind, so the node is looked at again.
     if all(not _undrained(view, each, now) and _is_still(view, each, now) for each in view.nodes_with(node)):
         return release(node, node.reason, now)

@@ -3,34 +3,39 @@
 from collections import Counter
 
 from orchestrator.model.nodes import LEAVING, Node
-from orchestrator.model.recipes import is_of_old_config
 from orchestrator.model.view import View
+from orchestrator.policy.census import census, is_outdated, why_not_in_file
 from orchestrator.policy.node.health import live_raylet
 from orchestrator.policy.scaling.weights import size
 
 
-def is_outdated(view: View, node: Node) -> bool:
-    return is_of_old_config(view.spec, node.machine)
+__all__ = ["has_surplus", "is_outdated", "surplus", "worth"]
+
+
+def has_surplus(view: View) -> bool:
+    counts = census(view)
+    if counts.has(lambda kind: kind.is_first and kind.state not in LEAVING and not kind.is_in_file):
+        return True
+    return not _fit(view, counts.machines_by_type(lambda kind: kind.state not in LEAVING))
+
+
+def _fit(view: View, counts: Counter[str]) -> bool:
+    types_have_room = all(n <= view.spec.node_types[name].max_workers for name, n in counts.items())
+    return types_have_room and counts.total() <= view.spec.max_workers
 
 
 def surplus(view: View) -> dict[str, str]:
     """Machine ids, with the reason. Where there is a choice, those that hold least and cost most go."""
     spec = view.spec
-    listed = {host.id: host.node_types for host in spec.worker_hosts}
     found = {}
     staying = []
     for node in (each for each in view.machines if each.state not in LEAVING):
-        if node.machine.node_type not in spec.node_types:
-            found[node.id] = "its node type is no longer in the cluster file"
-        elif spec.traits.fixed_hosts and node.id not in listed:
-            found[node.id] = "it is no longer in `provider.worker_ips`"
-        elif spec.traits.fixed_hosts and node.machine.node_type not in listed[node.id]:
-            found[node.id] = f"it is no longer among the hosts of {node.machine.node_type}"
+        if reason := why_not_in_file(view, node):
+            found[node.id] = reason
         else:
             staying.append(node)
     counts = Counter(node.machine.node_type for node in staying)
-    types_have_room = all(n <= spec.node_types[name].max_workers for name, n in counts.items())
-    if types_have_room and len(staying) <= spec.max_workers:
+    if _fit(view, counts):
         return found
     staying.sort(key=lambda node: worth(view, node))
     for whole_cluster in (False, True):
@@ -53,5 +58,5 @@ def worth(view: View, node: Node) -> tuple[object, ...]:
     cheapness = price is not None, -(price or 0), -size(resources)
     if raylet is None:
         return 0, cheapness, -node.lease.created_at, node.id
-    used = raylet.used.get("GPU", 0), raylet.used.get("CPU", 0)
-    return 1 + (raylet.idle_since is None), used, cheapness, node.id
+    used = raylet.used
+    return 1 + (raylet.idle_since is None), (used.get("GPU", 0), used.get("CPU", 0)), cheapness, node.id

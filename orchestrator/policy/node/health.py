@@ -99,14 +99,6 @@ def doubt(view: View) -> str | None:
     return view.silence
 
 
-def mass_silence(view: View) -> str | None:
-    once_ready = [node for node in view.workers if node.cluster_id and node.state is not State.RELEASING]
-    sick = sum(_is_out_of_touch(view, node) for node in once_ready)
-    if sick >= 3 and sick * 2 > len(once_ready) and not view.spec.traits.fixed_hosts:
-        return f"{sick} of {len(once_ready)} worker nodes stopped answering together"
-    return None
-
-
 def is_shut_out(view: View, node: Node) -> bool:
     """We cannot log in, and found that out while our own view could be trusted."""
     cannot_log_in = node.trouble.cause in (Cause.UNREACHABLE, Cause.ACCESS)
@@ -117,7 +109,7 @@ def _detail(cause: Exception | str | None) -> str:
     return f": {cause}" if cause else ""
 
 
-def _is_out_of_touch(view: View, node: Node) -> bool:
+def is_out_of_touch(view: View, node: Node) -> bool:
     if node.state is State.READY:
         is_silent = node.probe is not None and node.probe.answer is Answer.SILENT
         return is_silent and answer(view, node) is Answer.SILENT
@@ -125,10 +117,10 @@ def _is_out_of_touch(view: View, node: Node) -> bool:
 
 
 def probe_targets(view: View) -> tuple[ProbeTarget, ...]:
-    return tuple(filter(None, (_probe_target(view, node) for node in view.nodes.values())))
+    return tuple(filter(None, (probe_target(view, node) for node in view.nodes.values())))
 
 
-def _probe_target(view: View, node: Node) -> ProbeTarget | None:
+def probe_target(view: View, node: Node) -> ProbeTarget | None:
     raylet = live_raylet(view, node)
     return ProbeTarget(node.id, raylet.id, raylet.ip, raylet.port, _moved_ports(node)) if raylet else None
 

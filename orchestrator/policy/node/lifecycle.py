@@ -6,11 +6,12 @@ from orchestrator.config.command_checks import OLDEST_RAY
 from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.inspection import Record
 from orchestrator.model.jobs import Measure, Prepare, SharedHome, Vacate
-from orchestrator.model.nodes import DEADLINES, PIPELINE, Node, State
+from orchestrator.model.nodes import DEADLINES, LEAVING, PIPELINE, Node, State
 from orchestrator.model.recipes import commands_of, setup_recipe, start_digest
 from orchestrator.model.text import digest
 from orchestrator.model.view import View
 from orchestrator.policy import backoff
+from orchestrator.policy.census import census
 from orchestrator.policy.node.health import (
     Health,
     cause_of_death,
@@ -35,6 +36,27 @@ def steer(view: View, node: Node, now: float) -> Node:
     return decided
 
 
+def shared_terms(view: View) -> tuple[bool, ...]:
+    """All that a node at rest depends on, beside itself, its raylets, the GCS and the deployment."""
+    return view.is_orphaned, head_is_up(view)
+
+
+def rests_until(view: View, node: Node, now: float) -> float:
+    """`steer` has left it as it is, and will until then, unless what it depends on changes."""
+    if node.is_head:
+        return now
+    if node.state in LEAVING or (node.job and not isinstance(node.job, Measure)):
+        return backoff.NEVER
+    if node.state is State.READY and node.record:
+        return backoff.just_before_next([node.since + backoff.STABLE_SECONDS] * bool(node.trouble.restarts), now)
+    has_start = node.state is State.STARTING and node.record and node.record.start
+    if has_start or node.trip.home or not node.host.ip:
+        return now
+    if now < node.trouble.retry_at and node.state is not State.STARTING:
+        return node.trouble.retry_at
+    return now if head_is_up(view) or node.state is State.READY else backoff.NEVER
+
+
 def _is_overdue(view: View, node: Node, now: float) -> bool:
     """A wait for the head, or for a turn at a home, is one for the user's own commands."""
     has_recipe = node.machine.node_type in view.spec.node_types
@@ -46,7 +68,7 @@ def _is_overdue(view: View, node: Node, now: float) -> bool:
 
 def _next_step(view: View, node: Node, now: float) -> Node:
     if node.state is State.RELEASING:
-        return node if node.job or node.is_vacated else replace(node, job=Vacate())
+        return node if node.job or node.is_vacated else node.but(job=Vacate())
     if node.is_head and not view.deployment.manages_head:
         return _follow_own_head(view, node, now)
     if node.machine.node_type not in view.spec.node_types:
@@ -83,7 +105,7 @@ def _prepare(view: View, node: Node, now: float) -> Node:
     has_turn = node.is_head or node.trip.home is not None
     job = Prepare(recipe, digest(node.id, now), ray_version, node.adopted, ahead_of_head, vouched, has_turn)
     job = replace(job, is_ready=node.state is State.READY, leaves_files=node.adopted and not view.has_had_up)
-    return replace(node, job=job)
+    return node.but(job=job)
 
 
 def _is_its_turn(view: View, node: Node, home: SharedHome) -> bool:
@@ -92,7 +114,8 @@ def _is_its_turn(view: View, node: Node, home: SharedHome) -> bool:
         return True
     if home.owner == view.head.id and not head_is_up(view):
         return False
-    preparing = (other for other in view.nodes.values() if isinstance(other.job, Prepare))
+    at_work = (view.head, *census(view).nodes(lambda kind: kind.has_job))
+    preparing = (other for other in at_work if isinstance(other.job, Prepare))
     return all((other.trip.home.owner if other.trip.home else other.id) != home.owner for other in preparing)
 
 
@@ -184,5 +207,5 @@ def _follow_own_head(view: View, head: Node, now: float) -> Node:
     if head.state is State.READY and head.record:
         return head
     if head.state in (State.STARTING, State.READY):
-        return replace(become_ready(view, head, now), record=Record(prepared=False))
+        return become_ready(view, head, now).but(record=Record(prepared=False))
     return head.moved(State.STARTING, "Ray answers", now)

@@ -1,16 +1,18 @@
 """The planner: from demand to launches, with the reason why each part of the demand waits."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from itertools import islice
 
 from orchestrator.model.demand import Counted, Demand, Gang, Need, Purpose, Request, is_bundle_resource
-from orchestrator.model.nodes import LEAVING, PIPELINE, State
+from orchestrator.model.nodes import PIPELINE, State
 from orchestrator.model.plan import Choice, Order, Pending, Plan, Wait
 from orchestrator.model.view import View
-from orchestrator.policy.leaving.holders import current_counts
+from orchestrator.policy.backoff import NEVER, just_before_next
+from orchestrator.policy.census import census
+from orchestrator.policy.leaving.holders import staying_counts
 from orchestrator.policy.node.health import doubt
 from orchestrator.policy.scaling import reasons
 from orchestrator.policy.scaling.attempt import Attempt, Ground
@@ -27,12 +29,15 @@ Asked = tuple[Purpose, Request]
 
 
 def plan(view: View, now: float, earlier: Plan = Plan()) -> Plan:  # noqa: B008 - it is frozen
+    missing, has_demand = _below_minimums(view), _has_demand(view)
+    if not (missing or has_demand):  # As in most passes.
+        return Plan()
     shapes = Shapes(view)
     stock, paused = Stock.of(view, shapes, now), view.journal_error or doubt(view)
     head_is_coming = view.listed_at is not None and view.head.state in PIPELINE
     may_launch = not paused or (head_is_coming and not (view.journal_error or view.is_orphaned))
-    minimum, short = _meet_minimums(stock) if may_launch else ([], {})
-    if view.ray is None or view.ray.demand == Demand():  # As in most passes.
+    minimum, short = _meet_minimums(stock, missing) if may_launch else ([], {})
+    if view.ray is None or not has_demand:
         return Plan(_orders(stock.launched), short=short)
     ordered = [Bin.expected(offer.node_type, offer.expectation, JUST_ORDERED) for offer in minimum]
     ground = Ground(bins(view, shapes, now) + ordered, stock, shapes, earlier, _overdue(view, now))
@@ -46,13 +51,38 @@ def plan(view: View, now: float, earlier: Plan = Plan()) -> Plan:  # noqa: B008 
     return Plan(_orders(launched), tuple(pending), *counted, frozenset(ground.in_vain), choice, short)
 
 
-def _meet_minimums(stock: Stock) -> tuple[list[Offer], dict[str, Wait]]:
-    view, taken, short = stock.view, [], dict[str, Wait]()
-    have = current_counts(view, (node for node in view.workers if node.state not in LEAVING))
+def grounds(view: View) -> object:
+    """All that a plan depends on, beside the nodes, the raylets, the deployment and what has been learnt."""
+    doubts = doubt(view), view.journal_error, view.listed_at is None, view.is_orphaned, view.doubted_at
+    return view.ray and view.ray.demand, list(view.intents.values()), doubts
+
+
+def holds_until(view: View, now: float) -> float:
+    """Before then, time alone changes no plan."""
+    if any(now < bar.until for bar in view.bars.values()):
+        return now  # Its reasons count the seconds.
+    if not _has_demand(view):
+        return NEVER
+    steady = (at for _, at in view.steady_since.values())
+    began = (*view.joined_at.values(), *view.pending_since.values(), *steady)
+    return just_before_next((at + SETTLING_SECONDS for at in began), now)
+
+
+def _has_demand(view: View) -> bool:
+    return view.ray is not None and view.ray.demand != Demand()
+
+
+def _below_minimums(view: View) -> Counter[str]:
+    have = staying_counts(view)
     for intent in view.intents.values():
         have[intent.request.node_type] += intent.outstanding
+    return Counter({name: each.min_workers for name, each in view.spec.node_types.items()}) - have
+
+
+def _meet_minimums(stock: Stock, missing: Counter[str]) -> tuple[list[Offer], dict[str, Wait]]:
+    view, taken, short = stock.view, [], dict[str, Wait]()
     for name, node_type in view.spec.node_types.items():
-        for _ in range(node_type.min_workers - have[name]):
+        for _ in range(missing[name]):
             offer = next((each for each in stock.available() if each.node_type == name), None)
             if offer is None:
                 short |= {name: wait} if (wait := cap_obstacle(view, name, stock.headroom)) else {}
@@ -66,8 +96,8 @@ def _ramp(view: View) -> float:
     speed = view.spec.upscaling_speed
     if speed >= 1:
         return math.inf
-    ready = sum(node.state is State.READY for node in view.workers)
-    under_way = sum(node.state in PIPELINE for node in view.workers)
+    ready = census(view).count(lambda kind: kind.state is State.READY)
+    under_way = census(view).count(lambda kind: kind.state in PIPELINE)
     under_way += sum(intent.outstanding for intent in view.intents.values())
     return max(max(math.ceil(speed * ready), 1) - under_way, 0)
 

@@ -30,7 +30,7 @@ class Expectation:
 class Shapes:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._keys = {name: _key(each) for name, each in view.spec.node_types.items()}
+        self._keys = view.of_deployment(_keys)
         self._expected: dict[tuple[str, str | None], Expectation] = {}
 
     def expect(self, node_type: str, host: str | None = None) -> Expectation:
@@ -58,6 +58,10 @@ class Shapes:
         if not self._view.spec.traits.fixed_hosts:
             return {key: shape}
         return ({} if key in self._view.shapes else {key: shape}) | {f"{key}/{node.id}": shape}
+
+
+def _keys(view: View) -> dict[str, str]:
+    return {name: _key(each) for name, each in view.spec.node_types.items()}
 
 
 def _key(kind: NodeType) -> str:
