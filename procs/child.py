@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from procs.messages import Cancel, Jobs, Report, Reports, Run, only_read, only_write
+from procs.messages import Jobs, Order, Report, Reports, Share, only_read, only_write
 from procs.worker import serve
 
 _SPAWN = multiprocessing.get_context("spawn")
@@ -49,11 +49,12 @@ class Child:
         self.started_at = time.monotonic()
         self.heard_at: float | None = None
         self.killed_because: str | None = None
-        self._outbox: queue.SimpleQueue[Run | Cancel | None] = queue.SimpleQueue()
+        self.shares: dict[str, Share] = {}  # Those that it has.
+        self._outbox: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
         threading.Thread(target=self._write, args=(jobs,), daemon=True).start()
         threading.Thread(target=self._read, args=(reports, deliver), daemon=True).start()
 
-    def send(self, message: Run | Cancel) -> None:
+    def send(self, message: Order) -> None:
         self._outbox.put(message)
 
     def is_alive(self) -> bool:

@@ -1,6 +1,10 @@
 """What crosses a worker process's queues, and what the pool tells its owner."""
 
+import pickle
+from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cached_property
 from multiprocessing.queues import SimpleQueue
 from typing import Literal
 
@@ -9,6 +13,35 @@ from typing import Literal
 class Run:
     attempt: int
     job: bytes  # Pickled apart, so that a job which cannot be loaded fails alone.
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """For the jobs that follow it."""
+
+    key: str
+    pickled: bytes
+
+    @cached_property
+    def value(self) -> object:
+        return pickle.loads(self.pickled)
+
+
+SHARES: ContextVar[Mapping[str, Share]] = ContextVar("shares")  # Those of the job that is being loaded.
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Stands in a job for what was shared under this key when the job was submitted."""
+
+    key: str
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _shared_value, (self.key,)
+
+
+def _shared_value(key: str) -> object:
+    return SHARES.get()[key].value
 
 
 @dataclass(frozen=True)
@@ -23,7 +56,8 @@ class Report:
     value: bytes
 
 
-Jobs = SimpleQueue[Run | Cancel]
+Order = Run | Cancel | Share
+Jobs = SimpleQueue[Order]
 Reports = SimpleQueue[Report | None]  # None is a heartbeat.
 
 

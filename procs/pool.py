@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from procs.child import Child
-from procs.messages import Cancel, Done, Event, Failed, ProcessInfo, ProcessLost, Progress, Report, Run
+from procs.messages import Cancel, Done, Event, Failed, ProcessInfo, ProcessLost, Progress, Report, Run, Share
 
 _TICK_SECONDS = 0.2
+_IDLE_TICK_SECONDS = 1.0
 _STABLE_SECONDS = 10.0
 _CRASH_LOOP = 4  # Quick deaths in a row.
 
@@ -34,6 +35,7 @@ class Limits:
 class _Job:
     id: str
     pickled: bytes
+    shares: tuple[Share, ...]
     slot: "_Slot"
     deadline: float | None
     attempt: int | None = None
@@ -76,6 +78,7 @@ class Pool:
         self._limits = limits or Limits()
         self._slots = [_Slot() for _ in range(size)]
         self._jobs: dict[str, _Job] = {}
+        self._shares: dict[str, Share] = {}
         self._attempt_tokens = itertools.count(1)
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._manager = threading.Thread(target=self._manage, name="pool", daemon=True)
@@ -87,6 +90,17 @@ class Pool:
         """Jobs with the same `key` go to the same process. A job replaces an earlier one of its id."""
         deadline = None if timeout is None else time.monotonic() + timeout
         self._calls.put(partial(self._add, job_id, pickle.dumps(job), key, deadline))
+
+    def share(self, key: str, value: object) -> None:
+        """For `Shared(key)` in the jobs that follow. A process gets it once, and no job may change it."""
+        self._calls.put(partial(self._shares.__setitem__, key, Share(key, pickle.dumps(value))))
+
+    def start_early(self) -> None:
+        """Starts the first process now, and not with its first job."""
+        self._calls.put(partial(self._need, self._slots[0]))
+
+    def grow(self, size: int) -> None:
+        self._calls.put(lambda: self._slots.extend([_Slot() for _ in range(size - len(self._slots))]))
 
     def cancel(self, job_id: str) -> None:
         self._calls.put(partial(self._drop, job_id))
@@ -107,6 +121,7 @@ class Pool:
 
     def _manage(self) -> None:
         checked_at = time.monotonic() - _TICK_SECONDS
+        idle_tick = min(_IDLE_TICK_SECONDS, self._limits.silence / 5)
         try:
             while True:
                 now = time.monotonic()
@@ -114,7 +129,7 @@ class Pool:
                     self._check(now, stalled=now - checked_at > self._limits.silence / 2)
                     checked_at = now
                 try:
-                    call = self._calls.get(timeout=_TICK_SECONDS)
+                    call = self._calls.get(timeout=_TICK_SECONDS if self._is_busy() else idle_tick)
                 except queue.Empty:
                     continue
                 if call is None:
@@ -127,14 +142,24 @@ class Pool:
             for child in children:
                 child.reap()
 
+    def _is_busy(self) -> bool:
+        return any(
+            slot.jobs or slot.abandoned_at or (slot.is_needed and not slot.child) for slot in self._slots
+        )
+
     def _add(self, job_id: str, pickled: bytes, key: str | None, deadline: float | None) -> None:
         self._drop(job_id)
         slot = self._slot_for(key)
-        job = self._jobs[job_id] = slot.jobs[job_id] = _Job(job_id, pickled, slot, deadline)
-        slot.is_needed = True
+        job = _Job(job_id, pickled, tuple(self._shares.values()), slot, deadline)
+        self._jobs[job_id] = slot.jobs[job_id] = job
         if slot.child:
             self._send(job)
         else:
+            self._need(slot)
+
+    def _need(self, slot: _Slot) -> None:
+        slot.is_needed = True
+        if slot.child is None:
             self._spawn(slot, time.monotonic())
 
     def _slot_for(self, key: str | None) -> _Slot:
@@ -150,11 +175,14 @@ class Pool:
             slot.keys.discard(key)
 
     def _send(self, job: _Job) -> None:
-        if job.slot.child:
+        if child := job.slot.child:
+            for share in (each for each in job.shares if child.shares.get(each.key) is not each):
+                child.shares[share.key] = share
+                child.send(share)
             job.attempt = next(self._attempt_tokens)
             job.sends += 1
             job.slot.attempts[job.attempt] = job
-            job.slot.child.send(Run(job.attempt, job.pickled))
+            child.send(Run(job.attempt, job.pickled))
 
     def _drop(self, job_id: str) -> None:
         job = self._jobs.pop(job_id, None)

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from procs.memory import tune_memory
-from procs.messages import Cancel, Jobs, Report, Reports, Run, only_read, only_write
+from procs.messages import SHARES, Cancel, Jobs, Order, Report, Reports, Run, Share, only_read, only_write
 
 _JOBS_BETWEEN_COLLECTIONS = 100  # Python counts objects, so a few large cycles would wait for hours.
 
@@ -55,6 +55,8 @@ def serve(
     worker = _Worker(reports)
     threading.Thread(target=worker.beat, args=(heartbeat_every,), daemon=True).start()
     handler: Handler = pkgutil.resolve_name(factory)(*arguments)
+    gc.collect()
+    gc.freeze()  # What is left of the imports stays for good, and would make each collection slow.
     while True:
         try:
             message = jobs.get()
@@ -67,6 +69,7 @@ class _Worker:
     def __init__(self, reports: Reports) -> None:
         self._reports = reports
         self._running: dict[int, JobContext] = {}
+        self._shares: dict[str, Share] = {}
         self._finished = itertools.count(1)
 
     def beat(self, every: float) -> None:
@@ -74,7 +77,10 @@ class _Worker:
             self._send(None)
             time.sleep(every)
 
-    def accept(self, message: Run | Cancel, handler: Handler) -> None:
+    def accept(self, message: Order, handler: Handler) -> None:
+        if isinstance(message, Share):
+            self._shares = self._shares | {message.key: message}
+            return
         attempt = message.attempt
         if isinstance(message, Cancel):
             if context := self._running.get(attempt):
@@ -82,9 +88,12 @@ class _Worker:
             return
         context = JobContext(lambda value: self._send(Report(attempt, "progress", pickle.dumps(value))))
         self._running[attempt] = context
-        threading.Thread(target=self._run, args=(message, handler, context), daemon=True).start()
+        threading.Thread(
+            target=self._run, args=(message, self._shares, handler, context), daemon=True
+        ).start()
 
-    def _run(self, message: Run, handler: Handler, context: JobContext) -> None:
+    def _run(self, message: Run, shares: dict[str, Share], handler: Handler, context: JobContext) -> None:
+        SHARES.set(shares)
         try:
             value = handler(pickle.loads(message.job), context)
             report = Report(message.attempt, "done", pickle.dumps(value))

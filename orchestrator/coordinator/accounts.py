@@ -28,7 +28,9 @@ class Accounts(Duty):
         self._stored_at, self._stored_doing = 0.0, dict[str, tuple[str, Phase]]()
         self._changes = self._view.follow()
         self._doing: dict[str, tuple[str, Phase]] = {}  # By machine: its use and its phase.
-        self._alike: dict[tuple[Phase, object], dict[str, Machine]] = {}  # Worker machines, by phase and price.
+        self._alike: dict[
+            tuple[Phase, object], dict[str, Machine]
+        ] = {}  # Worker machines, by phase and price.
         self._group_of: dict[str, tuple[Phase, object]] = {}
         self._unpriced = self.ledger.unpriced()
 
@@ -66,7 +68,9 @@ class Accounts(Duty):
     def _runs(self, changed: set[str], now: float) -> Iterator[tuple[Machine, Phase, float, int]]:
         """Machines, with their phase, since when they are counted, and how many each stands for."""
         view, known = self._view, set(self.ledger.machines if changed else ())
-        for machine_id in sorted({view.nodes[each].machine.id if each in view.nodes else each for each in changed}):
+        for machine_id in sorted(
+            {view.nodes[each].machine.id if each in view.nodes else each for each in changed}
+        ):
             if (machine := self._regroup(machine_id)) and _use(machine) not in known:
                 doing = self._doing[machine_id][1]
                 yield machine, doing, self._counted_from(machine, False, now), 1

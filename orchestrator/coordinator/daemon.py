@@ -5,14 +5,17 @@ import fcntl
 import logging
 import logging.handlers
 import os
+import queue
 import resource
 import signal
 import threading
-from typing import IO
+from typing import IO, Any
 
 from orchestrator.model.head_files import HeadFiles
 from procs.memory import tune_memory
 from procs.supervisor import GIVE_UP, Pulse, Supervisor
+
+_HANDLER = "orchestrator.jobs.handler:Handler"
 
 log = logging.getLogger(__name__)
 
@@ -37,13 +40,18 @@ def coordinate(files: HeadFiles) -> int:
     with contextlib.suppress(ValueError, OSError):  # Each node takes a connection or two.
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
     # Imported here, so that the supervisor stays small.
+    from procs.pool import Pool
+
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    pool = Pool(_HANDLER, (str(files.root),), size=1, on_event=inbox.put)
+    pool.start_early()  # It loads its libraries while we load ours.
     from orchestrator.coordinator.server import Server
     from orchestrator.model.deployment import NewerFormat
 
     told_to_stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: told_to_stop.set())
     try:
-        if Server(files).run(lambda: pulse.beat() and not told_to_stop.is_set()):
+        if Server(files, pool, inbox).run(lambda: pulse.beat() and not told_to_stop.is_set()):
             return 0
     except (NewerFormat, FileNotFoundError) as error:
         log.error("the coordinator cannot run: %s", error)
@@ -51,6 +59,8 @@ def coordinate(files: HeadFiles) -> int:
     except Exception:
         log.exception("the coordinator crashed")
         return 1
+    finally:
+        pool.close()
     if not (pulse.beat() or told_to_stop.is_set() or files.stopped.exists()):
         log.warning("the supervisor is gone; taking its place")
         os.execv(files.program, _command(files, "supervise"))

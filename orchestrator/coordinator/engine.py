@@ -238,7 +238,9 @@ class Engine:
         def decide(node: Node) -> Node:
             view, decided = self.view, lifecycle.steer(self.view, node, now)
             if decided is node:
-                self._steering.rest(node_id, lifecycle.shared_terms(view), lifecycle.rests_until(view, node, now))
+                self._steering.rest(
+                    node_id, lifecycle.shared_terms(view), lifecycle.rests_until(view, node, now)
+                )
             return decided
 
         for _ in range(_MOST_MOVES):

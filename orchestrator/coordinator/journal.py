@@ -6,10 +6,10 @@ import logging
 import sqlite3
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from orchestrator.config.frozen import freeze
 from orchestrator.model.control import Event
@@ -20,6 +20,7 @@ from orchestrator.model.masking import masked
 
 FORMAT = 1
 _EVENTS_KEPT = 20_000
+_CACHE_KIB = 256  # Old events are never read again, and would fill SQLite's usual 2 MB.
 _TABLES = f"""
     create table if not exists intents (token text primary key, request text not null, at real not null);
     create table if not exists events (
@@ -34,6 +35,13 @@ log = logging.getLogger(__name__)
 
 Unwritable = sqlite3.OperationalError
 Value = TypeVar("Value")
+
+
+def _fields_of(value: Any) -> dict[str, object]:
+    return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
+_as_json = json.JSONEncoder(default=_fields_of).encode  # With asdict, it would first copy all of the value.
 
 
 class Journal:
@@ -67,16 +75,16 @@ class Journal:
         self._surely("insert into intents values (?, ?, ?)", request.token, json.dumps(asdict(request)), now)
 
     def withdraw_launch(self, intent: Intent) -> None:
-        fields = asdict(intent.request) | {"withdrawn_at": intent.withdrawn_at}
-        self._try("update intents set request = ? where token = ?", json.dumps(fields), intent.request.token)
+        stored = asdict(intent.request) | {"withdrawn_at": intent.withdrawn_at}
+        self._try("update intents set request = ? where token = ?", json.dumps(stored), intent.request.token)
 
     def end_launch(self, token: str) -> None:
         self._try("delete from intents where token = ?", token)
 
     def launches(self) -> list[Intent]:
         rows = self._db.execute("select request, at from intents order by rowid")
-        found = [(fields := json.loads(text), at, fields.pop("withdrawn_at", None)) for text, at in rows]
-        return [Intent(LaunchRequest(**freeze(fields)), at, withdrawn) for fields, at, withdrawn in found]
+        found = [(stored := json.loads(text), at, stored.pop("withdrawn_at", None)) for text, at in rows]
+        return [Intent(LaunchRequest(**freeze(stored)), at, withdrawn) for stored, at, withdrawn in found]
 
     def record(self, now: float, text: str, node: str | None = None, state: str | None = None) -> None:
         text = masked(text)
@@ -149,7 +157,7 @@ class Remembered(dict[str, Value]):
             del self[key]
             self._journal.lessons_learnt += 1
         elif value is not None and value != self.get(key):
-            text = json.dumps(value, default=asdict)
+            text = _as_json(value)
             write("insert or replace into lessons values (?, ?, ?)", kind, key, text)
             self[key] = value
             self._journal.lessons_learnt += 1
@@ -182,6 +190,7 @@ def _open(path: Path | None) -> sqlite3.Connection:
             raise NewerFormat(f"{path} has format {found}, which needs a newer rayfleet")
         if db.execute("pragma quick_check").fetchone() != ("ok",):
             raise sqlite3.DatabaseError("its pages do not add up")
+        db.execute(f"pragma cache_size = -{_CACHE_KIB}")
         db.executescript(f"pragma journal_mode = wal; pragma synchronous = normal; {_TABLES}")
     except BaseException:
         db.close()

@@ -8,7 +8,8 @@ from orchestrator.policy.census import census
 from orchestrator.policy.node.health import probe_target
 from orchestrator.policy.report import report
 
-_REPORT_SECONDS = 0.25
+_REPORT_SECONDS = (0.25, 2.0)
+_NODES_A_SECOND = 100  # A report names every node that is on its way, so a large cluster's are further apart.
 
 
 class Outlook:
@@ -38,9 +39,9 @@ class Outlook:
 
     def report(self, now: float) -> Report | None:
         """None if the last one still holds, or has only just been made."""
-        if now - self._reported_at < _REPORT_SECONDS:
+        engine, view, (shortest, longest) = self._engine, self._view, _REPORT_SECONDS
+        if now - self._reported_at < min(max(len(view.nodes) / _NODES_A_SECOND, shortest), longest):
             return None
-        engine, view = self._engine, self._view
         barred = [name for name, bar in view.bars.items() if now < bar.until]
         grounds = engine.plan, engine.journal.lessons_learnt, list(view.intents.values()), barred
         if not self._unreported.take() and grounds == self._grounds:

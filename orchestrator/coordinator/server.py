@@ -13,9 +13,10 @@ from orchestrator import __version__
 from orchestrator.coordinator import control
 from orchestrator.coordinator.engine import Engine, Observation
 from orchestrator.coordinator.journal import Journal, Unwritable, event_log, history_log
+from orchestrator.coordinator.outlook import Outlook
 from orchestrator.coordinator.pace import Pace
 from orchestrator.coordinator.records import Records
-from orchestrator.coordinator.status import describe, usage
+from orchestrator.coordinator.status import Rows, describe, usage
 from orchestrator.gcs.client import GcsClient, GcsError
 from orchestrator.gcs.endpoint import hints_for, join_address, listener_address
 from orchestrator.gcs.prober import Prober
@@ -39,29 +40,27 @@ from orchestrator.model.deployment import Deployment
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import Drain, Job, ListRayWork, OnNode
 from orchestrator.model.masking import hide_secrets_of
-from orchestrator.model.nodes import State
-from orchestrator.policy.node.health import probe_targets
 from orchestrator.policy.preview import preview
-from orchestrator.policy.report import report
-from procs.messages import Done, Failed, ProcessLost
+from procs.messages import Done, Failed, ProcessLost, Shared
 from procs.pool import Pool
 
-_HANDLER = "orchestrator.jobs.handler:Handler"
-_REPORT_SECONDS = 0.25
+_DEPLOYMENT = Shared("deployment")
 _SYNC_REPLY_SECONDS = 0.5
 _MOST_EVENTS = 2000
 
 
 class Server:
-    def __init__(self, files: HeadFiles) -> None:
-        self._files = files
-        self._inbox: queue.SimpleQueue[Observation | control.Call] = queue.SimpleQueue()
+    def __init__(
+        self, files: HeadFiles, pool: Pool, inbox: "queue.SimpleQueue[Observation | control.Call]"
+    ) -> None:
+        """The pool posts to the inbox."""
+        self._files, self._pool, self._inbox = files, pool, inbox
         self._pace = Pace(self._inbox)
         self._epoch = time.time() - time.monotonic()
-        self._deployment = self._stored_deployment()
+        self._load_deployment()
         journal = Journal(files.journal)
-        self._size = size = self._deployment.spec.settings.process_count
-        self._pool = Pool(_HANDLER, (str(files.root),), size=size, on_event=self._inbox.put)
+        self._size = self._deployment.spec.settings.process_count
+        pool.grow(self._size)
         self._watcher = GcsWatcher(hints_for(self._deployment, self._files), self.now)
         self._prober = Prober(lambda: self._watcher.client, self.now, self._inbox.put)
         self._jobs = JobWatcher(lambda: self._watcher.client, self._inbox.put)
@@ -69,7 +68,7 @@ class Server:
         self._reporter = Reporter(lambda: self._watcher.client, self._metrics_target())
         self.cancel, self.forget = self._pool.cancel, self._pool.forget
         self.announce = self._reporter.notices.put
-        self._reported_at = 0.0
+        self._rows: Rows = {}
         self._plans: list[tuple[control.Call, Deployment, Records]] = []
         self._syncs: list[tuple[control.Call, float]] = []
         journal.listeners.append(event_log(files.event_log))
@@ -77,6 +76,7 @@ class Server:
         self._last_before_start = journal.last_event()
         journal.record(self.now(), f"coordinator {os.getpid()} started")
         self._engine = Engine(self._deployment, journal, self, self._watcher.look(), self.now())
+        self._outlook = Outlook(self._engine)
 
     def now(self) -> float:
         """Reads like the wall clock, but never jumps."""
@@ -85,13 +85,9 @@ class Server:
     def run(self, keep_going: Callable[[], bool]) -> bool:
         """True once it has taken the cluster down."""
         stop, engine = threading.Event(), self._engine
-        loops = (
-            partial(self._watcher.run, self._inbox.put),
-            self._prober.run,
-            self._reporter.run,
-            self._jobs.run,
-        )
-        threads = [threading.Thread(target=loop, args=(stop,), daemon=True) for loop in loops]
+        loops = (partial(self._watcher.run, self._inbox.put), self._reporter.run, self._jobs.run)
+        prober = threading.Thread(target=self._prober.run, daemon=True)
+        threads = [prober, *(threading.Thread(target=loop, args=(stop,), daemon=True) for loop in loops)]
         for thread in threads:
             thread.start()
         control.listen(self._files.socket, self._post_request)
@@ -103,7 +99,8 @@ class Server:
                 self._turn()
         finally:
             stop.set()
-            self._pool.close()
+            self._prober.stop()
+            prober.join(1)
         return self._engine.closing.is_finished
 
     def submit(self, job_id: str, job: Job, key: str | None, timeout: float | None) -> None:
@@ -112,7 +109,7 @@ class Server:
         elif isinstance(job, ListRayWork):
             self._ask_gcs(job_id, "listing", GcsClient.work)
         else:
-            self._pool.submit(job_id, (self._deployment, job), key=key, timeout=timeout)
+            self._pool.submit(job_id, (_DEPLOYMENT, job), key=key, timeout=timeout)
 
     def _serve_metrics(self, journal: Journal) -> dict[str, str] | None:
         settings = self._deployment.spec.settings
@@ -156,7 +153,9 @@ class Server:
 
     def _turn(self) -> None:
         calls = []
-        for item in self._pace.next_batch(is_at_rest=not self._watcher.is_awaited):
+        for item in self._pace.next_batch(
+            len(self._engine.view.nodes), is_at_rest=not self._watcher.is_awaited
+        ):
             if isinstance(item, control.Call):
                 calls.append(item)
             elif not (isinstance(item, ProcessLost) and self._files.stopped.exists()):  # A stop ends all.
@@ -173,12 +172,10 @@ class Server:
             call.reply.set_result(Changes(changes=changes))
         self._plans = [each for each in self._plans if each[2].awaited]
         self._answer_syncs()
-        self._prober.aim_at(probe_targets(view))
-        is_moving = any(node.state is not State.READY or node.job for node in view.nodes.values())
-        self._watcher.is_awaited = is_moving or bool(view.intents)
-        if self.now() - self._reported_at >= _REPORT_SECONDS:
-            self._reporter.report = report(view, self._engine.plan, self.now())
-            self._reported_at = self.now()
+        self._prober.aim(self._outlook.new_targets())
+        self._watcher.is_awaited = self._outlook.is_moving()
+        if report := self._outlook.report(self.now()):
+            self._reporter.report = report
 
     def _answer_syncs(self) -> None:
         state, now = self._engine.workdir.state() if self._syncs else None, self.now()
@@ -209,18 +206,18 @@ class Server:
                 engine.prices.take(prices, keys)
             case Ask(op="apply"):
                 after = self._last_before_start if after is None else after
-                self._deployment = self._stored_deployment()
+                self._load_deployment()
                 self._watcher.hints = hints_for(self._deployment, self._files)
                 engine.apply(self._deployment, self.now())
                 engine.decide(self.now())
             case Ask(op="shed"):
-                self._deployment = self._stored_deployment()
+                self._load_deployment()
                 engine.shed(self._deployment, self.now())
             case Ask(op="close", who=who):
                 engine.closing.close_for(who, self.now())
         events = engine.journal.events(after, 20 if after is None else _MOST_EVENTS)
         engine.view.named = call.named
-        status = describe(engine, self.now(), self._own_row(), call.request.op == "cost")
+        status = describe(engine, self.now(), self._own_row(), call.request.op == "cost", self._rows)
         engine.view.named = None
         last_event = events[-1].seq if events else engine.journal.last_event()
         call.reply.set_result(status.model_copy(update={"events": tuple(events), "last_event": last_event}))
@@ -230,8 +227,10 @@ class Server:
         processes = [asdict(each) | usage(each.pid) for each in self._pool.processes()]
         return CoordinatorRow.model_validate(about | usage(os.getpid()) | {"processes": processes})
 
-    def _stored_deployment(self) -> Deployment:
-        if deployment := Deployment.parse(self._files.deployment.read_bytes()):
-            hide_secrets_of(deployment.spec, self._files.secrets_by_epoch())
-            return deployment
-        raise FileNotFoundError(f"{self._files.deployment} is damaged; `rayfleet up` writes it again")
+    def _load_deployment(self) -> None:
+        deployment = Deployment.parse(self._files.deployment.read_bytes())
+        if deployment is None:
+            raise FileNotFoundError(f"{self._files.deployment} is damaged; `rayfleet up` writes it again")
+        hide_secrets_of(deployment.spec, self._files.secrets_by_epoch())
+        self._deployment = deployment
+        self._pool.share(_DEPLOYMENT.key, deployment)

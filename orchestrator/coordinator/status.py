@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import psutil
@@ -15,6 +16,7 @@ from orchestrator.model.plan import Pending, Plan
 from orchestrator.model.ray_state import RayNode, RayState
 from orchestrator.model.view import View
 from orchestrator.model.work import Named, RayJob
+from orchestrator.policy.census import census
 from orchestrator.policy.leaving import quiet
 from orchestrator.policy.leaving.holders import Leeway, holder, holders_on, leeway, work_on
 from orchestrator.policy.node.health import doubt, live_raylet
@@ -22,11 +24,19 @@ from orchestrator.policy.node.transitions import what_next
 from orchestrator.policy.rollout import rollout, shortfall
 from orchestrator.policy.trials import are_under_way
 
+Rows = dict[str, tuple[object, NodeRow]]  # By node, each with all that it was made from.
 
-def describe(engine: Engine, now: float, coordinator: CoordinatorRow, with_history: bool = False) -> Status:
+
+def describe(
+    engine: Engine,
+    now: float,
+    coordinator: CoordinatorRow,
+    with_history: bool = False,
+    rows: Rows | None = None,
+) -> Status:
+    """`rows` are those of the last status. It brings them up to date."""
     view, plan, deployment = engine.view, engine.plan, engine.view.deployment
-    ray, room = view.ray, leeway(view)
-    nodes = [_node(view, node, _held_by(view, plan, node, room, now), now) for node in view.nodes.values()]
+    ray, nodes = view.ray, _nodes(view, plan, now, {} if rows is None else rows)
     return Status(
         cluster=view.spec.name,
         deployment=view.deployment.id,
@@ -89,9 +99,13 @@ def _running_jobs(view: View) -> tuple[RayJob, ...]:
 
 
 def _coming(view: View) -> Iterator[Resources]:
-    names = [node.machine.node_type for node in view.workers if node.state in PIPELINE]
-    names += [intent.request.node_type for intent in view.intents.values() for _ in range(intent.outstanding)]
-    return (view.spec.node_types[name].all_resources for name in names if name in view.spec.node_types)
+    counts = Counter(
+        node.machine.node_type for node in census(view).nodes(lambda kind: kind.state in PIPELINE)
+    )
+    for intent in view.intents.values():
+        counts[intent.request.node_type] += intent.outstanding
+    types = view.spec.node_types
+    return (each for name in +counts if name in types for each in [types[name].all_resources] * counts[name])
 
 
 def _total(amounts: Iterable[Resources]) -> dict[str, float]:
@@ -102,13 +116,12 @@ def _total(amounts: Iterable[Resources]) -> dict[str, float]:
 
 
 def _held_by(view: View, plan: Plan, node: Node, room: Leeway, now: float) -> str | None:
-    raylet = live_raylet(view, node)
     if node.is_head:
         return "it is the head" if node.state is State.READY else None
     if view.is_orphaned and node.state is not State.RELEASING:
         return quiet.hold(view, node, now)
     if node.state is State.DRAINING:
-        work = work_on(view, raylet) if raylet else quiet.hold(view, node, now)
+        work = work_on(view, raylet) if (raylet := live_raylet(view, node)) else quiet.hold(view, node, now)
         return f"{node.reason}, and it goes when it is empty: {work}" if work else None
     if node.state is not State.READY or node.machine.node_type not in view.spec.node_types:
         return None
@@ -127,6 +140,27 @@ def _pending(pending: Pending) -> DemandRow:
         reason=pending.wait.reason,
         fix=pending.wait.fix,
     )
+
+
+def _nodes(view: View, plan: Plan, now: float, rows: Rows) -> list[NodeRow]:
+    earlier, room = dict(rows), leeway(view)
+    rows.clear()
+    for node_id, node in view.nodes.items():
+        held_by, price = _held_by(view, plan, node, room, now), view.prices.of_machine(node.machine)
+        grounds = (
+            node,
+            live_raylet(view, node),
+            held_by,
+            price,
+            what_next(node, now),
+            view.named,
+            view.deployment,
+        )
+        before = None if view.named else earlier.get(node_id)
+        rows[node_id] = (
+            before if before and before[0] == grounds else (grounds, _node(view, node, held_by, now))
+        )
+    return [row for _, row in rows.values()]
 
 
 def _node(view: View, node: Node, held_by: str | None, now: float) -> NodeRow:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import grpc
@@ -41,6 +42,7 @@ class GcsClient:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._channel = endpoint.channel()
+        self._method = cache(self._channel.unary_unary)
         self.sends_token = False  # Until the GCS asks for it, so that this tells whether it does.
 
     def close(self) -> None:
@@ -138,7 +140,7 @@ class GcsClient:
 
     def _send_once(self, path: str, request: bytes, with_token: bool) -> bytes:
         metadata = (("authorization", f"Bearer {self.endpoint.token}"),) if with_token else ()
-        call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(path)
+        call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._method(path)
         return call(request, timeout=_TIMEOUT_SECONDS, metadata=metadata)
 
     def _describe(self, error: grpc.RpcError) -> str:

@@ -4,8 +4,10 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
+from orchestrator.config.frozen import FrozenDict
 from orchestrator.gcs.wire import MESSAGES
 from orchestrator.model.demand import Counted, Demand, Gang, Request, Term
 from orchestrator.model.ray_state import RayNode, RayWork
@@ -16,6 +18,7 @@ _DEATHS = {1: "it was stopped", 2: "it stopped answering the GCS", 3: "preempted
 DEAD, _IDLE, _DRAINING = 2, 3, 4
 _IN, _NOT_IN = 1, 2
 _DEAD_ACTOR = 4
+_NOTHING = FrozenDict()
 # Ray's libraries leave these behind for the next job: by class, with how the name begins. Not Serve's.
 _HOUSEKEEPING = {
     **dict.fromkeys(("_StatsActor", "_StatsSummaryActor", "_UsageCollectionActor", "_MemActor"), ""),
@@ -28,19 +31,27 @@ _HOUSEKEEPING = {
 }
 
 
-def read_node(info: Any, state: Any, at: float) -> RayNode:
-    """The two tables are read a moment apart, so either may know of a death first."""
-    alive = info.state == 0 and state.status != DEAD
+def read_identity(info: Any) -> RayNode:
+    """All that there is to know of a dead raylet."""
+    alive = info.state == 0
     identity = (info.id.hex(), info.instance_id, info.ip, info.port, alive, info.is_head, info.started_ms)
-    if not alive:
-        return RayNode(*identity, death=_DEATHS.get(info.death.reason, ""))
-    return RayNode(
-        *identity,
-        total=_pairs(state.total),
-        available=_pairs(state.available),
-        labels=_pairs(info.labels) | _pairs(state.labels),
-        marks=frozenset(each.key for each in state.dynamic_labels),
-        idle_since=at - state.idle_ms / 1000 if state.status == _IDLE else None,
+    if alive:
+        return RayNode(*identity, labels=_pairs(info.labels))
+    return RayNode(*identity, _DEATHS.get(info.death.reason, ""), _NOTHING, _NOTHING, _NOTHING)
+
+
+def idle_since(state: Any, at: float) -> float | None:
+    return at - state.idle_ms / 1000 if state.status == _IDLE else None
+
+
+def read_load(identity: RayNode, state: Any, idle_since: float | None) -> RayNode:
+    return replace(
+        identity,
+        total=dict(sorted(state.total.items())),
+        available=dict(sorted(state.available.items())),
+        labels={**identity.labels, **state.labels},
+        marks=frozenset(state.dynamic_labels),
+        idle_since=idle_since,
         draining=state.status == _DRAINING,
     )
 

@@ -15,9 +15,11 @@ from orchestrator.model.machines import node_marker
 
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_channelz", 0),
     ("grpc.max_receive_message_length", 512 * 2**20),
     ("grpc.use_local_subchannel_pool", 1),  # So that a new channel dials anew, with no back-off left over.
 )
+_FOR_PROBES = (*_OPTIONS, ("grpc.http2.bdp_probe", 0))  # Or each reply would be followed by a ping.
 GCS_PORT_VARIABLE = "RAYFLEET_GCS_PORT"
 TLS_FILES = ("RAY_TLS_CA_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_SERVER_CERT")
 
@@ -44,12 +46,16 @@ class Endpoint:
     def address(self) -> str:
         return join_address(self.host, self.port)
 
-    def channel(self, address: str | None = None) -> grpc.Channel:
-        """To the GCS, or with the same credentials to a raylet."""
-        address = address or self.address
+    def channel(self) -> grpc.Channel:
         if self.tls:
-            return grpc.secure_channel(address, grpc.ssl_channel_credentials(*self.tls), _OPTIONS)
-        return grpc.insecure_channel(address, _OPTIONS)
+            return grpc.secure_channel(self.address, grpc.ssl_channel_credentials(*self.tls), _OPTIONS)
+        return grpc.insecure_channel(self.address, _OPTIONS)
+
+    def raylet_channel(self, address: str) -> grpc.aio.Channel:
+        """With the same credentials, for the running event loop."""
+        if self.tls:
+            return grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(*self.tls), _FOR_PROBES)
+        return grpc.aio.insecure_channel(address, _FOR_PROBES)
 
 
 def hints_for(deployment: Deployment, files: HeadFiles) -> Hints:

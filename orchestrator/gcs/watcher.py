@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from orchestrator.gcs.client import GcsClient, GcsError
-from orchestrator.gcs.codec import DEAD, read_demand, read_node
+from orchestrator.gcs.codec import DEAD, read_demand
 from orchestrator.gcs.endpoint import Hints, locate
+from orchestrator.gcs.raylets import Raylets
+from orchestrator.gcs.wire import MESSAGES
 from orchestrator.model.demand import Demand
 from orchestrator.model.inspection import Versions
 from orchestrator.model.ray_state import RayOutage, RayState
@@ -24,8 +26,9 @@ class GcsWatcher:
         self.client: GcsClient | None = None
         self._roll: object = None
         self._cluster_id, self._versions = "", Versions("")
-        self._infos: list[Any] = []
+        self._raylets = Raylets()
         self._outline: object = None
+        self._stored: tuple[GcsClient | None, bytes | None] = None, None
         self._last: RayState | None = None
         self.is_awaited = False  # Set while a node waits to be seen in Ray, or to leave it.
 
@@ -56,20 +59,29 @@ class GcsWatcher:
 
     def _read(self, client: GcsClient, at: float) -> RayState:
         state = client.state()
-        stored = None if state.constraints else client.get(b"autoscaler_resource_request")
-        demand = read_demand(state, stored)
-        outline = client, state.session, len(state.nodes), demand
         pause = min(len(state.nodes) / _NODES_A_SECOND, _LONGEST_PAUSE) / (_HASTE if self.is_awaited else 1)
-        if self._last is None or outline != self._outline or at - self._last.at >= pause:
+        is_due = self._last is None or at - self._last.at >= pause
+        demand = read_demand(state, self._stored_request(client, state, is_due))
+        outline = client, state.session, len(state.nodes), demand
+        if self._last is None or is_due or outline != self._outline:
             self._last, self._outline = self._read_nodes(client, state, demand, at), outline
         return self._last
 
+    def _stored_request(self, client: GcsClient, state: Any, is_due: bool) -> bytes | None:
+        """Just a driver that began before our first report puts it only there, so that can wait a moment."""
+        if state.constraints:
+            self._stored = None, None
+        elif is_due or self._stored[0] is not client:
+            self._stored = client, client.get(b"autoscaler_resource_request")
+        return self._stored[1]
+
     def _read_nodes(self, client: GcsClient, state: Any, demand: Demand, at: float) -> RayState:
-        states = {node.id: node for node in state.nodes}
-        roll = (client, state.session, {node.id: node.status == DEAD for node in state.nodes})
+        states = {node.id: node for node in map(MESSAGES["NodeState"].FromString, state.nodes)}
+        roll = (client, state.session, {key: node.status == DEAD for key, node in states.items()})
         if roll != self._roll or not self._versions.python:  # The rest changes only with the nodes.
             self._cluster_id, self._versions = client.cluster_id(), client.versions()
-            self._infos, self._roll = client.nodes(), roll
-        nodes = tuple(read_node(info, states[info.id], at) for info in self._infos if info.id in states)
+            self._raylets.identify(client.nodes())
+            self._roll = roll
+        nodes = self._raylets.read(states, at)
         about = self._cluster_id, client.endpoint.address, self._versions
         return RayState(at, *about, nodes, demand, state.session, client.sends_token)

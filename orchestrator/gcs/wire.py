@@ -1,7 +1,8 @@
 """The fields of Ray's messages that we use, by number. They are the same in every supported release.
 
 The classes are built from this table at import, in a pool of their own: no compiler is needed,
-and they cannot clash with Ray's in a program that imports both.
+and they cannot clash with Ray's in a program that imports both. `[]` marks a list, and `{}` a map
+by text.
 """
 
 from typing import Any
@@ -31,9 +32,10 @@ _FIELDS = {
     "Constraint": "1 requests Counted[]",
     "Alternative": "1 requests Request[]",
     "Gang": "1 requests Request[], 2 details string, 3 alternatives Alternative[]",
-    "NodeState": """1 id bytes, 4 available Amount[], 5 total Amount[], 6 dynamic_labels Label[],
-        8 status int32, 9 idle_ms int64, 13 labels Label[]""",
-    "State": """3 nodes NodeState[], 4 tasks Counted[], 5 gangs Gang[], 6 constraints Constraint[],
+    "NodeState": """1 id bytes, 4 available double{}, 5 total double{}, 6 dynamic_labels string{},
+        8 status int32, 9 idle_ms int64, 13 labels string{}""",
+    # Its nodes are NodeStates, which most looks do not read.
+    "State": """3 nodes bytes[], 4 tasks Counted[], 5 gangs Gang[], 6 constraints Constraint[],
         7 session string""",
     "StateReply": "1 state State",
     "DrainRequest": "1 id bytes, 2 reason int32, 3 message string, 4 deadline_ms int64",
@@ -74,10 +76,17 @@ def _build() -> dict[str, Any]:
     for name, fields in _FIELDS.items():
         described = file.message_type.add(name=name)
         for number, field_name, kind in (text.split() for text in fields.split(",") if text):
-            label = field_kind.LABEL_REPEATED if kind.endswith("[]") else field_kind.LABEL_OPTIONAL
+            is_many = kind.endswith(("[]", "{}"))
+            label = field_kind.LABEL_REPEATED if is_many else field_kind.LABEL_OPTIONAL
             field = described.field.add(name=field_name, number=int(number), label=label)
-            if (bare := kind.removesuffix("[]")) in _FIELDS:
+            if (bare := kind.rstrip("[]{}")) in _FIELDS:
                 field.type, field.type_name = field_kind.TYPE_MESSAGE, f".{bare}"
+            elif kind.endswith("{}"):
+                entry = described.nested_type.add(name=f"{field_name.title().replace('_', '')}Entry")
+                entry.options.map_entry = True
+                entry.field.add(name="key", number=1, type=field_kind.TYPE_STRING)
+                entry.field.add(name="value", number=2, type=field_kind.Type.Value(f"TYPE_{bare.upper()}"))
+                field.type, field.type_name = field_kind.TYPE_MESSAGE, f".{name}.{entry.name}"
             else:
                 field.type = field_kind.Type.Value(f"TYPE_{bare.upper()}")
     pool = descriptor_pool.DescriptorPool()

@@ -68,14 +68,18 @@ class RayState:
         """If they are equal. What has been worked out about them is then kept."""
         if self.nodes != earlier.nodes:
             return self
-        return changed(earlier, {name: getattr(self, name) for name in self.__match_args__ if name != "nodes"})
+        return changed(
+            earlier, {name: getattr(self, name) for name in self.__match_args__ if name != "nodes"}
+        )
 
     def raylets_unlike(self, earlier: "RayState") -> list[RayNode]:
         """Those that have come, gone or changed."""
         if self.nodes is earlier.nodes:
             return []
         old = {node.id: node for node in earlier.nodes}
-        new = [node for node in self.nodes if (before := old.pop(node.id, None)) is not node and before != node]
+        new = [
+            node for node in self.nodes if (before := old.pop(node.id, None)) is not node and before != node
+        ]
         return [*new, *old.values()]
 
     @cached_property

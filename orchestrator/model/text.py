@@ -12,10 +12,11 @@ from orchestrator.model.masking import masked, masked_command
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[@-_])")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STEP = re.compile(r"(command \d+/\d+[^:]*): .*", re.S)
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(_sorted_json(parts).encode()).hexdigest()[:16]
 
 
 def stored_json(content: bytes | str | None) -> dict[str, Any]:
@@ -39,6 +40,8 @@ def slug(name: str) -> str:
 
 def plain_text(output: str) -> str:
     """Without terminal escapes or secrets, and with only the last state of a line that was redrawn."""
+    if output.isprintable() and output.isascii():
+        return masked(output)
     lines = _ESCAPES.sub("", output).split("\n")
     return masked(_CONTROLS.sub("", "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)))
 

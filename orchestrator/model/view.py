@@ -126,8 +126,12 @@ class View:
         """By node type. A machine that is being taken away, or is off the list, holds up no successor."""
         spec = self.spec
         delisted = self.nodes.keys() - {h.id for h in spec.worker_hosts} if spec.traits.fixed_hosts else set()
-        hosts = (node.host for key, node in self.nodes.items() if not (node.lease.is_doomed or key in delisted))
-        return Counter([host.machine.node_type for host in hosts if not (host.number or host.machine.is_head)])
+        hosts = (
+            node.host for key, node in self.nodes.items() if not (node.lease.is_doomed or key in delisted)
+        )
+        return Counter(
+            [host.machine.node_type for host in hosts if not (host.number or host.machine.is_head)]
+        )
 
     def awaits_trial(self, node_type: str, now: float) -> bool:
         if self.trials is None:

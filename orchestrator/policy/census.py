@@ -1,4 +1,4 @@
-"""The worker nodes, sorted into kinds. Counting or picking them then costs as many steps as there are kinds."""
+"""The worker nodes, sorted into kinds. Counting them takes a step for each kind, not for each node."""
 
 from collections import Counter
 from collections.abc import Callable

@@ -50,7 +50,9 @@ def phase(view: View, first: Node) -> Phase:
     nodes = view.nodes_with(first)
     if any(_is_at_work(view, node) for node in nodes):
         return "working"
-    has_started = all(node.state is State.READY or (node.state in LEAVING and node.cluster_id) for node in nodes)
+    has_started = all(
+        node.state is State.READY or (node.state in LEAVING and node.cluster_id) for node in nodes
+    )
     return "idle" if has_started else "starting"
 
 

@@ -21,12 +21,16 @@ def measure(tree):
 
 def main():
     with tempfile.TemporaryDirectory() as released:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "orchestrator", "procs", "tests"], cwd=_PROJECT)
+        archive = subprocess.check_output(
+            ["git", "archive", RELEASE, "orchestrator", "procs", "tests"], cwd=_PROJECT
+        )
         subprocess.run(["tar", "-x", "-C", released], input=archive, check=True)
         before, now = measure(released), measure(_PROJECT)
     for build in (before, now):
         build["all of these"] = [each for seconds in build.values() for each in seconds]
-    print(f"| ms of CPU for a pass | Median | Worst | Median of {RELEASE} | Its worst |\n|---|---|---|---|---|")
+    print(
+        f"| ms of CPU for a pass | Median | Worst | Median of {RELEASE} | Its worst |\n|---|---|---|---|---|"
+    )
     for name in now:
         figures = (1000 * pick(build[name]) for build in (now, before) for pick in (statistics.median, max))
         print(f"| {name} | {' | '.join(f'{each:.1f}' for each in figures)} |", flush=True)

@@ -1,4 +1,4 @@
-"""Times every pass of a large simulated cluster. It is a program, and runs on the first release's code too."""
+"""Times every pass of a large simulated cluster. A program, which runs on the first release's code too."""
 
 import gc
 import json
@@ -127,7 +127,9 @@ def situations():
     yield "every raylet killed", world.timed(20)
     assert world.count(State.READY) == NODES
 
-    world = launched(hardware={"local.cluster.node": CPU}, min_workers=NODES, max_workers=NODES, **hosts(NODES))
+    world = launched(
+        hardware={"local.cluster.node": CPU}, min_workers=NODES, max_workers=NODES, **hosts(NODES)
+    )
     yield "launching private hosts", world.passes
     world.run(10)
     yield "private hosts at rest", world.timed(20)

@@ -119,7 +119,9 @@ def holder(view: View, plan: Plan, node: Node, leeway: Leeway, now: float, early
 def _awaits_successors(view: View, name: str) -> bool:
     """The new node comes first, unless the limits leave no room for it beside the old."""
     counts, node_type = census(view), view.spec.node_types[name]
-    serving = counts.count(lambda kind: kind.is_first and kind.node_type == name and kind.state is State.READY)
+    serving = counts.count(
+        lambda kind: kind.is_first and kind.node_type == name and kind.state is State.READY
+    )
     if serving > node_type.min_workers:
         return False
     machines = counts.machines_by_type(lambda _: True)

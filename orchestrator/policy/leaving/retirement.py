@@ -25,7 +25,9 @@ _SHORTEST_NOTICE_SECONDS = 30.0  # For one that names no time.
 def give_up(view: View, now: float) -> Iterator[Node]:
     """Nodes that never came to hold work, or no longer can. The planner then makes up for them."""
     if _head_never_came_up(view):
-        unused = census(view).nodes(lambda kind: kind.is_first and kind.is_unused and kind.state not in LEAVING)
+        unused = census(view).nodes(
+            lambda kind: kind.is_first and kind.is_unused and kind.state not in LEAVING
+        )
         yield from (release(node, "the head did not come up", now) for node in unused)
     failed = census(view).nodes(lambda kind: kind.state is State.FAILED and not kind.is_in_ray)
     for node in failed if failed and not doubt(view) and _has_stand_in(view, now) else ():
@@ -42,14 +44,16 @@ def retire(view: View, plan: Plan, node: Node, leeway: Leeway, now: float) -> No
         return _finish_drain(view, node, now)
     if node.machine.node_type not in view.spec.node_types:
         return node
-    is_beyond_repair = node.state is State.FAILED and _may_hold_work(view, node) and _is_replaceable(view, node)
+    is_beyond_repair = (
+        node.state is State.FAILED and _may_hold_work(view, node) and _is_replaceable(view, node)
+    )
     if node.state is State.READY or (is_beyond_repair and _has_stand_in(view, now)):
         return _idle_node(view, plan, node, leeway, now)
     return node
 
 
 def rests_until(view: View, node: Node, now: float) -> float:
-    """`retire` has left it as it is, and will until then, unless it, its part in the plan or the leeway changes."""
+    """`retire` has left it as it is, and will until then, unless it, the plan or the leeway changes."""
     if node.state not in (State.READY, State.DRAINING):
         return now if node.state is State.FAILED and _may_hold_work(view, node) else backoff.NEVER
     if node.lease.is_trial or node.machine.more_hosts:
@@ -94,7 +98,9 @@ def surplus_nodes(view: View, now: float) -> Iterator[Node]:
     """Each node that is yielded must be put in the view before the next is asked for. Not while in doubt."""
     if not has_surplus(view):
         return
-    is_free = census(view).has(lambda kind: kind.state not in LEAVING and (kind.is_unused or not kind.is_in_ray))
+    is_free = census(view).has(
+        lambda kind: kind.state not in LEAVING and (kind.is_unused or not kind.is_in_ray)
+    )
     if not is_free and budget_left(view) <= 0:
         return
     for node_id, reason in surplus(view).items():

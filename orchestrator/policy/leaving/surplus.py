@@ -8,7 +8,6 @@ from orchestrator.policy.census import census, is_outdated, why_not_in_file
 from orchestrator.policy.node.health import live_raylet
 from orchestrator.policy.scaling.weights import size
 
-
 __all__ = ["has_surplus", "is_outdated", "surplus", "worth"]
 
 

@@ -48,7 +48,9 @@ def rests_until(view: View, node: Node, now: float) -> float:
     if node.state in LEAVING or (node.job and not isinstance(node.job, Measure)):
         return backoff.NEVER
     if node.state is State.READY and node.record:
-        return backoff.just_before_next([node.since + backoff.STABLE_SECONDS] * bool(node.trouble.restarts), now)
+        return backoff.just_before_next(
+            [node.since + backoff.STABLE_SECONDS] * bool(node.trouble.restarts), now
+        )
     has_start = node.state is State.STARTING and node.record and node.record.start
     if has_start or node.trip.home or not node.host.ip:
         return now

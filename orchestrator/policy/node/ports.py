@@ -62,7 +62,7 @@ def check_ports(commands: tuple[str, ...], seen: Inspection, rules: Rules) -> Ve
     passing = next((holder for _, holder in clashes if not holder.listening), None)
     if passing and rules.patient:
         return Wait(f"waiting for a connection to let go of port {passing.port}")
-    return _move_aside(bound, clashes, crowd, set(holders), rules)
+    return _move_aside(bound, clashes, crowd, set(holders), rules) if in_the_way else Clear({}, ())
 
 
 def taken_gcs_port(commands: tuple[str, ...], seen: Inspection, rules: Rules) -> str | None:

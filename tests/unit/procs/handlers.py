@@ -81,3 +81,22 @@ def die_mid_message(context, marker):
     reports._wlock.acquire()
     os.write(reports._writer.fileno(), struct.pack("!i", 100_000) + b"half")
     return die(context)
+
+
+class Counted:
+    """Tells how often one of its kind has been loaded in this process."""
+
+    loads = 0
+
+    def __init__(self, text):
+        self.text = text
+
+    def __setstate__(self, state):
+        Counted.loads += 1
+        self.text = state["text"]
+
+
+def read_shared(context, shared, path=None):
+    if path:
+        wait_for(context, path)
+    return shared.text, Counted.loads

@@ -1,4 +1,5 @@
 import os
+import pickle
 import queue
 import signal
 import subprocess
@@ -7,8 +8,10 @@ import sys
 import psutil
 import pytest
 
-from procs.messages import Done, Failed, ProcessLost, Progress
+from procs.child import Child
+from procs.messages import Done, Failed, ProcessLost, Progress, Shared
 from procs.pool import Limits, Pool
+from tests.unit.procs.handlers import Counted
 from tests.waiting import is_running, until
 
 
@@ -197,3 +200,40 @@ time.sleep(600)
     assert set(pids) <= set(family)
     until(lambda: not any(map(is_running, family)))
     assert capfd.readouterr().err == ""
+
+
+def test_what_is_shared_goes_to_each_process_once_and_not_with_each_job(owner, monkeypatch):
+    two, sent, send = owner(2), [], Child.send
+    monkeypatch.setattr(Child, "send", lambda child, order: (sent.append(order), send(child, order)))
+    two.pool.share("text", Counted(text := "x" * 100_000))
+    assert {two.run("read_shared", Shared("text"), key=str(n)) for n in range(20)} == {(text, 1)}
+    assert sum(len(pickle.dumps(order)) for order in sent) // len(text) == 2
+
+
+def test_a_job_that_is_sent_again_gets_what_was_shared_when_it_was_submitted(owner, tmp_path):
+    one = owner(1)
+    for text in ("old", "new"):
+        one.pool.share("text", Counted(text))
+        pid = one.begin(text, "read_shared", Shared("text"), tmp_path / "go")
+    os.kill(pid, signal.SIGKILL)
+    one.next(ProcessLost)
+    (tmp_path / "go").touch()
+    assert [one.next(Done, text).value[0] for text in ("old", "new")] == ["old", "new"]
+    assert one.run("read_shared", Shared("text"))[0] == "new"
+
+
+def test_a_job_that_names_what_was_never_shared_fails_alone(owner):
+    one = owner(1)
+    pid = one.run("pid")
+    one.pool.submit("bad", ("read_shared", Shared("text")))
+    assert "KeyError: 'text'" in one.next(Failed, "bad").detail
+    assert one.run("pid") == pid
+
+
+def test_the_first_process_can_start_before_its_job_and_before_the_size_is_known(owner):
+    early = owner(1)
+    early.pool.start_early()
+    (first,) = until(early.pool.processes)
+    early.pool.grow(2)
+    pids = [early.run("pid", key=key) for key in "abc"]
+    assert pids[0] == pids[2] == first.pid != pids[1]
