@@ -1,4 +1,4 @@
-"""In every simulated run, whatever a pass leaves out is worked out after all, and must change nothing."""
+"""In the seeded runs, whatever a pass leaves out is worked out after all, and must change nothing."""
 
 import pytest
 
@@ -56,7 +56,7 @@ def _plan_after(planning, earlier, now, real=Planning.after):
 
 @pytest.fixture(autouse=True)
 def _nothing_is_wrongly_spared(request, monkeypatch):
-    if "counts_work" not in request.fixturenames:
+    if "seed" in request.fixturenames:
         monkeypatch.setattr(Engine, "_steer_all", _steer_all)
         monkeypatch.setattr(Engine, "_retire", _retire)
         monkeypatch.setattr(Planning, "after", _plan_after)

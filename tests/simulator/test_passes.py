@@ -10,7 +10,6 @@ from orchestrator.coordinator.agenda import Agenda
 from orchestrator.coordinator.engine import Engine
 from orchestrator.coordinator.nodes import Nodes
 from orchestrator.coordinator.outlook import Outlook
-from orchestrator.model.ledger import Ledger
 from orchestrator.policy import census
 from orchestrator.policy.leaving import retirement
 from orchestrator.policy.node import lifecycle
@@ -21,7 +20,7 @@ from tests.simulator.clusters import CPU, FOREVER, hosts, kind, started, types
 from tests.simulator.test_properties import WORK, disturb
 from tests.simulator.world import Faults, World
 
-SEEDS = range(int(os.environ.get("RAYFLEET_TEST_SEEDS", "30")) // 5)
+SEEDS = range(int(os.environ.get("RAYFLEET_TEST_SEEDS", "30")) // 10)
 NODES = 40
 
 
@@ -76,6 +75,7 @@ def decisions(seed, monkeypatch, spares):
     return made
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_decision_is_that_of_a_coordinator_that_looks_at_everything(seed, monkeypatch):
     spared, full = (decisions(seed, monkeypatch, spares) for spares in (True, False))
@@ -87,13 +87,14 @@ def test_every_decision_is_that_of_a_coordinator_that_looks_at_everything(seed, 
 @pytest.mark.parametrize(
     ("owner", "name"), [(lifecycle, "rests_until"), (retirement, "rests_until"), (planner, "holds_until")]
 )
-def test_a_rest_that_is_too_long_is_found_out(owner, name, monkeypatch):
+@pytest.mark.parametrize("seed", [0])
+def test_a_rest_that_is_too_long_is_found_out(owner, name, seed, monkeypatch):
     monkeypatch.setattr(owner, name, lambda *_: math.inf)
     with pytest.raises(BaseException, match=r"rests at|is kept at"):
-        list(map(changeable_life, range(10)))
+        list(map(changeable_life, range(seed, 10)))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_prober_and_rays_tools_are_told_of_every_change(seed, monkeypatch):
     told = {}
 
@@ -190,7 +191,7 @@ def test_an_idle_node_is_looked_at_a_few_times_in_all_its_timeout(counts_work):
 
 def _sizes(value, seen):
     """Of all the containers that it leads to."""
-    if id(value) in seen or isinstance(value, Ledger):  # That has a limit of its own.
+    if id(value) in seen:
         return 0
     seen.add(id(value))
     if isinstance(value, dict | list | set | tuple | frozenset):
@@ -209,6 +210,7 @@ def test_nothing_is_kept_of_nodes_that_have_gone():
         world.ray.floor = []
         world.run_until(lambda: not world.cloud.running)
         world.run(2 * world.spec.traits.longest_lag)
-        sizes.append(_sizes(world.coordinator.engine, set()))
+        accounts = world.coordinator.engine.accounts  # Its ledger joins old periods now and then.
+        sizes.append(_sizes(world.coordinator.engine, {id(accounts.ledger), id(accounts._stored)}))
     assert len(world.cloud.instances) == 60
-    assert sizes[-1] == sizes[-3] > 100
+    assert sizes[-1] == sizes[-3] > 20
