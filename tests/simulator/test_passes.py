@@ -1,5 +1,6 @@
 """A pass costs what has changed, and decides just what a pass over everything would."""
 
+import json
 import math
 import os
 from collections import Counter
@@ -7,9 +8,12 @@ from collections import Counter
 import pytest
 
 from orchestrator.coordinator.agenda import Agenda
+from orchestrator.coordinator.control import ReplyWriter
 from orchestrator.coordinator.engine import Engine
 from orchestrator.coordinator.nodes import Nodes
 from orchestrator.coordinator.outlook import Outlook
+from orchestrator.coordinator.status import describe
+from orchestrator.model.control import CoordinatorRow
 from orchestrator.policy import census
 from orchestrator.policy.leaving import retirement
 from orchestrator.policy.node import lifecycle
@@ -214,3 +218,19 @@ def test_nothing_is_kept_of_nodes_that_have_gone():
         sizes.append(_sizes(world.coordinator.engine, {id(accounts.ledger), id(accounts._stored)}))
     assert len(world.cloud.instances) == 60
     assert sizes[-1] == sizes[-3] > 20
+
+
+def test_a_status_that_keeps_rows_from_the_last_one_reads_like_a_new_one(monkeypatch):
+    rows, writer, kept, own = {}, ReplyWriter(), Counter(), CoordinatorRow(pid=1)
+
+    def decide(engine, now, real=Engine.decide):
+        real(engine, now)
+        if now % 3 == 0:
+            earlier = dict(rows)
+            text = writer.text(describe(engine, now, own, rows=rows))
+            assert json.loads(text) == {"ok": True, **describe(engine, now, own).model_dump(mode="json")}
+            kept.update(earlier.get(node_id) is row for node_id, row in rows.items())
+
+    monkeypatch.setattr(Engine, "decide", decide)
+    changeable_life(1)
+    assert min(kept[True], kept[False]) > 50

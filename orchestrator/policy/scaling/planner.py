@@ -7,13 +7,13 @@ from functools import cache, partial
 from itertools import islice
 
 from orchestrator.model.demand import Counted, Demand, Gang, Need, Purpose, Request, is_bundle_resource
-from orchestrator.model.nodes import PIPELINE, State
+from orchestrator.model.nodes import PIPELINE, Node, State
 from orchestrator.model.plan import Choice, Order, Pending, Plan, Wait
 from orchestrator.model.view import View
 from orchestrator.policy.backoff import NEVER, just_before_next
 from orchestrator.policy.census import census
 from orchestrator.policy.leaving.holders import staying_counts
-from orchestrator.policy.node.health import doubt
+from orchestrator.policy.node.health import doubt, health
 from orchestrator.policy.scaling import reasons
 from orchestrator.policy.scaling.attempt import Attempt, Ground
 from orchestrator.policy.scaling.bins import JUST_ORDERED, SETTLING_SECONDS, Bin, bins
@@ -52,9 +52,16 @@ def plan(view: View, now: float, earlier: Plan = Plan()) -> Plan:  # noqa: B008 
 
 
 def grounds(view: View) -> object:
-    """All that a plan depends on, beside the nodes, the raylets, the deployment and what has been learnt."""
+    """All that a plan depends on, beside the nodes and what has been learnt."""
     doubts = doubt(view), view.journal_error, view.listed_at is None, view.is_orphaned, view.doubted_at
-    return view.ray and view.ray.demand, list(view.intents.values()), doubts
+    ray = view.ray and (view.ray.demand, view.ray.nodes)
+    return view.deployment, ray, list(view.intents.values()), doubts
+
+
+def grounds_of(view: View, node: Node) -> object:
+    """All that a plan reads of a node."""
+    known = node.host, node.state, node.trouble, node.lease.is_doomed, node.cluster_id
+    return known, view.nodes.arrivals[node.id], health(view, node)
 
 
 def holds_until(view: View, now: float) -> float:
