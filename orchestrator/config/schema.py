@@ -77,6 +77,7 @@ class Settings(Section):
     dashboard_host: Annotated[str, Field(pattern=r"^[\w.:-]+$")] | None = None
     workdir: Name | None = None
     state_dir: Annotated[Name, AfterValidator(_on_a_host)] | None = None
+    eager_launch: bool = False
     overlap_setup: bool = True
     ready_commands: Commands = ()
     release_commands: Commands = ()

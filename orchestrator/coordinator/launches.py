@@ -5,9 +5,10 @@ from functools import partial
 
 from orchestrator.coordinator.duty import Duty, Shared
 from orchestrator.coordinator.intents import Intents
-from orchestrator.coordinator.journal import Unwritable
+from orchestrator.coordinator.journal import Remembered, Unwritable
 from orchestrator.coordinator.lessons import Lessons
 from orchestrator.coordinator.machines import Machines
+from orchestrator.model.deployment import EagerOrder
 from orchestrator.model.history import Entry
 from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import TRIAL, LaunchRequest, Refusal
@@ -18,6 +19,11 @@ from orchestrator.policy.launching import beyond_limits
 
 _SOLD_OUT_SECONDS = 300.0
 _JOURNAL_RETRY_SECONDS = 5.0
+_ADOPTION_SECONDS = 3600.0
+
+
+def _words_for(request: LaunchRequest) -> str:
+    return f"{counted(request.count, 'node')} of type {request.node_type}"
 
 
 class Launches(Duty):
@@ -25,6 +31,25 @@ class Launches(Duty):
         super().__init__(shared)
         self._lessons, self._intents, self._machines = lessons, intents, machines
         self._write_again_at = 0.0
+        self._adopted = Remembered[bool](self._journal, "eager-order")  # By token.
+
+    def adopt_eager_orders(self, now: float) -> None:
+        """Each once. Should the journal be lost, a running Ray or their age shows that they may be in use."""
+        view = self._view
+        if not (view.ray or view.journal_error) and now < view.deployment.made_at + _ADOPTION_SECONDS:
+            for order in view.deployment.eager_orders:
+                if order.request.token not in self._adopted:
+                    self._adopt(order, now)
+
+    def _adopt(self, order: EagerOrder, now: float) -> None:
+        request = order.request
+        if request.token not in self._intents.everything:
+            if not self._begin(request, now):
+                return
+            self._tell_of(request, f"taking over {_words_for(request)}, from `up`", now)
+            self._machines.admit_launched(order.machines, now)  # While it is open, which makes them unused.
+            self._intents.adopt(request.token, order.machines, order.is_open, now)
+        self._adopted.put(request.token, True)
 
     def order(self, order: Order, now: float) -> bool:
         asked = (each.request for each in self._intents.open.values() if each.withdrawn_at is None)
@@ -35,12 +60,14 @@ class Launches(Duty):
         token = TRIAL * order.is_trial + self._intents.new_token()
         request = LaunchRequest(token, order.node_type, order.count, order.reason, order.hosts, avoid=avoid)
         if self._begin(request, now):
-            text = f"launching {counted(order.count, 'node')} of type {order.node_type}: {order.reason}"
-            self._journal.record(now, text)
-            about = {"node_type": order.node_type, "count": order.count}
-            self._journal.remember(Entry.model_validate({"at": now, "kind": "launch", "text": text} | about))
-            self._dispatcher.announce(Notice(text))
+            self._tell_of(request, f"launching {_words_for(request)}", now)
         return token in self._intents.open
+
+    def _tell_of(self, request: LaunchRequest, what: str, now: float) -> None:
+        self._journal.record(now, text := f"{what}: {request.reason}")
+        about = {"node_type": request.node_type, "count": request.count}
+        self._journal.remember(Entry.model_validate({"at": now, "kind": "launch", "text": text} | about))
+        self._dispatcher.announce(Notice(text))
 
     def check_journal(self, now: float) -> None:
         if now >= self._write_again_at:

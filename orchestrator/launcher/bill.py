@@ -3,11 +3,11 @@
 import contextlib
 import threading
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher.cost_words import ending_note
-from orchestrator.model.machines import Machine, ProviderError
+from orchestrator.model.machines import Disk, Machine, Outcome, Phase, ProviderError
 from orchestrator.model.text import counted, names
 from orchestrator.providers.contract import Client
 from orchestrator.providers.registry import connect
@@ -24,6 +24,8 @@ class Bill:
     listed: list[Machine] | None = None
     launched: list[Machine] = field(default_factory=list)  # And not listed yet.
     is_unsettled: bool = False  # A launch may have made a machine that we do not know.
+    awaits_workers: bool = False  # The same, of an eager launch.
+    released: dict[tuple[str, str], Phase] = field(default_factory=dict)  # A listing may not show it yet.
 
     @classmethod
     def of(cls, spec: ClusterSpec) -> "Bill":
@@ -40,6 +42,12 @@ class Bill:
         self.launched = [machine for machine in self.launched if machine.use not in seen]
         return listed
 
+    def release(self, machines: list[Machine], disk: Disk) -> dict[str, Outcome]:
+        outcomes, listed = self.client.release(machines, disk), {each.use for each in self.listed or ()}
+        for machine in (each for each in machines if each.use in listed and not outcomes[each.id].error):
+            self.released[machine.use] = "stopping" if outcomes[machine.id].is_kept else "ending"
+        return outcomes
+
     def text(self, target: str) -> str | None:
         """From a fresh listing if that comes soon, and else from the last one."""
         if self.listed is None or not self.client.spec.traits.bills:
@@ -47,14 +55,15 @@ class Bill:
         look = threading.Thread(target=self._look, daemon=True)
         look.start()
         look.join(_LAST_LOOK_SECONDS)
-        machines = {machine.id: machine for machine in self.listed + self.launched}.values()
+        latest = {machine.id: machine for machine in self.listed + self.launched}.values()
+        machines = [replace(each, phase=self.released.get(each.use, each.phase)) for each in latest]
         lines = []
         if stopped := [m.id for m in machines if m.phase in ("stopping", "stopped")]:
             lines.append(f"the disks of {names(stopped)} bill until `rayfleet down --terminate {target}`")
         if running := [f"{m.id} (the head)" if m.is_head else m.id for m in machines if m.phase == "up"]:
             who = f"{counted(len(running), 'machine')} still running: {names(running)}"
             lines.append(f"{who}. That costs money until `rayfleet down {target}`")
-        if self.is_unsettled:
+        if self.is_unsettled or self.awaits_workers:
             lines.append(f"a launch was under way, so more may run. `rayfleet down {target}` removes all")
         return "\n".join(lines) or None
 

@@ -20,6 +20,7 @@ from orchestrator.launcher.trust import Trust
 from orchestrator.model.audience import Audience
 from orchestrator.model.control import Ask, NodeRow, Request, Status, Verb
 from orchestrator.model.deployment import Deployment
+from orchestrator.model.failures import HostError
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import Host, Machine, oldest_head
 from orchestrator.model.masking import hide_secrets_of
@@ -30,6 +31,7 @@ from orchestrator.remote.host_facts import examine
 from orchestrator.remote.local import COORDINATOR_MARKER
 from orchestrator.remote.session import Line, Session
 from orchestrator.remote.shell import ConnectionLost, Shell, Silent
+from procs.worker import JobContext
 
 _START_SUPERVISOR = f"""
 rm -f "$1/stopped"; cd "$1" || return; note_machine; set -m
@@ -41,6 +43,7 @@ waiting='while rm "$2" 2>/dev/null; do sleep "$3"; done; exec "$1/bin/rayfleet" 
 {COORDINATOR_MARKER}=$1 setsid bash -c "$waiting" rayfleet-stand-by "$@" </dev/null >>coordinator.log 2>&1 &
 """
 _SHORTEST_ID = 4
+_STARTING_SECONDS = 10.0
 _DEPLOYMENT_HERE = '! is_heads_machine || get "$cluster_dir/head/deployment.json"'
 _STOP_SUPERVISOR = f"""
 [[ ! -d $1 ]] || : >"$1/stopped"
@@ -262,6 +265,20 @@ class Head:
                 "its coordinator is of a release that knows no prices; `rayfleet up` replaces it"
             )
         return self.status("cost")
+
+    def has_coordinator(self) -> bool:
+        """For a command that is ending, so it waits for no head. One that is starting is waited for."""
+        if "files" not in vars(self):  # It has never been reached.
+            return False
+        with contextlib.suppress(HostError), contextlib.closing(Head(self._brief_session())) as head:
+            head.files = self.files
+            return head._is_supervised() and bool(
+                head.ask("status", None, _STARTING_SECONDS, _STARTING_SECONDS)
+            )
+        return False
+
+    def _brief_session(self) -> Session:
+        return replace(self.session, line=Line(self.session.line.connect), patience=0, context=JobContext())
 
     def _is_supervised(self) -> bool:
         marker = f"{COORDINATOR_MARKER}={self.files.root}"

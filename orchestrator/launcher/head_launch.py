@@ -1,4 +1,4 @@
-"""Finds or launches a cluster's head. It is the only machine that the launcher ever makes."""
+"""Finds or launches a cluster's head, and has an eager launch keep step with it."""
 
 import contextlib
 from collections.abc import Callable
@@ -7,16 +7,19 @@ from pathlib import Path
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.coordinator.intents import Intents
-from orchestrator.coordinator.journal import Journal, Unwritable
+from orchestrator.coordinator.journal import Journal
 from orchestrator.jobs.teardown import DEADLINE_SECONDS, IF_CUT_SHORT, patient_listing
 from orchestrator.launcher.bill import Bill
+from orchestrator.launcher.clients import SpareClients
 from orchestrator.launcher.cost_words import ending_note
+from orchestrator.launcher.eager_launch import EagerLaunch
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.model.audience import Audience, Clock
 from orchestrator.model.machines import Disk, Intent, LaunchRequest, Machine, oldest_head, outside_address
 from orchestrator.model.recipes import has_other_hardware
 from orchestrator.model.text import digest, slug
 from orchestrator.providers import tags
+from orchestrator.providers.contract import Client
 
 _ADDRESS_SECONDS = 300.0
 _CHECK_SECONDS = 3.0
@@ -28,13 +31,17 @@ class LostRace(Exception):
 
 
 def launch_journal(spec: ClusterSpec) -> Journal:
-    """It only guards against a second head, so a home that cannot be written stops no launch."""
+    """It only guards against second machines, so a home that cannot be written stops no launch."""
     place = digest(spec.plugin, spec.provider.region, spec.provider.project_id)[:8]
     path = Path.home() / ".rayfleet" / "launches" / f"{slug(spec.name)}-{place}.db"
     if spec.traits.bills:
         with contextlib.suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     return Journal(path if spec.traits.bills and path.parent.exists() else None)
+
+
+def head_intents(spec: ClusterSpec, journal: Journal, new_token: Callable[[], str] | None = None) -> Intents:
+    return Intents(journal, spec.traits.longest_lag, new_token, is_own=lambda request: request.is_head)
 
 
 def is_replaced(spec: ClusterSpec, head: Machine) -> bool:
@@ -54,14 +61,18 @@ class HeadLaunch:
         audience: Audience,
         clock: Clock,
         before_replacing: Callable[[Machine], object] = lambda _: None,
+        workers: EagerLaunch | None = None,
+        spare_clients: Callable[[Client, Machine], SpareClients] = SpareClients.for_head,
     ) -> None:
-        self._before_replacing = before_replacing
+        self._before_replacing, self._spare_clients = before_replacing, spare_clients
+        self.workers = workers or EagerLaunch(bill, Journal(None), audience, clock, is_wanted=False)
         self._bill, self._client, self._intents = bill, bill.client, intents
         self._audience, self._clock, self._checked_at = audience, clock, 0.0
         self._made: Disk | None = None  # If we did: what becomes of its disk should it be given back.
         self._listed_at: float | None = None
         self._overridden: set[tuple[str, int]] = set()  # The marks of teardowns that began before us.
         self._old_head: Machine | None = None
+        self._is_launched = self._follows_a_live_one = False
         for token, intent in list(intents.open.items()):
             ends_at = intent.since + DEADLINE_SECONDS
             if clock.now() > ends_at or intent.request.node_type != bill.client.spec.head_node_type:
@@ -70,7 +81,7 @@ class HeadLaunch:
             audience.say("an earlier `up` was launching the head; settling that first")
 
     def acquire(self) -> Machine:
-        self._made = self._listed_at = None
+        self._made, self._listed_at, self._is_launched = None, None, False
         self.machine = self._find_or_launch()
         deadline = self._clock.now() + _ADDRESS_SECONDS
         while not (self.check() and outside_address(self._client.spec, self.machine)):
@@ -81,12 +92,18 @@ class HeadLaunch:
             self._clock.sleep(0.5)
         if (old := self._old_head) and (error := self._client.release([old], "discard")[old.id].error):
             self._audience.warn(f"the old head, {old.id}, is only stopped, and its disk costs money: {error}")
-        self._old_head = None
+        self._old_head, self._clients = None, self._spare_clients(self._client, self.machine)
+        if self._is_launched and self.workers.is_wanted:
+            if self._follows_a_live_one:  # Its coordinator may have launches under way, or come back at boot.
+                self._audience.say("the last head was not taken down, so the coordinator buys the minimum")
+            else:
+                self.workers.buy(self.machine, self._clients)
         return self.machine
 
     def check_when(self, is_urgent: bool) -> None:
         if is_urgent or self._clock.now() - self._checked_at > _CHECK_SECONDS:
             self.check()
+        self.workers.advance()
 
     def check(self) -> bool:
         """Raises if the head should no longer be used. False while the listing does not show it running."""
@@ -128,6 +145,8 @@ class HeadLaunch:
                     self._client.tag(marked, {tags.CLOSING: ""})
                 return head
             elif launched := self._launch(self._next_intent(heads)):
+                ended = (each for each in heads if each.phase != "gone" and not each.closing_since)
+                self._is_launched, self._follows_a_live_one = True, bool(self._old_head) or any(ended)
                 return launched
 
     def _stop_old_head(self, head: Machine) -> None:
@@ -154,7 +173,8 @@ class HeadLaunch:
             cost = f"it costs money until `down`{f', like {others}' if others else ''}"
             self._audience.say(f"launching the head, of type {head_type}; {cost}")
             stopped = tuple(each.id for each in heads if each.phase == "stopped")
-            self._begin(LaunchRequest(self._intents.new_token(), head_type, 1, hosts=stopped, is_head=True))
+            request = LaunchRequest(self._intents.new_token(), head_type, 1, hosts=stopped, is_head=True)
+            self._intents.begin_anyway(request, self._clock.now())
         return next(iter(self._intents.open.values()))
 
     def _launch(self, intent: Intent) -> Machine | None:
@@ -177,16 +197,10 @@ class HeadLaunch:
         if reply.machines:
             self._made = "usual" if reply.is_restart else "discard"
         elif verdict.successor:
-            self._begin(verdict.successor.request)
+            self._intents.begin_anyway(verdict.successor.request, clock.now())
         elif verdict.refusal:
             raise LaunchError(f"the head cannot be launched: {verdict.refusal}")
         return next(iter(reply.machines), None)
-
-    def _begin(self, request: LaunchRequest) -> None:
-        try:
-            self._intents.begin(request, self._clock.now())
-        except Unwritable:
-            self._intents.open[request.token] = Intent(request, self._clock.now())
 
     def _give_back(self) -> None:
         if self._made and (error := self._client.release([self.machine], self._made)[self.machine.id].error):

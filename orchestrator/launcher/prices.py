@@ -80,7 +80,7 @@ class PriceLookup:
         running = [each for each in listing() if each.phase == "up"] if cap and spec.traits.bills else []
         if cap is None or ((head := oldest_head(running)) and not is_replaced(spec, head)):
             return
-        hourly = self._hourly(self.so_far())
+        hourly = self.hourly()
         prices = [
             hourly.get(name)
             for name in (spec.head_node_type, *(m.node_type for m in running if not m.is_head))
@@ -103,6 +103,9 @@ class PriceLookup:
             why_unknown={n: answer.why_unknown.get(n, "") for n in self._asked if n not in answer.found},
             node_types={name: TypeCost(price=hourly.get(name)) for name in used_type_names(spec)},
         )
+
+    def hourly(self) -> Hourly:
+        return self._hourly(self.so_far())
 
     def _hourly(self, answer: PriceList) -> Hourly:
         return {name: price.hourly for name, price in answer.found.items()} | dict(self._spec.settings.prices)

@@ -8,7 +8,6 @@ from secrets import token_hex
 from orchestrator.config.bindings import bindings
 from orchestrator.config.reader import Given, Reading
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.coordinator.intents import Intents
 from orchestrator.jobs.archive import Wanted, keep_results
 from orchestrator.jobs.inspect import inspect
 from orchestrator.jobs.teardown import patient_listing
@@ -17,9 +16,10 @@ from orchestrator.launcher.check.key import require_key
 from orchestrator.launcher.cost_words import range_of
 from orchestrator.launcher.deploy import deploy, local_token, new_deployment
 from orchestrator.launcher.differences import in_file, in_files
+from orchestrator.launcher.eager_launch import EagerLaunch
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head, history_on_head, open_session
-from orchestrator.launcher.head_launch import HeadLaunch, LostRace, is_replaced, launch_journal
+from orchestrator.launcher.head_launch import HeadLaunch, LostRace, head_intents, is_replaced, launch_journal
 from orchestrator.launcher.known import known_for, remember
 from orchestrator.launcher.mounts import Mounts
 from orchestrator.launcher.prices import PriceLookup
@@ -85,10 +85,12 @@ class _Up:
                 audience.say(line)
         if spec.traits.bills and not known_for(spec):  # So that `ls` has it, however this ends.
             remember(spec, self.file, "launched")
-        intents = Intents(launch_journal(spec), spec.traits.longest_lag)
-        launch = HeadLaunch(bill, intents, audience, Clock(), self._keep_results_of)
+        journal, clock = launch_journal(spec), Clock()
+        workers = EagerLaunch(bill, journal, audience, clock, self.update.is_eager(spec), prices.hourly)
+        intents = head_intents(spec, journal)
+        launch = HeadLaunch(bill, intents, audience, clock, self._keep_results_of, workers)
         while True:
-            with contextlib.suppress(LostRace):
+            with contextlib.suppress(LostRace), workers.or_given_back():
                 machine = launch.acquire()
                 status = self._on_head(bill.client.for_head(machine), launch, prices)
                 break
@@ -126,9 +128,11 @@ class _Up:
         audience.say(f"connecting to the head, {machine.id}")
         session = open_session(spec, machine.host, spec.traits.boot_seconds)
         with contextlib.closing(Head(replace(session, context=JobContext(on_progress)))) as head:
+            launch.workers.has_coordinator = head.has_coordinator
             head.require_usable(audience)
             head.use("up")
             status, deployment = self._hand_over(head, launch, prices)
+            launch.workers.note_adopted()
             launch.check_when(True)
             if not spec.traits.shares_our_machine and not install_boot_hook(head.session, head.files):
                 audience.warn(
@@ -190,9 +194,8 @@ class _Up:
         actions = describe([replace(each, work=None) for each in changes if each.action != "create"])
         told = [*differences, *(line for block in actions for line in block.splitlines())]
         late = {"prices": prices.for_deployment(), "history_copy": copy * (not spec.traits.bills)}
-        deployment = deployment.model_copy(
-            update=late | {"differences": tuple(map(plain_text, told[:_MOST_TOLD]))}
-        )
+        late |= {"differences": tuple(map(plain_text, told[:_MOST_TOLD]))}
+        deployment = deployment.model_copy(update=late | {"eager_orders": launch.workers.hand_over(machine)})
         token = _token(head, changes, takes_over)
         return deploy(head, deployment, earlier, self.mounts, token, secrets, audience), deployment
 

@@ -27,11 +27,15 @@ class Update:
     usage_stats: bool = True
     check_workers: bool = False
     env_file: str | None = None
+    eager: bool | None = None  # With None, the file decides.
 
     def __post_init__(self) -> None:
         if self.restart_only and (self.no_restart or self.force):
             other = "--no-restart" if self.no_restart else "--force"
             raise UsageError(f"--restart-only cannot go with {other}")
+
+    def is_eager(self, spec: ClusterSpec) -> bool:
+        return spec.traits.bills and given_or(self.eager, spec.settings.eager_launch)
 
     def applied_to(self, new: Deployment, earlier: Deployment | None) -> Deployment:
         if earlier is None:

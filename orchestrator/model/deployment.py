@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from orchestrator.config.frozen import Frozen, FrozenDict, FrozenMap
 from orchestrator.config.spec import CLOUD, HOST_LIST, THIS_MACHINE, ClusterSpec
-from orchestrator.model.machines import Machine
+from orchestrator.model.machines import LaunchRequest, Machine
 from orchestrator.model.prices import PriceList
 
 FORMAT = 1
@@ -28,6 +28,14 @@ class Mount(Frozen):
     destination: str
     digest: str  # Of names, modes and content. With the destination, it names the snapshot on the head.
     file_name: str | None  # None for a directory.
+
+
+class EagerOrder(Frozen):
+    """A launch of worker nodes that `up` has begun, for the coordinator to adopt."""
+
+    request: LaunchRequest
+    is_open: bool  # It is to be sent again. Otherwise its count is the most that it has made.
+    machines: tuple[Machine, ...] = ()  # Those that are known.
 
 
 class Deployment(Frozen):
@@ -56,6 +64,7 @@ class Deployment(Frozen):
     began_at: float = 0.0  # When the first `up` since this head was started did.
     differences: tuple[str, ...] = ()  # From the deployment before it, in words.
     history_copy: str = ""  # Where the head leaves its history, should it take the cluster down itself.
+    eager_orders: tuple[EagerOrder, ...] = ()
 
     def variables_with(self, secrets: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
         """`secrets` are by epoch. Raises KeyError if this deployment's are not among them."""

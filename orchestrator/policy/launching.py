@@ -1,14 +1,22 @@
 """What a provider's reply means for a launch, the head's or a worker node's."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
+from orchestrator.config.costs import ROUNDING, Hourly
+from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.jobs import ProviderReply
-from orchestrator.model.machines import Intent, ProviderError, Refusal
+from orchestrator.model.machines import Intent, Machine, ProviderError, Refusal
 from orchestrator.model.nodes import DEADLINES, State
+from orchestrator.model.text import digest
 from orchestrator.model.view import View
 from orchestrator.policy import backoff
 from orchestrator.policy.spending import headroom
+
+_EAGER = "eager-"
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,8 @@ class Verdict:
 def after_reply(
     intent: Intent, reply: ProviderReply, now: float, new_token: Callable[[], str], listings_work: bool
 ) -> Verdict:
+    if (token := intent.request.token).startswith(_EAGER):
+        new_token = partial(_next_eager_token, token)
     made, error = frozenset(machine.id for machine in reply.machines), reply.error
     if error and error.refusal is Refusal.RETRY:
         return _unanswered(replace(intent, arrived=intent.arrived | made), error, now, listings_work)
@@ -61,6 +71,36 @@ def _unanswered(intent: Intent, error: ProviderError, now: float, listings_work:
     if is_overdue or intent.withdrawn_at is not None:  # This very call may have made machines.
         return Verdict(replace(intent, withdrawn_at=now), refusal=text * is_overdue)
     return Verdict(intent, news=news)
+
+
+def eager_token(head: Machine, node_type: str) -> str:
+    """Nothing in it or its successors is random, as two `up`s and a coordinator may each go on with it."""
+    return f"{_EAGER}{digest(head.token)}-{digest(node_type)}"
+
+
+def is_eager_for(head: Machine, token: str) -> bool:
+    return token.startswith(f"{_EAGER}{digest(head.token)}-")
+
+
+def _next_eager_token(token: str) -> str:
+    return f"{token.rpartition('-')[0]}-{digest(token)}"
+
+
+def missing_minimum(spec: ClusterSpec, have: Counter[str], hourly: Hourly) -> dict[str, int]:
+    """By type: what the minimum lacks, as far as the limits and the cap have room beside the head."""
+    room, cap, missing = spec.max_workers - have.total(), spec.settings.max_hourly_cost, {}
+    left = math.inf if cap is None else cap + ROUNDING
+    billing = +have + Counter([spec.head_node_type])
+    prices = {name: 0.0 if cap is None else hourly.get(name) for name in (*billing, *spec.node_types)}
+    for name, count in billing.items():
+        left -= math.inf if (price := prices[name]) is None else price * count
+    for name, each in spec.node_types.items():
+        count, price = min(min(each.min_workers, each.max_workers) - have[name], room), prices[name]
+        if price is None or left < 0:
+            continue
+        if (count := min(count, int(left / price)) if price else count) > 0:
+            missing[name], room, left = count, room - count, left - count * price
+    return missing
 
 
 def beyond_limits(view: View) -> Iterator[str]:

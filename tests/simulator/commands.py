@@ -1,25 +1,27 @@
 """The real launch of the head and the real teardown, as processes that can die at any step."""
 
 import re
+from concurrent.futures import Future
 
 from greenlet import greenlet
 
-from orchestrator.coordinator.intents import Intents
 from orchestrator.jobs.teardown import Reopened, Teardown
 from orchestrator.launcher.bill import Bill
 from orchestrator.launcher.down import take_down
+from orchestrator.launcher.eager_launch import EagerLaunch
 from orchestrator.launcher.errors import LaunchError
-from orchestrator.launcher.head_launch import HeadLaunch, LostRace
+from orchestrator.launcher.head_launch import HeadLaunch, LostRace, head_intents
 from orchestrator.model.audience import Audience, Clock
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause, Failure, NodeError
 from orchestrator.model.jobs import ProviderReply
-from orchestrator.model.machines import ProviderError
+from orchestrator.model.machines import ProviderError, Refusal
 from tests.simulator.model_cloud import ModelClient
 from tests.simulator.model_nodes import answers
 
 # Words that stand for machines whose ids nobody can know yet.
 _OF_LAUNCHES = re.compile("being launched|launching the head|under way")
+_OF_EAGER_LAUNCHES = re.compile("being launched|under way")  # The head's launch does not announce those.
 
 
 class Killed(BaseException):
@@ -115,12 +117,16 @@ class Command(Process):
         self.bill, self.error = Bill(self.client), None
         self._dies_at, self._has_last_words = dies_at, has_last_words
         self._is_ending = False
-        self._named, self._known = (
-            set(),
-            None,
-        )  # The second: what it had been shown when it spoke of launches.
+        self._forget_words()
         world.commands.append(self)
         self.begin(self._run)
+
+    def interrupt(self):
+        self._dies_at, self._has_last_words = self.steps + 1, True
+
+    def _forget_words(self):
+        self._named, self._has_told_of_workers = set(), False
+        self._known = None  # What it had been shown when it spoke of launches.
 
     def _run(self):
         try:
@@ -144,28 +150,72 @@ class Command(Process):
         self._named.update(re.findall(r"i-\d+|head\b", text))
         if _OF_LAUNCHES.search(text):
             self._known = set(self.client.shown)
+        self._has_told_of_workers |= bool(_OF_EAGER_LAUNCHES.search(text))
         if "none runs" in text:
-            self._named, self._known = set(), None
+            self._forget_words()
 
     warn = say
 
     def has_named(self, instance):
         name = instance.machine.id
-        return name in self._named or (self._known is not None and name not in self._known)
+        is_foretold = self._known is not None and name not in self._known
+        if instance.machine.token in self.world.unadopted:
+            is_foretold = self._has_told_of_workers
+        return name in self._named or is_foretold
 
     def _head(self, machine):
         instance = self.world.instance_at(machine.host)
         return instance if instance and answers(self.world, instance) else None
 
 
+class LateCalls:
+    """The spare clients. A call that has left is served, even if the command has died."""
+
+    def __init__(self, world, spec):
+        self._world, self._client = world, ModelClient(world.cloud, spec)
+        launch = self._client.launch
+        self._client.launch = lambda request: world.unadopted.add(request.token) or launch(request)
+
+    def begin(self, call):
+        world, future = self._world, Future()
+
+        def serve():
+            try:
+                if world.befalls("fail"):
+                    raise ProviderError(Refusal.RETRY, "it did not arrive")
+                result = call(self._client)
+                if world.befalls("lose"):
+                    raise ProviderError(Refusal.RETRY, "the reply was lost")
+            except ProviderError as error:
+                future.set_exception(error)
+            else:
+                future.set_result(result)
+
+        world.at(world.random.uniform(0.1, 8) if world.befalls("delay") else 0.1, serve)
+        return future
+
+
 class Up(Command):
+    def __init__(self, world, journal=None, **options):
+        """With a `journal` it runs on another machine."""
+        super().__init__(world, **options)
+        self._journal = journal or world.launch_journal
+
     def main(self):
-        world = self.world
-        intents = Intents(world.launch_journal, self.spec.traits.longest_lag, world.new_token)
-        launch = HeadLaunch(self.bill, intents, self, self.clock)
+        world, spec, journal = self.world, self.spec, self._journal
+        workers = EagerLaunch(
+            self.bill, journal, self, self.clock, spec.settings.eager_launch, lambda: world.cloud.prices
+        )
+        intents, calls = head_intents(spec, journal, world.new_token), LateCalls(world, spec)
+        launch = HeadLaunch(
+            self.bill, intents, self, self.clock, workers=workers, spare_clients=lambda *_: calls
+        )
+        give_back = workers.give_back
+        workers.give_back = lambda: (self.steps == self._dies_at and not self._has_last_words) or give_back()
         while True:
             try:
-                return self._deploy(launch, launch.acquire())
+                with workers.or_given_back():
+                    return self._deploy(launch, launch.acquire())
             except LostRace:
                 self.say("another `up` made its head first")
 
@@ -176,17 +226,21 @@ class Up(Command):
                 raise LaunchError("the head does not answer")
             self.sleep(5)
             launch.check_when(False)
+        launch.workers.has_coordinator = lambda: head is world.head and world.is_supervised
         if head is world.head and world.coordinator and world.coordinator.engine.view.is_closing:
             world.stop_coordinator()
         launch.check_when(True)
         if self._head(machine) is None:
             raise LaunchError("the head does not answer")
-        world.deploy(head, Deployment(id=world.new_token(), spec=self.spec, head=machine))
+        late = {"eager_orders": launch.workers.hand_over(machine), "made_at": world.now}
+        world.deploy(head, Deployment(id=world.new_token(), spec=self.spec, head=machine, **late))
         self.step()
+        launch.workers.note_adopted()
         launch.check_when(True)
         if world.is_supervised:  # What earlier commands said no longer holds.
             world.commands = [each for each in world.commands if not each.is_over]
-            self._named, self._known = set(), None
+            world.unadopted.clear()
+            self._forget_words()
             world.disruption_is_expected = any(isinstance(each, Down) for each in world.commands)
 
 

@@ -27,12 +27,16 @@ RARE = [
 WORK = [([CPU], None), ([{"TPU": 1}], None), ([CPU] * 2, "STRICT_SPREAD")]
 
 
-def node_types(head_size):
+def node_types(head_size, is_eager):
     head = {"node_config": {"InstanceType": f"size-{head_size}"}}
-    return {"ray.head.default": head, "small": kind(2, 1, CPU=1), "pair": kind(1, TPU=1)}
+    return {
+        "ray.head.default": head,
+        "small": kind(2, 1 + is_eager, CPU=1),
+        "pair": kind(1, int(is_eager), TPU=1),
+    }
 
 
-def life(seed):
+def life(seed, is_eager=False):
     world = World(
         seed,
         setup_seconds=4,
@@ -41,8 +45,12 @@ def life(seed):
         provider=AWS | {"cache_stopped_nodes": seed % 2 == 0},
         max_workers=3,
         idle_timeout_minutes=0.1,
-        available_node_types=node_types(0),
-        rayfleet={"release_commands": ["true"], "orphan_minutes": 0.3 if seed % 4 == 0 else 60},
+        available_node_types=node_types(0, is_eager),
+        rayfleet={
+            "release_commands": ["true"],
+            "orphan_minutes": 0.3 if seed % 4 == 0 else 60,
+            "eager_launch": is_eager,
+        },
     )
     world.tick, world.cloud.hosts_of["pair"] = 3, 2
     world.faults = Faults(fail=0.03, delay=0.05, lose=0.03, repeat=0.05, ambush=0.3, crash=0.02)
@@ -94,7 +102,9 @@ def act(world):
         world.head.cut_off_until = world.now + random.uniform(5, 40)
     elif not is_up_running:
         if roll < 0.88:
-            world.edit(available_node_types=node_types(random.randint(1, 2)))
+            world.edit(
+                available_node_types=node_types(random.randint(1, 2), world.spec.settings.eager_launch)
+            )
             world.cloud.over_quota = {"ray.head.default"} if random.random() < 0.4 else set()
         Up(world, **fate(world))
 
@@ -123,6 +133,11 @@ def end_by_down(world):
 @pytest.mark.parametrize("seed", sorted({*SEEDS, *RARE}))
 def test_nothing_bills_without_an_owner(seed):
     life(seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
+def test_nothing_bills_without_an_owner_with_eager_launch(seed):
+    life(seed, is_eager=True)
 
 
 def _without_heads(self, real=Journal.launches):

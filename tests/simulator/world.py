@@ -139,6 +139,7 @@ class World:
         self.head = self.coordinator = None
         self.told, self.sends = {}, itertools.count()  # The prices that a coordinator has been given.
         self.launch_journal, self.commands = Journal(None), []  # Of the launching machine.
+        self.unadopted = set()  # The tokens of eager launches that no `up` has seen through.
         self.keys = {"provider": AWS, "setup_commands": []}
         self.edit(**keys)
         if has_head:
