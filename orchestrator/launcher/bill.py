@@ -37,8 +37,10 @@ class Bill:
         return names([machine.id for machine in self.listed or () if machine.phase == "up"])
 
     def machines(self) -> list[Machine]:
-        self.listed = listed = self.client.machines()
-        seen = {machine.use for machine in listed}
+        return self.note(self.client.machines())
+
+    def note(self, listed: list[Machine]) -> list[Machine]:
+        self.listed, seen = listed, {machine.use for machine in listed}
         self.launched = [machine for machine in self.launched if machine.use not in seen]
         return listed
 

@@ -34,7 +34,7 @@ def give_head_a_key(head: Head, earlier: Deployment | None, audience: Audience) 
     )
     if file and is_usable and not (is_shared and spec.traits.fixed_hosts):
         head.write(files.ssh_key, file.content)
-        head.script('rm -f "$1"', files.cluster_public_key)
+        head.run('rm -f "$1"', files.cluster_public_key)
     elif spec.traits.fixed_hosts:
         had_key = is_shared and earlier and head.read(files.cluster_public_key)
         told = {each.id for each in earlier.spec.worker_hosts} if had_key and earlier else set()
@@ -66,4 +66,5 @@ def _cluster_key(head: Head) -> str:
     key = new_key()
     head.write(head.files.ssh_key, private_text(key))
     head.write(head.files.cluster_public_key, public_text(key).encode())
+    head.flush()  # Before any host is given it.
     return public_text(key)

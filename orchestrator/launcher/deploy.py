@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import time
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,14 +18,14 @@ from orchestrator.launcher.cluster_key import give_head_a_key
 from orchestrator.launcher.head import Head, Refused
 from orchestrator.launcher.login import has_login_changed, note_login
 from orchestrator.launcher.mounts import Mounts
-from orchestrator.launcher.runtime.install import NoPython, Program, install_runtime
+from orchestrator.launcher.runtime.install import NoPython, Program, install_runtime, prepare_runtime
 from orchestrator.launcher.secrets import Secrets
 from orchestrator.launcher.trust import Trust
 from orchestrator.launcher.upload import Upload
 from orchestrator.launcher.watching import COORDINATOR_PATIENCE
 from orchestrator.launcher.who import who_am_i
 from orchestrator.model.audience import Audience
-from orchestrator.model.control import AskStop, Request, Status
+from orchestrator.model.control import Ask, AskStop, Request, Status
 from orchestrator.model.deployment import Deployment, Mount
 from orchestrator.model.jobs import HasEnded, Prepare
 from orchestrator.model.machines import Machine
@@ -34,7 +35,6 @@ from orchestrator.model.recipes import setup_recipe
 def new_deployment(spec: ClusterSpec, head: Machine, mounts: tuple[Mount, ...], **fields: Any) -> Deployment:
     trust = Trust(spec)
     keys = {host.id: trust.known(host.alias or host.name, host.port) for host in spec.worker_hosts}
-    ray = next((each.version for each in metadata.distributions(name="ray")), "")
     return Deployment(
         made_by=who_am_i(),
         made_at=(now := time.time()),
@@ -44,7 +44,7 @@ def new_deployment(spec: ClusterSpec, head: Machine, mounts: tuple[Mount, ...], 
         head=head,
         mounts=mounts,
         known_host_keys={name: each for name, each in keys.items() if each},
-        launcher_ray_version="" if "dev" in ray else ray,
+        launcher_ray_version=_own_ray_version(),
         **fields,
     )
 
@@ -72,22 +72,25 @@ def deploy(
     audience: Audience,
 ) -> Status:
     files = head.files
-    # First, so that worker nodes with the same home directory know that it is the head's.
-    head.session.call("claim_home", deployment.id, head.machine.id)
-    give_head_a_key(head, earlier, audience)
-    given.send(head)
-    if token:
-        head.write(files.token, token.encode())
-    else:
-        head.script('rm -f "$1"', files.token)
+    with head.in_one_call():
+        # First, so that worker nodes with the same home directory know that it is the head's.
+        head.run('claim_home "$@"', deployment.id, head.machine.id)
+        give_head_a_key(head, earlier, audience)
+        given.send(head)
+        if token:
+            head.write(files.token, token.encode())
+        else:
+            head.run('rm -f "$1"', files.token)
     before = head.ask("status") if earlier else None
     program = _runtime(head, deployment, mounts, given, audience)
     if any(mounts.refs.values()) or (earlier and head.session.call("is_ours", str(files.content))):
         Upload(head, program.command, audience).run(mounts.refs)
     is_same = earlier is not None and _fixed_at_start(earlier) == _fixed_at_start(deployment)
-    _put_program(head, program, must_restart=not is_same or has_login_changed(head))
-    head.write(files.deployment, deployment.model_dump_json().encode())
-    head.start_coordinator()
+    with head.in_one_call():
+        _put_program(head, program, must_restart=not is_same or has_login_changed(head))
+        head.write(files.deployment, deployment.model_dump_json().encode())
+        head.start_coordinator()
+        head.await_socket()
     last_seen = before.last_event if before else None
     status = head.ask("apply", last_seen, COORDINATOR_PATIENCE)
     if status is None:
@@ -97,6 +100,20 @@ def deploy(
     if (metrics := status.coordinator.metrics) and metrics["error"]:
         audience.warn(metrics["error"])
     return status
+
+
+def prepare_hand_over(spec: ClusterSpec) -> None:
+    """While the head boots: the part of the work that needs nothing of it."""
+    prepare_runtime(spec)
+    _own_ray_version()
+    for model in (Deployment, Ask, Status):
+        model.model_rebuild()
+
+
+@cache
+def _own_ray_version() -> str:
+    version = next((each.version for each in metadata.distributions(name="ray")), "")
+    return "" if "dev" in version else version
 
 
 def files_on(head: Head, deployment: Deployment, mounts: Mounts) -> NodeFiles:

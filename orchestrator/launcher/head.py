@@ -16,6 +16,7 @@ from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher.bill import Bill
 from orchestrator.launcher.cost_words import last_end
 from orchestrator.launcher.errors import LaunchError, NotRunning, UsageError
+from orchestrator.launcher.held_calls import HeldCalls
 from orchestrator.launcher.trust import Trust
 from orchestrator.model.audience import Audience
 from orchestrator.model.control import Ask, NodeRow, Request, Status, Verb
@@ -26,7 +27,15 @@ from orchestrator.model.machines import Host, Machine, oldest_head
 from orchestrator.model.masking import hide_secrets_of
 from orchestrator.model.text import names, plain_text, slug, stored_json
 from orchestrator.providers.registry import plugin_of
-from orchestrator.remote.calls import SILENCE_SECONDS, Caller, Conversation, NoContainer, decode, lacking
+from orchestrator.remote.calls import (
+    SILENCE_SECONDS,
+    Caller,
+    Conversation,
+    NoContainer,
+    Reply,
+    decode,
+    lacking,
+)
 from orchestrator.remote.host_facts import examine
 from orchestrator.remote.local import COORDINATOR_MARKER
 from orchestrator.remote.session import Line, Session
@@ -42,6 +51,8 @@ rm -f "$1/stopped"; cd "$1" || return; : >"$2"; set -m
 waiting='while rm "$2" 2>/dev/null; do sleep "$3"; done; exec "$1/bin/rayfleet" internal supervise "$1"'
 {COORDINATOR_MARKER}=$1 setsid bash -c "$waiting" rayfleet-stand-by "$@" </dev/null >>coordinator.log 2>&1 &
 """
+_AWAIT_SOCKET = "for ((n = $2 * 20; n; n--)); do [[ -S $1 ]] && break; sleep 0.05; done; return 0"
+_SOCKET_SECONDS = 3
 _SHORTEST_ID = 4
 _STARTING_SECONDS = 10.0
 _DEPLOYMENT_HERE = '! is_heads_machine || get "$cluster_dir/head/deployment.json"'
@@ -105,8 +116,9 @@ def open_session(
 class Head:
     def __init__(self, session: Session, is_here: bool = False) -> None:
         self.session, self.spec, self.machine = session, session.spec, session.host.machine
-        self.read, self.write, self.script = session.get, session.put, session.script
-        self.is_here = is_here
+        self._calls = HeldCalls(session)
+        self.write, self.run, self.in_one_call = self._calls.write, self._calls.run, self._calls.together
+        self.flush, self.is_here = self._calls.flush, is_here
         self._conversation: Conversation | None = None
         self._use: Conversation | None = None
         self.on_login: Callable[[], object] = lambda: None
@@ -136,6 +148,23 @@ class Head:
     @classmethod
     def at(cls, spec: ClusterSpec, machine: Machine, patience: float = 0) -> "Head":
         return cls.if_here(spec, machine) or cls(open_session(spec, machine.host, patience))
+
+    def script(self, text: str, *arguments: object, silence: float = SILENCE_SECONDS) -> list[Reply]:
+        self._calls.flush()
+        return self.session.script(text, *arguments, silence=silence)
+
+    def read(self, path: object, last_lines: int | None = None) -> bytes | None:
+        self._calls.flush()
+        return self.session.get(path, last_lines)
+
+    def read_all(self, *paths: object) -> list[bytes | None]:
+        found: list[bytes | None] = []
+        for kind, *fields in self.script('for each; do reply next; get "$each" || return; done', *paths):
+            if kind == "next":
+                found.append(None)
+            else:
+                found[-1] = decode(fields[0])
+        return found
 
     def require_usable(self, audience: Audience) -> None:
         """Before anything is put there, since a cluster stays in the folder where it began."""
@@ -213,7 +242,11 @@ class Head:
 
     def start_coordinator(self) -> None:
         """Harmless while one runs: the second supervisor finds the lock taken."""
-        self.script(_START_SUPERVISOR, self.files.root)
+        self.run(_START_SUPERVISOR, self.files.root)
+
+    def await_socket(self) -> None:
+        """For a few seconds. Each relay that comes too soon costs a session, and a start of Python."""
+        self.run(_AWAIT_SOCKET, self.files.socket, _SOCKET_SECONDS)
 
     def start_coordinator_after_archive(self, seconds: int = 60) -> None:
         """Once nothing has been archiving for that long, unless `stop_coordinator` comes first."""
@@ -221,7 +254,7 @@ class Head:
 
     def stop_coordinator(self) -> None:
         self._hang_up()
-        self.script(_STOP_SUPERVISOR, self.files.root)
+        self.run(_STOP_SUPERVISOR, self.files.root)
 
     def ask(
         self,

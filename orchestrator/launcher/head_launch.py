@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,11 +16,20 @@ from orchestrator.launcher.cost_words import ending_note
 from orchestrator.launcher.eager_launch import EagerLaunch
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.model.audience import Audience, Clock
-from orchestrator.model.machines import Disk, Intent, LaunchRequest, Machine, oldest_head, outside_address
+from orchestrator.model.machines import (
+    Disk,
+    Intent,
+    LaunchRequest,
+    Machine,
+    ProviderError,
+    oldest_head,
+    outside_address,
+)
 from orchestrator.model.recipes import has_other_hardware
 from orchestrator.model.text import digest, slug
 from orchestrator.providers import tags
 from orchestrator.providers.contract import Client
+from orchestrator.remote.waiting import result_of
 
 _ADDRESS_SECONDS = 300.0
 _CHECK_SECONDS = 3.0
@@ -72,7 +82,8 @@ class HeadLaunch:
         self._listed_at: float | None = None
         self._overridden: set[tuple[str, int]] = set()  # The marks of teardowns that began before us.
         self._old_head: Machine | None = None
-        self._is_launched = self._follows_a_live_one = False
+        self.is_new = self._follows_a_live_one = False  # The first: this command has bought it.
+        self._ahead: tuple[float, Future[list[Machine]]] | None = None
         for token, intent in list(intents.open.items()):
             ends_at = intent.since + DEADLINE_SECONDS
             if clock.now() > ends_at or intent.request.node_type != bill.client.spec.head_node_type:
@@ -81,7 +92,7 @@ class HeadLaunch:
             audience.say("an earlier `up` was launching the head; settling that first")
 
     def acquire(self) -> Machine:
-        self._made, self._listed_at, self._is_launched = None, None, False
+        self._made, self._listed_at, self._ahead, self.is_new = None, None, None, False
         self.machine = self._find_or_launch()
         deadline = self._clock.now() + _ADDRESS_SECONDS
         while not (self.check() and outside_address(self._client.spec, self.machine)):
@@ -93,12 +104,16 @@ class HeadLaunch:
         if (old := self._old_head) and (error := self._client.release([old], "discard")[old.id].error):
             self._audience.warn(f"the old head, {old.id}, is only stopped, and its disk costs money: {error}")
         self._old_head, self._clients = None, self._spare_clients(self._client, self.machine)
-        if self._is_launched and self.workers.is_wanted:
+        if self.is_new and self.workers.is_wanted:
             if self._follows_a_live_one:  # Its coordinator may have launches under way, or come back at boot.
                 self._audience.say("the last head was not taken down, so the coordinator buys the minimum")
             else:
                 self.workers.buy(self.machine, self._clients)
         return self.machine
+
+    def list_ahead(self) -> None:
+        """For the next check, if that comes soon."""
+        self._ahead = self._clock.now(), self._clients.begin(lambda client: client.machines())
 
     def check_when(self, is_urgent: bool) -> None:
         if is_urgent or self._clock.now() - self._checked_at > _CHECK_SECONDS:
@@ -124,12 +139,20 @@ class HeadLaunch:
         return False
 
     def _heads(self) -> list[Machine]:
-        asked_at = self._clock.now()
-        heads = [m for m in patient_listing(self._bill.machines, self._audience, self._clock) if m.is_head]
+        asked_at, listed = self._listing()
+        heads = [machine for machine in listed if machine.is_head]
         self._checked_at = self._clock.now()
         self._intents.note_listing(heads, asked_at)
         self._bill.is_unsettled = any(intent.outstanding for intent in self._intents.open.values())
         return heads
+
+    def _listing(self) -> tuple[float, list[Machine]]:
+        """With the time at which it was asked for."""
+        ahead, self._ahead = self._ahead, None
+        if ahead and self._clock.now() - ahead[0] < _CHECK_SECONDS:
+            with contextlib.suppress(ProviderError):
+                return ahead[0], self._bill.note(result_of(ahead[1]))
+        return self._clock.now(), patient_listing(self._bill.machines, self._audience, self._clock)
 
     def _find_or_launch(self) -> Machine:
         while True:
@@ -146,7 +169,7 @@ class HeadLaunch:
                 return head
             elif launched := self._launch(self._next_intent(heads)):
                 ended = (each for each in heads if each.phase != "gone" and not each.closing_since)
-                self._is_launched, self._follows_a_live_one = True, bool(self._old_head) or any(ended)
+                self.is_new, self._follows_a_live_one = True, bool(self._old_head) or any(ended)
                 return launched
 
     def _stop_old_head(self, head: Machine) -> None:

@@ -14,7 +14,7 @@ from orchestrator.jobs.teardown import patient_listing
 from orchestrator.launcher.bill import Bill
 from orchestrator.launcher.check.key import require_key
 from orchestrator.launcher.cost_words import range_of
-from orchestrator.launcher.deploy import deploy, local_token, new_deployment
+from orchestrator.launcher.deploy import deploy, local_token, new_deployment, prepare_hand_over
 from orchestrator.launcher.differences import in_file, in_files
 from orchestrator.launcher.eager_launch import EagerLaunch
 from orchestrator.launcher.errors import LaunchError
@@ -52,10 +52,12 @@ def up(reading: Reading, audience: Audience, update: Update) -> Status:
     given = GivenSecrets.read(spec, update.env_file)
     for warning in given.warnings():
         audience.warn(warning)
+    bill, prices = Bill.of(spec), PriceLookup(spec)
+    bill.client.look_ahead()  # These only read, while the mounts are.
     with Mounts.read(spec, audience, afresh=update.force) as mounts:
         if update.env_file and (place := mounts.place_of(update.env_file)):
             audience.warn(f"{update.env_file} goes to every node, in {place}; add it to `rsync_exclude`")
-        return _Up(Bill.of(spec), reading.given, given, mounts, audience, update).run()
+        return _Up(bill, reading.given, given, mounts, audience, update).run(prices)
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class _Up:
     audience: Audience
     update: Update
 
-    def run(self) -> Status:
+    def run(self, prices: PriceLookup) -> Status:
         bill, audience, spec = self.bill, self.audience, self.bill.client.spec
         if spec.traits.bills:
             audience.say(f"checking the {spec.provider.type} account")
@@ -75,7 +77,6 @@ class _Up:
         listing = partial(patient_listing, bill.machines, audience, Clock())
         if self.secrets.missing and not ((old := oldest_head(listing())) and not is_replaced(spec, old)):
             self.secrets.require_all()
-        prices = PriceLookup(spec)
         prices.require_room_under_cap(listing)
         bill.client.resolve()
         for warning in bill.client.warnings:
@@ -126,11 +127,15 @@ class _Up:
                 launch.check_when(False)
 
         audience.say(f"connecting to the head, {machine.id}")
+        if is_booting := launch.is_new and spec.traits.bills:
+            prepare_hand_over(spec)
         session = open_session(spec, machine.host, spec.traits.boot_seconds)
         with contextlib.closing(Head(replace(session, context=JobContext(on_progress)))) as head:
             launch.workers.has_coordinator = head.has_coordinator
+            if is_booting:
+                head.session.shell()
+                launch.list_ahead()
             head.require_usable(audience)
-            head.use("up")
             status, deployment = self._hand_over(head, launch, prices)
             launch.workers.note_adopted()
             launch.check_when(True)
@@ -154,7 +159,8 @@ class _Up:
 
     def _hand_over(self, head: Head, launch: HeadLaunch, prices: PriceLookup) -> tuple[Status, Deployment]:
         spec, machine, audience, update = head.spec, head.machine, self.audience, self.update
-        earlier, seen = _earlier_deployment(head, audience), inspect(head.session)
+        stored, kept_token = head.read_all(head.files.deployment, head.files.token)
+        earlier, seen = _earlier_deployment(head, stored, audience), inspect(head.session)
         if by_another := earlier and last_up_by_another(earlier):
             audience.warn(by_another)
         secrets = self.secrets.settled_with(head, earlier)
@@ -196,14 +202,14 @@ class _Up:
         late = {"prices": prices.for_deployment(), "history_copy": copy * (not spec.traits.bills)}
         late |= {"differences": tuple(map(plain_text, told[:_MOST_TOLD]))}
         deployment = deployment.model_copy(update=late | {"eager_orders": launch.workers.hand_over(machine)})
-        token = _token(head, changes, takes_over)
+        token = _token(head, kept_token, changes, takes_over)
         return deploy(head, deployment, earlier, self.mounts, token, secrets, audience), deployment
 
 
-def _earlier_deployment(head: Head, audience: Audience) -> Deployment | None:
-    stored = head.read(head.files.deployment)
+def _earlier_deployment(head: Head, stored: bytes | None, audience: Audience) -> Deployment | None:
     if stored is None:
         return None
+    head.use("up")
     if status.is_closing if (status := head.ask("status")) else head.machine.closing_since:
         if status:
             audience.say("the coordinator was taking the cluster down; stopping that")
@@ -255,11 +261,10 @@ def _announce(differences: list[str], changes: list[Change], is_anothers: bool, 
         audience.say("mounts, setup and start commands are unchanged: no step repeats, nothing restarts")
 
 
-def _token(head: Head, changes: list[Change], takes_over: bool) -> str | None:
+def _token(head: Head, kept: bytes | None, changes: list[Change], takes_over: bool) -> str | None:
     """A running cluster keeps its token, or its lack of one, whichever machine launches."""
     if head.spec.auth_mode == "disabled":
         return None
-    kept = head.read(head.files.token)
     if takes_over and not kept:
         with contextlib.suppress(NoContainer):
             kept = head.session.inside.get("~/.ray/auth_token")

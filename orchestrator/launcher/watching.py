@@ -6,7 +6,7 @@ from collections.abc import Callable
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head
-from orchestrator.launcher.login import log_in_if_asked
+from orchestrator.launcher.login import pause_or_log_in
 from orchestrator.model.audience import Audience
 from orchestrator.model.control import Ask, AskTrials, GivePrices, Request, Status
 from orchestrator.model.deployment import Deployment
@@ -32,7 +32,7 @@ def follow(
             continue
         if status.rollout != "working":
             return status
-        log_in_if_asked(head, status, audience)
+        pause_or_log_in(head, status, _pause_after(status), audience)
         status = _next_status(head, status, Ask(op="status", after=status.last_event))
 
 
@@ -41,6 +41,7 @@ def follow_trials(head: Head, status: Status, deployment: Deployment, audience: 
     results = TrialResults(deployment.spec)
     audience.say("checking that a node of each worker type gets ready")
     while True:
+        time.sleep(_pause_after(status))
         status = _next_status(head, status, results.request(status.last_event))
         _check_whose(head, status, deployment)
         if status.is_closing:
@@ -72,8 +73,11 @@ class TrialResults:
         return status.model_copy(update={"trials": self._trials})
 
 
+def _pause_after(status: Status) -> float:
+    return min(max(len(status.nodes) / _NODES_A_SECOND, _POLL_SECONDS[0]), _POLL_SECONDS[1])
+
+
 def _next_status(head: Head, last: Status, request: Request) -> Status:
-    time.sleep(min(max(len(last.nodes) / _NODES_A_SECOND, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
     reply = head.request(request, COORDINATOR_PATIENCE)
     status = Status.model_validate(reply) if reply else None
     if status and status.coordinator.pid != last.coordinator.pid:  # A new one does not know that we wait.

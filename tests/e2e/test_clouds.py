@@ -197,13 +197,15 @@ def test_a_cluster_of_stock_rays_is_taken_over_unharmed_and_can_be_given_back(cl
 @on_aws
 @pytest.mark.light
 def test_a_wrong_key_is_named_and_ctrl_c_says_what_remains_and_down_ends_an_up_elsewhere(cloud):
-    user = launcher(cloud, cluster_file(cloud, provider={"cache_stopped_nodes": False}, **LIGHT))
+    user = launcher(cloud, cluster_file(cloud, 1, provider={"cache_stopped_nodes": False}, **LIGHT))
     cloud.host_options = {"authorized": ""}
-    up = user.laptop.start("exec rayfleet up -y cluster.yaml")
+    up = user.laptop.start("exec rayfleet up -y --eager cluster.yaml")
     read_until(up, "SSH refused the key")
+    (worker,) = of_kind(cloud, "worker")
     user.laptop.signal("INT", *user.laptop.processes("rayfleet up"))
-    (head,) = cloud.running()
-    assert f"{head.id} (the head). That costs money until `rayfleet down cluster.yaml`" in up.stdout.read()
+    said, (head,) = up.stdout.read(), cloud.running()
+    assert f"running: {head.id} (the head). That costs money until `rayfleet down cluster.yaml`" in said
+    assert worker.id not in said.rpartition("releasing them")[2]
 
     up = user.begin_up()
     read_until(up, "SSH refused the key")

@@ -9,22 +9,27 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from orchestrator.config.spec import ClusterSpec
 from orchestrator.launcher.errors import LaunchError
 from orchestrator.launcher.head import Head
 from orchestrator.launcher.runtime import build, downloads, pythons
 from orchestrator.launcher.runtime.pythons import Python, in_login_shell
-from orchestrator.launcher.runtime.sending import files_in, send
+from orchestrator.launcher.runtime.sending import files_in, own_archive, send, send_own_files
 from orchestrator.model.audience import Audience
 from orchestrator.model.text import digest
 from orchestrator.providers.registry import plugin_of, requirements_of
 from orchestrator.remote.calls import CallFailed
 from orchestrator.remote.session import Session
 
-_IS_COMPLETE = """
-[[ -e $1/complete ]] && "$1/bin/python" -I -c 'import orchestrator' 2>/dev/null && reply complete
+_FIND = """
+folder=$(runtime_dir)/$1-$(uname -m); reply folder "$folder"
+if [[ -e $folder/complete ]] && "$folder/bin/python" -I -c 'import orchestrator' 2>/dev/null; then
+    reply complete
+else
+    in_login_shell 'command -v rayfleet >/dev/null && rayfleet internal build'
+fi
 return 0
 """
-_SAME_BUILD = "command -v rayfleet >/dev/null && rayfleet internal build"
 _NEW_ENVIRONMENT = """
 make_dirs "$2" && "$1" -m venv --without-pip "$2" &&
     reply site "$(echo "$2"/lib/python*/site-packages)"
@@ -88,17 +93,24 @@ if __name__ == "__main__":
 {self.remark}""".encode()
 
 
+def prepare_runtime(spec: ClusterSpec) -> None:
+    """Fills the caches that `install_runtime` reads."""
+    _runtime_name(spec)
+    own_archive(plugin_of(spec))
+
+
+def _runtime_name(spec: ClusterSpec) -> str:
+    return digest(build.build_id(plugin_of(spec)), build.pins(requirements_of(spec)))
+
+
 def install_runtime(head: Head, audience: Audience) -> Program:
     plugin = plugin_of(head.spec)
     remark = f"# build {build.build_id(plugin)}\n"
     if head.session.shell().is_local:
         return Program((sys.executable,), remark)
-    parent, platform = pythons.runtime_folder(head.session)
-    folder = (
-        f"{parent}/{digest(build.build_id(plugin), build.pins(requirements_of(head.spec)))}-{platform.cpu}"
-    )
-    if not head.script(_IS_COMPLETE, folder):
-        for _, build_id, python in in_login_shell(head.session, _SAME_BUILD):
+    (_, folder), *found = head.script(_FIND, _runtime_name(head.spec), silence=downloads.INSTALL_SECONDS)
+    if ["complete"] not in found:
+        for _, build_id, python in found:
             if build_id == build.build_id(plugin):
                 return Program((python,), remark)
         _Installation(head, folder, audience).run()
@@ -174,7 +186,7 @@ class _Installation:
             else:
                 ((_, site),) = head.script(_NEW_ENVIRONMENT, python.path, unfinished)
             libraries(session, python, site)
-            send(session, build.own_files(plugin_of(head.spec)), site)
+            send_own_files(session, plugin_of(head.spec), site)
             if container := session.container:
                 words = container.engine, container.name, made_in, unfinished
                 head.script(_MOVE_OUT, *words, silence=downloads.INSTALL_SECONDS)

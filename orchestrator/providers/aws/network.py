@@ -35,8 +35,7 @@ def find_network(api: Api, survey: Survey, configs: dict[str, Config], seen: dic
             survey.fail("network", name, cause, "put it in the interface")
     if not (open_types or survey.goes_on):
         return Network()
-    subnets = {each["SubnetId"]: each for each in api.pages("describe_subnets", "Subnets")}
-    groups = []
+    subnets, groups = all_subnets(api), []
     if given_groups := sorted({group for config in seen.values() for group in groups_of(config)}):
         groups = api.call("ec2", "describe_security_groups", GroupIds=given_groups)["SecurityGroups"]
     named = [subnets[each] for config in seen.values() for each in _subnets_of(config) if each in subnets]
@@ -51,6 +50,10 @@ def find_network(api: Api, survey: Survey, configs: dict[str, Config], seen: dic
         configs[name]["SubnetIds"] = [each["SubnetId"] for each in network.subnets[name]]
         network.without_group += [name] * (not any(map(seen[name].get, _GROUP_KEYS)))
     return network
+
+
+def all_subnets(api: Api) -> dict[str, Subnet]:
+    return {each["SubnetId"]: each for each in api.pages("describe_subnets", "Subnets")}
 
 
 def groups_of(config: Config) -> list[str]:
