@@ -53,7 +53,7 @@ class Intents:
 
     def end(self, tokens: Iterable[str]) -> None:
         for token in list(tokens):
-            (self.open if token in self.open else self._answered).pop(token)
+            (self.open if token in self.open else self._answered).pop(token, None)
             self._journal.end_launch(token)
 
     def withdraw(self, tokens: Iterable[str], now: float) -> None:

@@ -46,7 +46,7 @@ class EagerLaunch:
         self._calls: dict[str, Future[ProviderReply]] = {}
         self._clients: SpareClients | None = None  # While it buys.
         self._had_disks: set[str] = set()
-        self._answered_at = 0.0
+        self._busy_at = 0.0  # When a call last began or ended.
         self.has_coordinator: Callable[[], bool] = lambda: False  # Until the head has been reached.
 
     def buy(self, head: Machine, clients: SpareClients) -> None:
@@ -73,6 +73,7 @@ class EagerLaunch:
         for intent in unsettled:
             request = replace(intent.request, attempt=intent.errors)
             if self._clients and request.token not in self._calls and self._clock.now() >= intent.retry_at:
+                self._busy_at = self._clock.now()
                 self._calls[request.token] = self._clients.begin(methodcaller("launch", request))
         self._bill.awaits_workers = bool(self._calls) or any(each.outstanding for each in self._own())
         return bool(unsettled)
@@ -98,9 +99,11 @@ class EagerLaunch:
     def give_back(self) -> None:
         """Releases what this command has bought. What it cannot stays in the journal, and on the bill."""
         self._clients, clock = None, self._clock
-        if not self._made or self.has_coordinator():
+        heads = (each for each in self._bill.listed or () if each.is_head and each.phase == "up")
+        is_in_use = any(each.has_been_up and not each.closing_since for each in heads)  # By another `up`.
+        if not self._made or is_in_use or self.has_coordinator():
             return
-        self._audience.say("no coordinator has taken over the new worker nodes; releasing them")
+        self._say("no coordinator has taken over the new worker nodes; releasing them")
         deadline, settled = clock.now() + _GIVE_BACK_SECONDS, dict[str, ProviderError | None]()
         self._intents.withdraw(self._made.keys() & self._intents.open.keys(), clock.now())
         while not self._release_all(settled):
@@ -109,13 +112,14 @@ class EagerLaunch:
             clock.sleep(1)
         if refused := {machine_id: error for machine_id, error in settled.items() if error}:
             self._audience.warn(f"{names(list(refused))} cannot be released: {refused[min(refused)]}")
-        self._intents.end(self._made)
-        self._made, self._bill.awaits_workers = {}, False
+        unanswered = {each.request.token for each in self._own() if each.errors and each.outstanding}
+        self._intents.end(self._made.keys() - unanswered)
+        self._made, self._bill.awaits_workers = {}, bool(unanswered)
 
     def _release_all(self, settled: dict[str, ProviderError | None]) -> bool:
         """True once none is left. A cloud that does not list a new machine yet may ignore its release."""
         self.advance()
-        is_late, listed = self._clock.now() > self._answered_at + self._spec.traits.listing_lag, None
+        is_late, listed = self._clock.now() > self._busy_at + self._spec.traits.listing_lag, None
         with contextlib.suppress(ProviderError):
             listed = {m.id: m for m in self._bill.machines() if m.token in self._made and m.phase == "up"}
         known = {name: each for made in self._made.values() for name, each in made.items()} | (listed or {})
@@ -131,6 +135,10 @@ class EagerLaunch:
         is_all_seen = not is_in_doubt or (is_late and listed is not None)
         return is_all_seen and not self._calls and settled.keys() >= known.keys()
 
+    def _say(self, text: str) -> None:
+        with contextlib.suppress(OSError, SystemExit):  # A terminal or a pipe that has gone stops no release.
+            self._audience.say(text)
+
     def _own(self) -> list[Intent]:
         return [each for token, each in self._intents.everything.items() if token in self._made]
 
@@ -144,19 +152,19 @@ class EagerLaunch:
             reply = self._calls.pop(token).result()
         except ProviderError as error:
             reply = ProviderReply(error=error)
-        self._answered_at = now = self._clock.now()
+        self._busy_at = now = self._clock.now()
         self._made[token] |= {machine.id: machine for machine in reply.machines}
         self._bill.launched += reply.machines
         verdict = self._intents.answer(token, reply, now, listings_work=True)
         name = verdict.intent.request.node_type
         if reply.machines:
-            self._audience.say(f"launched {names([machine.id for machine in reply.machines])} ({name})")
+            self._say(f"launched {names([machine.id for machine in reply.machines])} ({name})")
         if verdict.news:
-            self._audience.say(verdict.news)
+            self._say(verdict.news)
         if verdict.successor:
             self._begin(verdict.successor.request)
         elif verdict.refusal:
-            self._audience.say(f"the rest of {name} is left to the coordinator: {verdict.refusal}")
+            self._say(f"the rest of {name} is left to the coordinator: {verdict.refusal}")
 
     def _orders(self, head: Machine) -> tuple[EagerOrder, ...]:
         orders, now = [], self._clock.now()

@@ -66,6 +66,11 @@ class Deployment(Frozen):
     history_copy: str = ""  # Where the head leaves its history, should it take the cluster down itself.
     eager_orders: tuple[EagerOrder, ...] = ()
 
+    def __getstate__(self) -> dict[Any, Any]:
+        """It goes to a worker process with every job, and none needs the eager launch's machines."""
+        state = super().__getstate__()
+        return state | {"__dict__": state["__dict__"] | {"eager_orders": ()}}
+
     def variables_with(self, secrets: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
         """`secrets` are by epoch. Raises KeyError if this deployment's are not among them."""
         values = secrets[self.secrets_epoch] if self.secrets_epoch else {}

@@ -7,8 +7,11 @@ import pytest
 
 from orchestrator.launcher.eager_launch import EagerLaunch
 from orchestrator.launcher.head_launch import HeadLaunch, head_intents, launch_journal
+from orchestrator.launcher.plan import plan
+from orchestrator.launcher.update import Update
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.machines import ProviderError
+from orchestrator.providers import tags
 from orchestrator.providers.registry import connect
 from tests.clouds.files import cluster_file, resolved
 from tests.contract.test_cloud_faults import Coordinator
@@ -88,6 +91,22 @@ def test_giving_back_stops_those_that_were_stopped_and_terminates_the_new(bare_c
     user.workers.give_back()
     assert {vm.id: vm.state for vm in bare_cloud.instances()} == {user.head.id: "running", old: "stopped"}
     assert launch_journal(user.bill.client.spec).launches() == []
+
+
+def test_none_is_given_back_once_another_up_has_got_through(bare_cloud):
+    user = EagerUser(eager_file(bare_cloud, 1)).launch()
+    user.bill.client.tag(user.head, {tags.STATUS: tags.UP_TO_DATE})
+    user.bill.machines()
+    user.workers.give_back()
+    assert len(workers_of(bare_cloud)) == 1
+
+
+@pytest.mark.parametrize("kind", ["aws"])
+def test_plan_says_when_they_are_bought_and_the_flag_wins_over_the_file(bare_cloud):
+    spec = read(**cluster_file(bare_cloud, 2, rayfleet={"eager_launch": True})).spec
+    reasons = [plan(spec, Update(eager=flag)).changes[1].reason for flag in (None, False)]
+    assert reasons == ["its minimum is 2 nodes, bought together with the head", "its minimum is 2 nodes"]
+    assert not Update(eager=True).is_eager(read().spec)  # Private hosts are not bought.
 
 
 def calls_of(cloud, action):

@@ -13,9 +13,10 @@ from tests.waiting import until
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["gcp"])
 def test_no_worker_node_bills_for_long_without_ray_or_without_a_head(cloud):
-    settings = {"rayfleet": {"orphan_minutes": 0.2, **STARVED}, "idle_timeout_minutes": 0.05}
-    user = launcher(cloud, cluster_file(cloud, 2, **LIGHT, **settings))
-    user.up()
+    settings = {"orphan_minutes": 0.2, "eager_launch": True, **STARVED}
+    user = launcher(cloud, cluster_file(cloud, 2, **LIGHT, rayfleet=settings, idle_timeout_minutes=0.05))
+    said = user.up()
+    assert ("taking over 2 nodes" in said, "launching 2 nodes" in said) == (True, False)
     head, quiet, busy = (cloud.hosts[vm.id] for vm in of_kind(cloud, "head") + of_kind(cloud, "worker"))
     assert "cannot power themselves off if the head vanishes" in user.rayfleet("status").stdout
     install_stand_ins(busy)

@@ -163,6 +163,31 @@ def test_they_are_released_if_the_head_never_answers():
     assert up.said[-1].startswith("1 machine still running: i-1 (the head).")
 
 
+def test_they_are_released_after_a_hang_up_too():
+    world = empty_account()
+    up = Up(world)
+    world.run_until(lambda: len(world.cloud.running) == 3)
+
+    def say(text):
+        if "still running" not in text:  # The last words are the simulator's own.
+            raise OSError("the terminal has gone")
+
+    up.say = say
+    up.interrupt()
+    finish(world, up)
+    assert world.cloud.running == []
+
+
+def test_a_launch_that_was_never_answered_is_named_and_left_for_down():
+    world = empty_account()
+    world.cloud.head_boot_seconds, world.cloud.throttled = 10**6, {"small"}
+    up = Up(world)
+    world.run(20)
+    up.interrupt()
+    assert "a launch was under way" in finish(world, up).said[-1]
+    assert [each.request.node_type for each in world.launch_journal.launches()] == ["small"]
+
+
 def test_one_that_cannot_be_released_is_named():
     world = empty_account()
     world.cloud.head_boot_seconds, world.cloud.protected = 10**6, {"i-2"}
