@@ -97,6 +97,7 @@ def create_or_update_cluster(
     restart_only: bool = False,
     no_config_cache: bool = False,
     check_workers: bool = False,
+    eager: bool | None = None,
     env_file: str | None = None,
 ) -> dict[str, Any]:
     """Returns the config with its node types and limits filled in, once the cluster is ready."""
@@ -108,7 +109,7 @@ def create_or_update_cluster(
         status = up(
             reading,
             _AUDIENCE,
-            Update(no_restart, restart_only, check_workers=check_workers, env_file=env_file),
+            Update(no_restart, restart_only, check_workers=check_workers, env_file=env_file, eager=eager),
         )
     for words in left_from_trials(status):
         _AUDIENCE.warn(words)

@@ -16,6 +16,9 @@ _what_to_change = options.together(
     click.option("--no-restart", is_flag=True, help="Send files and run setup, but leave Ray running."),
     click.option("--restart-only", is_flag=True, help="Send files and restart Ray, but run no setup."),
     click.option("--force", is_flag=True, help="Repeat every step, though nothing has changed."),
+    click.option(
+        "--eager/--no-eager", default=None, help="Buy the minimum of worker nodes together with a new head."
+    ),
     options.env_file,
 )
 
@@ -48,7 +51,7 @@ def up(yes: bool, dry_run: bool, processes: Any, disable_usage_stats: bool, **wa
         return
     warn_of_default()
     flags = {name: wanted.pop(name) for name in ("no_restart", "restart_only", "force", "check_workers")}
-    update = Update(**flags, usage_stats=not disable_usage_stats)
+    update = Update(**flags, usage_stats=not disable_usage_stats, eager=wanted.pop("eager"))
     sys.exit(launch(read_to_launch(**wanted, processes=processes), update, yes))
 
 
@@ -65,7 +68,9 @@ def plan(no_restart: bool, restart_only: bool, force: bool, as_json: bool, **wan
     from orchestrator.launcher.update import Update
 
     warn_of_default()
-    update = Update(no_restart, restart_only, force, env_file=options.given_env_file())
+    update = Update(
+        no_restart, restart_only, force, env_file=options.given_env_file(), eager=wanted.pop("eager")
+    )
     planned = make_plan(read_to_launch(**wanted).spec, update)
     for warning in planned.warnings:
         warn(warning)

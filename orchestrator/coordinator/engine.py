@@ -140,6 +140,7 @@ class Engine:
                 self._dispatcher.deliver(observation, now)
 
     def decide(self, now: float) -> None:
+        self._launches.adopt_eager_orders(now)
         self.accounts.count(now)
         self.closing.send_due_jobs(now)
         if self.view.is_closing:

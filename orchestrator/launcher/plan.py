@@ -1,7 +1,7 @@
 """`plan`: what differs, and what `up` would do about it. It changes nothing, in a cloud account either."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
@@ -50,7 +50,7 @@ def plan(spec: ClusterSpec, update: Update) -> Planned:
             missing = _plan_update(planned, head, earlier, update, mounts, secrets)
         else:
             missing = secrets.missing
-            _plan_first(planned, head, mounts)
+            _plan_first(planned, head, mounts, update.is_eager(spec) and head is None)
         if head:
             head.close()
     planned.blockers += [no_value(missing)] if missing else []
@@ -59,7 +59,7 @@ def plan(spec: ClusterSpec, update: Update) -> Planned:
     return planned
 
 
-def _plan_first(planned: Planned, head: Head | None, mounts: Mounts) -> None:
+def _plan_first(planned: Planned, head: Head | None, mounts: Mounts, is_eager: bool) -> None:
     spec, snapshots = planned.spec, mounts.snapshots
     places = {**snapshots.mounts, **({WORKDIR_PATH: snapshots.workdir} if snapshots.workdir else {})}
     planned.differences = [new_files(*each) for each in places.items()]
@@ -70,7 +70,9 @@ def _plan_first(planned: Planned, head: Head | None, mounts: Mounts) -> None:
     reason = "rayfleet has not run this cluster yet"
     first = Change("set-up" if head else "create", reason, node_type=spec.head_node_type, head=True)
     minimums = {name: each.min_workers for name, each in spec.node_types.items()}
-    planned.changes, planned.outline = [first, *creations(minimums, Counter())], connect(spec).outline()
+    when = ", bought together with the head" * is_eager
+    workers = [replace(each, reason=each.reason + when) for each in creations(minimums, Counter())]
+    planned.changes, planned.outline = [first, *workers], connect(spec).outline()
 
 
 def _plan_update(

@@ -40,6 +40,7 @@ class Machine:
     is_preempted: bool = False  # The cloud is taking it back, or has.
     taken_at: float = 0.0  # When it will, if its notice says.
     is_vouched: bool = False  # Ray's launcher made it, and tagged it as set up.
+    has_been_up: bool = False  # Of a head: an `up` has got through since it was started.
     fault: str = ""  # Why the cloud ended it, where that was no preemption and nobody's wish.
     closing_since: int | None = None
     was_autostopped: bool = False  # Of a head: autostop began that teardown,

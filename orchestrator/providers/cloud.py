@@ -164,7 +164,7 @@ class Cloud(Client):
         digest = launch_digest(self.spec.node_types[request.node_type])
         fresh: dict[str, Any] = {"token": request.token, "launch_digest": digest, "closing_since": None}
         fresh |= {"started_at": 0.0, "was_autostopped": False, "final_cost": None, "ended_after": None}
-        fresh |= {"is_unarchived": False}
+        fresh |= {"is_unarchived": False, "has_been_up": False}
         started = (machine for machine, error in zip(chosen, errors, strict=True) if error is None)
         return running + [replace(m, phase="up", public_ip=None, is_vouched=False, **fresh) for m in started]
 
@@ -211,6 +211,7 @@ def tagged(values: Mapping[str, str], **fields: Any) -> Machine:
         token=values.get(tags.TOKEN, ""),
         launch_digest=values.get(tags.LAUNCH_DIGEST, ""),
         is_vouched=tags.TOKEN not in values and values.get(tags.STATUS) == tags.UP_TO_DATE,
+        has_been_up=values.get(tags.STATUS) == tags.UP_TO_DATE,
         closing_since=int(closing) if closing.isdecimal() else None,
         was_autostopped=was_autostopped,
         final_cost=int(cents) / 100 if was_autostopped and cents.isdecimal() else None,

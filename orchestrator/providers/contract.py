@@ -44,6 +44,9 @@ class Client(abc.ABC):
         self.spec = spec
         self.warnings: list[str] = []  # From `resolve`: what will not work, though `up` can go on.
 
+    def look_ahead(self) -> None:  # noqa: B027 - not all have anything to read
+        """`resolve` will follow, so its reads may begin. It returns at once, and creates nothing."""
+
     def resolve(self) -> ClusterSpec:
         """Gets ready to launch, and gives the spec with what only the provider can fill in."""
         return self.spec
@@ -128,7 +131,7 @@ class Plugin(ProviderRules):
         raise fatal("this provider has no buckets")
 
     def connect(self, spec: ClusterSpec, files: HeadFiles | None, head: Machine | None) -> Client:
-        """`files` and `head` are given on the head, and None on the launching machine."""
+        """`files` is given on the head alone. `head` is too, and where `up` launches worker nodes."""
         raise fatal("this `provider` section cannot be used; `rayfleet validate` says why")
 
     def shell(

@@ -1,7 +1,9 @@
 """boto3 clients with timeouts, and AWS's errors sorted by what to do about them."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import boto3
@@ -14,6 +16,7 @@ from orchestrator.config.schema import Provider
 from orchestrator.model.machines import ProviderError, Refusal
 from orchestrator.providers.contract import fatal
 from orchestrator.providers.errors import ApiError, patiently
+from orchestrator.providers.read_ahead import ReadAhead
 
 _RETRY = {
     *("RequestLimitExceeded", "EC2ThrottledException", "Throttling", "RequestResourceCountExceeded"),
@@ -37,11 +40,15 @@ _MODELS = botocore.loaders.create_loader()  # Read-only descriptions of the API,
 class Api:
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
-        self._clients: dict[str, Any] = {}
+        self._clients: dict[tuple[str, int], Any] = {}  # A thread that reads ahead has its own.
+        self.ahead, self._session_lock = ReadAhead(), threading.Lock()
         self._session: Any = None
 
     def once(self, service: str, operation: str, **arguments: Any) -> Any:
         """The SDK's own retries are off: it would ask a sold-out zone again, and hide unknown outcomes."""
+        return self.ahead.answer(partial(self._send, service, operation, arguments), operation, arguments)
+
+    def _send(self, service: str, operation: str, arguments: dict[str, Any]) -> Any:
         with _sorted_errors(operation):
             return getattr(self._client(service), operation)(**arguments)
 
@@ -58,7 +65,9 @@ class Api:
             arguments["NextToken"] = page["NextToken"]
 
     def _client(self, service: str) -> Any:
-        if service not in self._clients:
+        with self._session_lock:
+            if (key := (service, self.ahead.lane)) in self._clients:
+                return self._clients[key]
             self._session = self._session or _new_session(self._provider.region)
             config = Config(connect_timeout=5, read_timeout=30, retries=dict(_RETRIES.get(service, _ONE_TRY)))
             options = dict(self._provider.aws_credentials or {})
@@ -68,8 +77,7 @@ class Api:
                 client = self._session.client(service, config=config, **options)
             except (TypeError, ValueError) as error:
                 raise fatal(f"check `provider.aws_credentials`: {error}") from error
-            self._clients[service] = client
-        return self._clients[service]
+            return self._clients.setdefault(key, client)
 
 
 def _new_session(region: str | None) -> Any:

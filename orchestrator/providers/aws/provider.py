@@ -11,6 +11,7 @@ from orchestrator.model.prices import PriceList
 from orchestrator.providers import tags
 from orchestrator.providers.aws.api import Api, filters, may_be_zonal
 from orchestrator.providers.aws.check import check
+from orchestrator.providers.aws.first_reads import first_reads
 from orchestrator.providers.aws.identity import ROLE, key_path, known_key, opens
 from orchestrator.providers.aws.listing import instances, machine_of, tags_of
 from orchestrator.providers.aws.outline import outline
@@ -40,8 +41,12 @@ class AwsProvider(Cloud):
         super().__init__(spec)
         self._api = Api(spec.provider)
 
+    def look_ahead(self) -> None:
+        self._api.ahead.begin([self.machines, *first_reads(self._api, self._written)])
+
     def _resolve(self, survey: Survey) -> ClusterSpec:
-        return resolve(self._api, survey)
+        with self._api.ahead.used():
+            return resolve(self._api, survey)
 
     def _check(self, survey: Survey) -> None:
         def with_tags(name: str, config: Config) -> Config:

@@ -1,15 +1,17 @@
 """Google's clients and their connections, and Google's errors sorted by what to do about them."""
 
 import contextlib
+import copy
 import http.client
 import json
 import os
 import queue
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import google.auth
@@ -26,6 +28,7 @@ from orchestrator.model.machines import ProviderError, Refusal
 from orchestrator.model.text import stored_json
 from orchestrator.providers.contract import fatal
 from orchestrator.providers.errors import ApiError, is_denial, patiently
+from orchestrator.providers.read_ahead import ReadAhead
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -73,9 +76,14 @@ class Api:
     def __init__(self, provider: Provider, roles_due_at: float = 0) -> None:
         self._provider, self.project, self._roles_due_at = provider, str(provider.project_id), roles_due_at
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.ahead, self._loading = ReadAhead(), threading.Lock()
+        self._credentials = cache(partial(_credentials, provider))  # Finding them may run gcloud.
 
     def once(self, method: str, **arguments: Any) -> Any:
         """`method` is as in "compute.instances.insert"."""
+        return self.ahead.answer(partial(self._send, method, arguments), method, arguments)
+
+    def _send(self, method: str, arguments: dict[str, Any]) -> Any:
         service, *path, name = method.split(".")
         try:
             with _sorted_errors(method), self._connection() as connection:
@@ -127,7 +135,8 @@ class Api:
         except queue.Empty:
             http = httplib2.Http(timeout=_TIMEOUT_SECONDS, ca_certs=os.environ.get("HTTPLIB2_CA_CERTS"))
             http.redirect_codes -= {308}  # In an upload it only means "go on".
-            connection = google_auth_httplib2.AuthorizedHttp(_credentials(self._provider), http)
+            with self._loading:
+                connection = google_auth_httplib2.AuthorizedHttp(copy.copy(self._credentials()), http)
         try:
             yield connection
         except BaseException as error:

@@ -19,8 +19,8 @@ def look_at_image(api: Api, survey: Survey, name: str, disk: Config, architectur
     wanted, image = disk["initializeParams"], {}
     link, is_replaced = wanted["sourceImage"], False
     with survey.optional("image", name, if_missing=_NAME_ANOTHER):
-        image = _find(api, link)
-        if image is None and f"{_DEEP_LEARNING}common-" in link and (image := _find(api, _SUCCESSOR)):
+        image = find_image(api, link)
+        if image is None and f"{_DEEP_LEARNING}common-" in link and (image := find_image(api, _SUCCESSOR)):
             _replace(survey, name, disk, image)
             is_replaced = True
     if image is None:
@@ -32,7 +32,7 @@ def look_at_image(api: Api, survey: Survey, name: str, disk: Config, architectur
     return is_replaced
 
 
-def _find(api: Api, link: str) -> Any:
+def find_image(api: Api, link: str) -> Any:
     project = next(iter(re.findall(r"projects/([^/]+)", link)), api.project)
     with ignoring(404):
         if "family/" in link:

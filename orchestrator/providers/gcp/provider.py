@@ -18,6 +18,7 @@ from orchestrator.providers.gcp import account, bodies
 from orchestrator.providers.gcp.api import Api, each_at_once, error_in
 from orchestrator.providers.gcp.bodies import label
 from orchestrator.providers.gcp.check import check
+from orchestrator.providers.gcp.first_reads import first_reads
 from orchestrator.providers.gcp.listing import Listing, home_of, machine_of
 from orchestrator.providers.gcp.network import region_of
 from orchestrator.providers.gcp.outline import outline
@@ -46,8 +47,12 @@ class GcpProvider(Cloud):
         self._prices = Prices(self._api, spec.provider)
         self._listing = Listing(self._api, spec.name, filter(None, (*spec.provider.zones, self._home)))
 
+    def look_ahead(self) -> None:
+        self._api.ahead.begin([self.machines, *first_reads(self._api, self._written)])
+
     def _resolve(self, survey: Survey) -> ClusterSpec:
-        return resolve(self._api, survey)
+        with self._api.ahead.used():
+            return resolve(self._api, survey)
 
     def _check(self, survey: Survey) -> None:
         check(self._api, survey)
