@@ -28,10 +28,12 @@ from orchestrator.access.stopping import warn_of_losses
 from orchestrator.config.diagnostics import ConfigError
 from orchestrator.config.reader import Reading
 from orchestrator.launcher import bill
+from orchestrator.launcher.bake import bake
 from orchestrator.launcher.check import report
 from orchestrator.launcher.down import down as _down
 from orchestrator.launcher.errors import EXPECTED, UsageError, message_of
 from orchestrator.launcher.head import Head, node_called
+from orchestrator.launcher.images import delete_baked, list_baked
 from orchestrator.launcher.loading import Source, find_head, locate, read
 from orchestrator.launcher.plan import plan
 from orchestrator.launcher.shed import release_workers
@@ -47,8 +49,10 @@ __all__ = [
     "CommandFailed",
     "ConfigError",
     "ShortOfWorkers",
+    "bake_image",
     "check",
     "create_or_update_cluster",
+    "delete_images",
     "get_cost",
     "get_docker_host_mount_location",
     "get_head_node_ip",
@@ -59,6 +63,7 @@ __all__ = [
     "get_status",
     "get_worker_node_ips",
     "list_clusters",
+    "list_images",
     "list_jobs",
     "rsync",
     "run_on_cluster",
@@ -132,6 +137,24 @@ def teardown_cluster(
                 release_workers(head, keep_min_workers, _AUDIENCE)
         else:
             _down(locate(cluster_config), _AUDIENCE, archive=archive)
+
+
+def bake_image(cluster_config: Source, node_type: str, *, env_file: str | None = None) -> str:
+    """Gives its id. It holds whatever setup wrote to disk, and costs money until it is deleted."""
+    with _explained():
+        return bake(read(cluster_config).for_launch(), node_type, _AUDIENCE, env_file).id
+
+
+def list_images(cluster_config: Source, *, env_file: str | None = None) -> dict[str, Any]:
+    """What `rayfleet bake --list --json` prints."""
+    with _explained():
+        return list_baked(read(cluster_config).spec, _AUDIENCE, env_file).as_json()
+
+
+def delete_images(cluster_config: Source, only: str | None = None) -> list[str]:
+    """All, or `only` those of a node type or the one with that id. Gives their ids."""
+    with _explained():
+        return delete_baked(locate(cluster_config).spec, _AUDIENCE, only)
 
 
 def run_on_cluster(

@@ -9,6 +9,7 @@ import click
 
 from orchestrator import __version__
 from orchestrator.cli import (
+    baking,
     checking,
     cluster,
     copying,
@@ -22,7 +23,7 @@ from orchestrator.cli import (
 )
 
 _SECTIONS = {
-    "Clusters": (team.ls, checking.check, *cluster.COMMANDS),
+    "Clusters": (team.ls, checking.check, *cluster.COMMANDS, baking.bake),
     "Your work": (jobs.job, *running.COMMANDS, team.ssh_config, *copying.COMMANDS),
     "Looking": inspecting.COMMANDS,
     "On the head": head.COMMANDS,

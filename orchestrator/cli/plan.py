@@ -37,6 +37,8 @@ def print_plan(planned: Planned) -> None:
             if planned.differences
             else "\n`up` would change nothing."
         )
+    if planned.images:
+        say("\n" + "\n".join(f"After `up`, {image.words()}" for image in planned.images))
     if lines := range_of(planned.cost):
         say("\n" + "\n".join(lines))
 

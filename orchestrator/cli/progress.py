@@ -118,5 +118,12 @@ class Progress(Audience):
         live.update(Group(live_table(shown, status.time), total), refresh=True)
 
 
+class Warnings(Audience):
+    """For a command whose standard output is its result."""
+
+    def warn(self, text: str) -> None:
+        warn(text)
+
+
 def copying() -> Progress:
     return Progress(True, "", live=False, is_timed=False)

@@ -49,6 +49,7 @@ def print_status(status: Status, clear: bool = False, is_verbose: bool = False) 
     notes = [f"{label(node)}: {note}" for node in status.nodes for note in node.notes]
     if status.stopped:
         notes.append(f"the disks of {names(status.stopped)}, stopped, bill until `rayfleet down --terminate`")
+    notes += (image.words() for image in status.images)
     for block in (*notes, *troubles(status), *_on_orphans(status)):
         say(f"\n{block}")
 

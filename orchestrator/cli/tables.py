@@ -17,9 +17,9 @@ Cells = dict[str, str]  # By the column's title.
 
 _GOOD, _BAD, _ODD = "green", "bold red", "yellow"
 _STYLES = {
-    **dict.fromkeys(("ready", "running", "succeeded"), _GOOD),
+    **dict.fromkeys(("ready", "running", "succeeded", "current"), _GOOD),
     **dict.fromkeys(("failed", "unreachable", "unmanaged"), _BAD),
-    **dict.fromkeys(("draining", "releasing", "degraded", "closing", "stopped"), _ODD),
+    **dict.fromkeys(("draining", "releasing", "degraded", "closing", "stopped", "stale"), _ODD),
     "down": "dim",
 }
 _NUMBERS = ("AGE", "FOR", "MACHINES", "COST/H", "SO FAR", "TOOK", "EXIT")

@@ -1,5 +1,6 @@
 """`down`: the teardown, run from the launching machine."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from orchestrator.launcher.cost_words import ending_note, total_of
 from orchestrator.launcher.errors import LaunchError, UsageError
 from orchestrator.launcher.head import Head, Refused, open_session
 from orchestrator.launcher.head_launch import launch_journal
+from orchestrator.launcher.images import name_images, release_bakes
 from orchestrator.launcher.known import Known, all_known, known_for, note_end, remember, shortest_name
 from orchestrator.launcher.loading import Cluster, other_account
 from orchestrator.launcher.mounts import drop_local_store
@@ -43,9 +45,14 @@ def down(cluster: Cluster, audience: Audience, terminate: bool = False, archive:
     if spec.traits.fixed_hosts:
         bill.client.resolve()
     logins = _Logins(bill.client, audience)
+    are_bakes_gone = False
+    with contextlib.suppress(LaunchError, ProviderError):  # That must not keep the cluster up.
+        release_bakes(bill.client, audience)
+        are_bakes_gone = True
     has_released = take_down(bill, logins, launch_journal(spec), audience, Clock(), terminate, archive)
     if logins.head and (spec.traits.bills or (logins.status and logins.status.cost.applies)):
         audience.say(total_of(logins.status))
+    name_images(bill.client, audience)
     drop_local_store(spec)
     if logins.history and cluster.given:
         remember(spec, cluster.given, "used", logins.head)
@@ -57,6 +64,8 @@ def down(cluster: Cluster, audience: Audience, terminate: bool = False, archive:
         note_end(known, logins.history)
     if not (logins.history or (has_released and spec.traits.bills)):
         _name_others(cluster, audience)
+    if not are_bakes_gone:
+        release_bakes(bill.client, audience)
 
 
 def _if_surely_ours(spec: ClusterSpec) -> Known | None:

@@ -9,6 +9,7 @@ from orchestrator.launcher.deploy import new_deployment
 from orchestrator.launcher.differences import Difference, in_file, in_files, new_files
 from orchestrator.launcher.head import Head
 from orchestrator.launcher.head_launch import is_replaced
+from orchestrator.launcher.images import Running, as_file_stands, images_if_allowed
 from orchestrator.launcher.mounts import Mounts
 from orchestrator.launcher.prices import PriceLookup
 from orchestrator.launcher.secrets import GivenSecrets, no_value
@@ -16,9 +17,11 @@ from orchestrator.launcher.update import Update, changes_on, last_up_by_another
 from orchestrator.model.control import Change
 from orchestrator.model.cost_rows import Cost
 from orchestrator.model.deployment import WORKDIR_PATH, Deployment
+from orchestrator.model.images import ImageRow
+from orchestrator.model.machines import ProviderError
 from orchestrator.model.outline import Outline
 from orchestrator.policy.preview import creations
-from orchestrator.providers.registry import connect
+from orchestrator.providers.registry import connect, plugin_of
 
 
 @dataclass
@@ -28,6 +31,7 @@ class Planned:
     differences: list[Difference] = field(default_factory=list)
     outline: Outline | None = None  # Of a cluster that is yet to be made.
     cost: Cost = field(default_factory=Cost)
+    images: tuple[ImageRow, ...] = ()
     warnings: list[str] = field(default_factory=list)
     blockers: list[str] = field(default_factory=list)  # What `up` would refuse.
 
@@ -38,6 +42,7 @@ class Planned:
             "differences": [asdict(each) | {"lines": list(each.lines)} for each in self.differences],
             "new_cluster": self.outline and asdict(self.outline),
             "cost": self.cost.model_dump(mode="json", exclude_unset=True),
+            "images": [each.as_json() for each in self.images],
             "blockers": self.blockers,
         }
 
@@ -51,12 +56,25 @@ def plan(spec: ClusterSpec, update: Update) -> Planned:
         else:
             missing = secrets.missing
             _plan_first(planned, head, mounts, update.is_eager(spec) and head is None)
+        if plugin_of(spec).can_bake:
+            _plan_images(planned, head, mounts, secrets, update)
         if head:
             head.close()
     planned.blockers += [no_value(missing)] if missing else []
     planned.blockers += ["; ".join(trouble)] if (trouble := prices.trouble_with_cap()) else []
     planned.cost = prices.estimate()
     return planned
+
+
+def _plan_images(
+    planned: Planned, head: Head | None, mounts: Mounts, given: GivenSecrets, update: Update
+) -> None:
+    client = connect(planned.spec)
+    try:
+        if images := images_if_allowed(client):
+            planned.images = as_file_stands(client, images, Running.on(head), mounts, given, update)
+    except ProviderError as error:
+        planned.warnings.append(f"baked images could not be looked at: {error}")
 
 
 def _plan_first(planned: Planned, head: Head | None, mounts: Mounts, is_eager: bool) -> None:

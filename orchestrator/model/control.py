@@ -10,6 +10,7 @@ from orchestrator.model.cost_rows import Cost
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Failure
 from orchestrator.model.history import Entry
+from orchestrator.model.images import ImageRow
 from orchestrator.model.jobs import HasEnded
 from orchestrator.model.machines import Machine
 from orchestrator.model.plan import Choice
@@ -17,7 +18,7 @@ from orchestrator.model.prices import PriceList
 from orchestrator.model.trials import Trial
 from orchestrator.model.work import RayJob
 
-Verb = Literal["status", "why", "cost", "apply", "shed", "close"]
+Verb = Literal["status", "why", "cost", "apply", "shed", "close", "images"]
 SyncStep = Literal["look", "begin", "wait"]
 Rollout = Literal["working", "ready", "short", "failed"]  # When short, the head is up but the minimum is not.
 
@@ -214,6 +215,9 @@ class Status(Frozen):
     past_failures: tuple[Entry, ...] = ()  # Of nodes that have gone since: the last of each type.
     nodes: list[NodeRow]
     stopped: tuple[str, ...] = ()  # Machines whose disks bill.
+    images: tuple[ImageRow, ...] = ()
+    images_trouble: str = ""  # Why the head cannot list them.
+    images_asked_at: float | None = None
     barred: dict[str, str]
     trials: dict[str, Trial] = Field(default_factory=dict)
     are_trials_under_way: bool = False

@@ -13,6 +13,7 @@ Phase = Literal["up", "stopping", "stopped", "ending", "gone"]
 # What a release does with a machine's disk: as the cluster file says, or whatever that says.
 Disk = Literal["usual", "discard", "keep"]
 TRIAL = "trial-"  # It begins the token of a launch for `up --check-workers`, and so is in the machine's tags.
+BAKE = "bake-"  # The same, for the machine that `bake` makes an image of.
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Machine:
     spot_request: str = ""
     lasting_disks: tuple[str, ...] = ()
     more_hosts: tuple[str, ...] = ()  # Their addresses.
+    baked: str = ""  # As in the request that made it, if it did boot from that image.
 
     @classmethod
     def listed(cls, host: ListedHost, node_type: str = "") -> "Machine":
@@ -112,10 +114,16 @@ class LaunchRequest:
     spared: tuple[str, ...] = ()  # Machines not to start again, as a call to stop them may yet arrive.
     attempt: int = 0  # How often this very request has been sent before.
     is_reduced: bool = False  # A quota has just refused a request for more.
+    image: str = ""  # A baked one to boot from, unless the cloud refuses it.
+    baked: str = ""  # Its nonce, and the digest of the setup that it was found to hold.
 
     @property
     def is_trial(self) -> bool:
         return self.token.startswith(TRIAL)
+
+    @property
+    def is_for_bake(self) -> bool:
+        return self.token.startswith(BAKE)
 
     def in_next_place(self, token: str, tried: str, count: int) -> "LaunchRequest":
         """A token holds for one zone only, so each place gets a request of its own."""
@@ -125,7 +133,8 @@ class LaunchRequest:
         return replace(self._again(token, count), is_reduced=True)
 
     def _again(self, token: str, count: int) -> "LaunchRequest":
-        return replace(self, token=TRIAL * self.is_trial + token, count=count, attempt=0)
+        purpose = TRIAL * self.is_trial + BAKE * self.is_for_bake
+        return replace(self, token=purpose + token, count=count, attempt=0)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """What every cloud has in common: which machines are ours, where to try next, and what to keep stopped."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from orchestrator.config.frozen import FrozenDict, freeze, thaw
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.checks import Check
+from orchestrator.model.images import BASES
 from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import (
     Disk,
@@ -23,12 +24,14 @@ from orchestrator.model.recipes import launch_digest
 from orchestrator.providers import tags
 from orchestrator.providers.cloud_plugins import is_launchable
 from orchestrator.providers.contract import Client, fatal
-from orchestrator.providers.errors import through_throttling
+from orchestrator.providers.errors import through_throttling, until
 from orchestrator.providers.survey import Survey
 
 Config = dict[str, Any]
 STOPPED_MACHINES = "stopped machines"  # Tried like a zone, and before any.
 USUAL_USER = "ubuntu"
+_TRIES_UNTIL_LISTED = 6
+_STOP_SECONDS = 600
 Errors = list[ProviderError | None]  # One for each machine.
 
 
@@ -102,17 +105,54 @@ class Cloud(Client):
     def launch(self, request: LaunchRequest) -> ProviderReply:
         """One place a call, fixed by the request alone, so that asking again never launches in a second."""
         zones = sorted(self._zones(request), key=lambda zone: zone in request.avoid)
-        reuses = (self.caches and not request.is_trial) or (request.is_head and bool(request.hosts))
+        needs_new = request.is_trial or request.is_for_bake
+        reuses = (self.caches and not needs_new) or (request.is_head and bool(request.hosts))
         places = [place for place in [STOPPED_MACHINES] * reuses + zones if place not in request.tried]
         if not places:
             return ProviderReply()
         is_restart = places[0] == STOPPED_MACHINES
         reply = ProviderReply(place=places[0], has_more=len(places) > 1, is_restart=is_restart)
+        if is_restart or _image_as_place(request) in request.tried:
+            request = replace(request, image="", baked="")
         try:
             made = self._reuse(request) if is_restart else self._create(request, places[0])
         except ProviderError as error:
+            is_final = error.refusal is Refusal.FATAL or (
+                error.refusal is Refusal.NOT_HERE and not reply.has_more
+            )
+            if request.image and is_final:
+                return self._without_image(request, reply, error)
             return replace(reply, error=error)
         return replace(reply, machines=tuple(machine for machine in made if machine.phase == "up"))
+
+    def _without_image(
+        self, request: LaunchRequest, reply: ProviderReply, error: ProviderError
+    ) -> ProviderReply:
+        """Whatever was refused, the image may be the cause. A request without it will tell."""
+        if request.attempt:  # An earlier call may have launched, and only its repeat be refused.
+            if made := [m for m in self.machines() if m.token == request.token and m.phase == "up"]:
+                return replace(reply, machines=tuple(made))
+            if request.attempt < _TRIES_UNTIL_LISTED:
+                return replace(reply, error=ProviderError(Refusal.RETRY, error.message))
+        refusal = ProviderError(Refusal.NOT_HERE, error.cause, "setup runs in full")
+        return ProviderReply(error=refusal, place=_image_as_place(request), has_more=True)
+
+    def _stop_for_image(self, machine: Machine) -> None:
+        """A disk that is in use may be caught between two writes."""
+        if error := self._stop([machine])[0]:
+            raise error
+
+        def has_stopped() -> bool:
+            phase = next((m.phase for m in self.bake_machines() if m.id == machine.id), None)
+            if phase in ("ending", "gone"):
+                raise fatal(f"{machine.id} is gone")
+            return phase == "stopped"
+
+        until(through_throttling(has_stopped), f"{machine.id} to stop", _STOP_SECONDS)
+
+    def _with_bases(self, look: Callable[[Survey], Mapping[str, Config]]) -> ClusterSpec:
+        bases = look(Survey(self._written, self.machines, self._lasting_head, goes_on=True))
+        return with_key(self._written, None).model_copy(update={"resolved": freeze({BASES: bases})})
 
     def release(self, machines: Sequence[Machine], disk: Disk = "usual") -> dict[str, Outcome]:
         """Stops those that may be used again, and terminates the rest."""
@@ -177,15 +217,20 @@ class Cloud(Client):
 
     def _own_tags(self, request: LaunchRequest) -> dict[str, str]:
         digest = launch_digest(self.spec.node_types[request.node_type])
-        return {
-            tags.CLUSTER: self.spec.name,
-            tags.KIND: tags.HEAD if request.is_head else tags.WORKER,
-            tags.NODE_TYPE: request.node_type,
-            tags.STATUS: "uninitialized",
-            tags.RAY_LAUNCH_CONFIG: digest,
-            tags.LAUNCH_DIGEST: digest,
-            tags.TOKEN: request.token,
-        } | self._tags_for_people(request.is_head)
+        baked = {tags.IMAGE: request.image, tags.BAKED: request.baked} if request.image else {}
+        return (
+            baked
+            | {
+                tags.CLUSTER: self.spec.name,
+                tags.KIND: kind_of(request),
+                tags.NODE_TYPE: request.node_type,
+                tags.STATUS: "uninitialized",
+                tags.RAY_LAUNCH_CONFIG: digest,
+                tags.LAUNCH_DIGEST: digest,
+                tags.TOKEN: request.token,
+            }
+            | self._tags_for_people(request.is_head)
+        )
 
     def _tags_for_people(self, is_head: bool) -> dict[str, str]:
         auth, values = self.spec.auth, {tags.OWNER: tags.owner_value(self.spec.owner)}
@@ -195,6 +240,14 @@ class Cloud(Client):
         return {key: value for key, value in values.items() if value} | (
             {tags.CLOSING: ""} if is_head else {}
         )
+
+
+def kind_of(request: LaunchRequest) -> str:
+    return tags.HEAD if request.is_head else tags.BAKE if request.is_for_bake else tags.WORKER
+
+
+def _image_as_place(request: LaunchRequest) -> str:
+    return f"the image {request.image}"
 
 
 def tagged(values: Mapping[str, str], **fields: Any) -> Machine:
@@ -215,7 +268,7 @@ def tagged(values: Mapping[str, str], **fields: Any) -> Machine:
         closing_since=int(closing) if closing.isdecimal() else None,
         was_autostopped=was_autostopped,
         final_cost=int(cents) / 100 if was_autostopped and cents.isdecimal() else None,
-        **{"node_type": values.get(tags.NODE_TYPE, ""), **fields},
+        **{"node_type": values.get(tags.NODE_TYPE, ""), "baked": values.get(tags.BAKED, ""), **fields},
     )
 
 

@@ -12,6 +12,7 @@ from orchestrator.config.schema import Provider
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.checks import Check
 from orchestrator.model.head_files import HeadFiles
+from orchestrator.model.images import Contents, Image
 from orchestrator.model.jobs import ProviderReply
 from orchestrator.model.machines import Disk, Host, LaunchRequest, Machine, Outcome, ProviderError, Refusal
 from orchestrator.model.outline import Outline, Sighting
@@ -92,6 +93,28 @@ class Client(abc.ABC):
         """Machines under the same cluster name that are out of this file's reach."""
         return []
 
+    # The rest is for `bake`. A provider that has it also fills in `model.images.BASES` when it resolves.
+
+    def with_bases(self) -> ClusterSpec:
+        """The spec with those filled in, and the login's user. It creates nothing."""
+        return self.spec
+
+    def bake_machines(self) -> list[Machine]:
+        """Those of requests that are for a bake. `machines` leaves them out, and `release` takes them."""
+        return []
+
+    def images(self, with_remains: bool = False) -> list[Image]:
+        """The cluster's own, in any state."""
+        return []
+
+    def make_image(self, machine: Machine, contents: Contents) -> None:
+        """Shuts the machine down, and at least begins its image. A repeat makes no second one."""
+        raise fatal("this provider makes no images")
+
+    def delete_image(self, image: Image) -> None:
+        """With all that bills for it. One that is already gone counts as deleted."""
+        raise fatal("this provider makes no images")
+
 
 class Plugin(ProviderRules):
     keys: tuple[str, ...] = ()  # Its own in the `provider` section, beyond those of the schema.
@@ -99,6 +122,7 @@ class Plugin(ProviderRules):
     variable_prefixes: tuple[str, ...] = ()  # Of its settings in the head's login shell.
     variable_files: Mapping[str, str | None] = {}  # Those that name a file, and where it lies without them.
     bucket_scheme = ""  # Of the URLs that `bucket` serves.
+    can_bake = False  # Its client makes images.
     is_stub = False  # Of the file on a head, which only names the cluster that runs there.
 
     def starter(self) -> str:

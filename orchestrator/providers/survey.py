@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 
 from orchestrator.config.spec import ClusterSpec
@@ -103,6 +103,11 @@ class Survey:
                 self.lacks(topic, subject, error.cause, error.fix or if_missing)
             else:
                 self.unknown(topic, subject, error.cause, error.fix or usual)
+
+    def for_baking(self, who: str, missing: Collection[str]) -> None:
+        """It is fine either way, as most never bake."""
+        lacking = f"only for baked images, it would also need {', '.join(sorted(missing))}"
+        self.ok("bake", who, lacking if missing else "it may do what baked images need")
 
     def quota(self, name: str, limit: float, used: float, sizes: Mapping[str, float], fix: str) -> None:
         """`sizes` has what one machine takes, by node type. `used` includes the cluster's own machines."""

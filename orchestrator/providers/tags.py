@@ -23,8 +23,17 @@ HOME_ZONE = "rayfleet-home"
 OWNER = "rayfleet-owner"
 LOGIN = "rayfleet-login"  # On the head, packed: USER:PORT, where that is not the usual.
 FULL_NAME = "rayfleet-name"  # On the head, packed: the cluster's name, where its own tag cannot hold it.
+IMAGE = "rayfleet-image"  # On a worker node: the baked image that it was launched from,
+BAKED = "rayfleet-baked"  # and what `LaunchRequest.baked` said.
+
+NONCE = "rayfleet-bake"  # These four are on baked images and their snapshots.
+HOLDS = "rayfleet-holds"
+EPOCH = "rayfleet-epoch"
+RAY = "rayfleet-ray"
 
 HEAD, WORKER = "head", "worker"
+NODES = (HEAD, WORKER)
+BAKE = "bake"  # No coordinator lists this kind, of any release, and nor does Ray.
 UP_TO_DATE = "up-to-date"
 
 

@@ -61,7 +61,7 @@ class Account:
 
     def needs(self, service, action, fields):
         yield from [] if service == "sts" else [f"{service}:{action}"]
-        if action == "RunInstances":
+        if action in ("RunInstances", "CreateImage"):
             yield from ["ec2:CreateTags"] * any(key.startswith("TagSpecification") for key in fields)
             yield from ["iam:PassRole"] * any(key.startswith("IamInstanceProfile") for key in fields)
         if action == "AddRoleToInstanceProfile":

@@ -17,6 +17,7 @@ from moto.s3.models import s3_backends
 from werkzeug.test import Client
 
 from tests.clouds.aws_account import ACCOUNT, JSON, XML, Account, error
+from tests.clouds.aws_images import OwnImages
 from tests.clouds.aws_prices import PriceLists
 from tests.clouds.emulator import ADDRESS, Emulator, Vm, public_twin
 
@@ -44,11 +45,12 @@ iam.aws_managed_policies_data = json.dumps(
 )
 
 
-class Ec2(Account, PriceLists, Emulator):
+class Ec2(Account, OwnImages, PriceLists, Emulator):
     kind = "aws"
     zones = ("us-west-2a", "us-west-2b")
     create_call = bulk_call = "RunInstances"
     list_call = "DescribeInstances"
+    image_call, image_list_call = "CreateImage", "DescribeImages"
     machine_types = ("m5.large", "m5.xlarge")
 
     def __init__(self, lab, **options):
@@ -212,6 +214,7 @@ class Ec2(Account, PriceLists, Emulator):
         if reply[0] == 200:
             for instance_id in re.findall(r"<instanceId>(.*?)<", reply[2].decode()):
                 self.profiles_in_use[instance_id] = _profile_in(fields)
+                self.booted_from[instance_id] = fields.get("ImageId", "-")
                 self.hide(instance_id)
                 self._power_on(instance_id)
             reply = (*reply[:2], re.sub(rb"<(ipAddress|publicIp)>.*?</\1>", b"", reply[2]))  # It comes later.
@@ -225,6 +228,8 @@ class Ec2(Account, PriceLists, Emulator):
             return error(400, "InvalidParameterValue", f"Value ({profile}) for iamInstanceProfile is invalid")
         if (image := fields.get("ImageId")) and image not in self.backend.amis:
             return error(400, "InvalidAMIID.NotFound", f"The image id '[{image}]' does not exist")
+        if image and self.backend.amis[image].state != "available":
+            return error(400, "InvalidAMIID.Unavailable", f"The image id '[{image}]' is not available")
         if (key := fields.get("KeyName")) and key not in self.backend.key_pairs:
             return error(400, "InvalidKeyPair.NotFound", f"The key pair '{key}' does not exist")
         if fields.get("DryRun"):

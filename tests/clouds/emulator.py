@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import subprocess
 import threading
 import time
 from collections import Counter, defaultdict, namedtuple
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 ADDRESS = "10.77.0.1"
+_ON_DISK = ("home", "var-tmp", "cron")
 Vm = namedtuple("Vm", "id zone machine_type tags state")
 
 
@@ -41,6 +43,9 @@ class Emulator:
         self.not_sold = set()  # Pairs of a zone and a type.
         self.launcher_may = ["*"]  # Patterns of permissions. An instance has those of its identity.
         self.hooks = defaultdict(list)  # Called after a call's effect, before its reply.
+        self.image_lag = 0  # A new image is pending in this many listings.
+        self.images_fail = False
+        self.booted_from = {}  # By instance: its image.
         self.hosts, self.host_options = {}, {}
         self.lock = threading.RLock()
         self._hidden = Counter()
@@ -105,11 +110,25 @@ class Emulator:
                 self.hosts[instance_id] = self.lab.host(
                     instance_id, ip=ip, booted=False, **options | self.host_options
                 )
+                self.restore_disk(instance_id, self.hosts[instance_id])
             if not self.hosts[instance_id].is_on:
                 self.hosts[instance_id].boot()
 
         if self.with_hosts:
             self._power.submit(boot).add_done_callback(lambda done: done.cancelled() or done.result())
+
+    def save_disk(self, instance_id, image):
+        """All that a host keeps over a boot. Its /etc is the lab's, and so its host key is never copied."""
+        if host := self.hosts.get(instance_id):
+            (folder := self.lab.disk / "machine-images" / image).mkdir(parents=True)
+            subprocess.run(["cp", "-a", *(host.disk / each for each in _ON_DISK), folder], check=True)
+
+    def restore_disk(self, instance_id, host):
+        """Before a new host's first boot. The cloud adds its keys to those that the image has."""
+        if (folder := self.lab.disk / "machine-images" / self.booted_from.get(instance_id, "-")).is_dir():
+            given = host.read(".ssh/authorized_keys")
+            subprocess.run(["cp", "-a", *(folder / each for each in _ON_DISK), host.disk], check=True)
+            host.write(".ssh/authorized_keys", host.read(".ssh/authorized_keys") + given)
 
     def power_off(self, instance_id):
         if self.with_hosts:

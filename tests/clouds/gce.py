@@ -15,15 +15,15 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.clouds import discovery
 from tests.clouds.emulator import ADDRESS, Emulator, Vm, public_twin
+from tests.clouds.google_images import OwnImages
 from tests.clouds.google_prices import Catalogue
-from tests.clouds.google_project import LINK, PROJECT, UBUNTU, Project, Refused, last
+from tests.clouds.google_project import LINK, PROJECT, UBUNTU, Project, Refused, check_labels, last
 from tests.clouds.google_storage import Storage
 
 _NAMES = [
     f"{name}.googleapis.com"
     for name in ("compute", "iam", "cloudresourcemanager", "cloudbilling", "oauth2", "storage")
 ]
-_LABEL = re.compile(r"[a-z0-9_-]{0,63}")
 _PAGE = 500
 
 
@@ -52,11 +52,12 @@ def _key_files():
         return {path.name: path.read_text() for path in Path(folder).iterdir()}
 
 
-class Gce(Project, Catalogue, Storage, Emulator):
+class Gce(Project, OwnImages, Catalogue, Storage, Emulator):
     kind = "gcp"
     zones = ("us-west1-a", "us-west1-b")
     create_call, bulk_call = "instances.insert", "instances.bulkInsert"
     list_call = "instances.aggregatedList"
+    image_call, image_list_call = "images.insert", "images.list"
     machine_types = ("n1-standard-2", "n1-standard-4")
 
     def __init__(self, lab, **options):
@@ -252,7 +253,7 @@ class Gce(Project, Catalogue, Storage, Emulator):
 
     def _make(self, kind, zone, names, properties, template, least):
         properties = (self.templates[last(template)] if template else {}) | properties
-        _check_labels(properties["labels"])
+        check_labels(properties["labels"])
         if not all(re.fullmatch(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", name) for name in names):
             raise Refused(400, "invalid", f"Invalid value for field 'name': {names[0]}")
         try:
@@ -309,6 +310,9 @@ class Gce(Project, Catalogue, Storage, Emulator):
             "accessConfigs": [{"natIP": public_twin(ip)} for _ in wanted.get("accessConfigs", ())],
         }
         self.vms[name] = _vm(name, zone, properties) | {"networkInterfaces": [interface]}
+        boot, *others = properties["disks"]
+        self.vms[name]["disks"] = [{"source": f"{LINK}/zones/{zone}/disks/{name}"} | boot, *others]
+        self.booted_from[name] = last(boot.get("initializeParams", {}).get("sourceImage", "-"))
         if properties.get("serviceAccounts"):
             self.identities[name] = properties["serviceAccounts"]
             self._write_key(name, f"google-{name}.json")
@@ -369,7 +373,7 @@ class Gce(Project, Catalogue, Storage, Emulator):
 
     def _instances_setLabels(self, body, query, **where):
         vm = self._instances_get(None, query, **where)
-        _check_labels(body["labels"])
+        check_labels(body["labels"])
         if body["labelFingerprint"] != vm["labelFingerprint"]:
             raise Refused(412, "conditionNotMet", "Labels fingerprint invalid")
         vm |= {"labels": body["labels"], "labelFingerprint": str(next(self._numbers))}
@@ -416,9 +420,3 @@ def _type_names(body):
     return filter(
         None, [body.get("machineType"), *(d.get("diskType") for d in disks), *accelerators, *policies]
     )
-
-
-def _check_labels(labels):
-    for text in (*labels, *labels.values()):
-        if not _LABEL.fullmatch(text):
-            raise Refused(400, "invalid", f"Invalid value for field 'labels': '{text}'")

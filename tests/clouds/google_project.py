@@ -21,6 +21,7 @@ _KNOWN_PERMISSIONS = [
     *(f"compute.instances.{verb}" for verb in "list get create delete start stop resume".split()),  # noqa: SIM905
     *(f"compute.instances.set{what}" for what in ("Labels", "Metadata", "Tags", "ServiceAccount")),
     *("compute.disks.create", "compute.subnetworks.use", "compute.subnetworks.useExternalIp"),
+    *("compute.images.list", "compute.images.useReadOnly"),
     *("compute.zoneOperations.get", "compute.instanceTemplates.useReadOnly", "iam.serviceAccounts.actAs"),
 ]
 # By project and family, in GB. Those that Google has retired, such as common-cpu, are not found.
@@ -47,12 +48,19 @@ def not_found(what):
     return Refused(404, "notFound", f"The resource '{what}' was not found")
 
 
+def check_labels(labels):
+    for text in (*labels, *labels.values()):
+        if not re.fullmatch(r"[a-z0-9_-]{0,63}", text):
+            raise Refused(400, "invalid", f"Invalid value for field 'labels': '{text}'")
+
+
 class Project:
     """A part of the emulator."""
 
     def open_project(self):
         self.templates, self.accounts, self.families = {}, set(), dict(_FAMILIES)
         self.metadata, self.policy = {"fingerprint": "0", "items": []}, {"bindings": [], "etag": "0"}
+        self.own_images, self.latest_version = {}, 1
         self.roles_lag = 0  # So many calls of instances meet the policy as it was before its last change.
         self._old_policy = self.policy
         self.networks = ["default"]  # Each has a subnet of its own name in every region.
@@ -94,6 +102,9 @@ class Project:
             or where.get("project", PROJECT) != PROJECT
         ):
             return []
+        if (kind, verb) == ("images", "insert"):
+            labels = ["compute.images.setLabels"] * ("labels" in body)
+            return ["compute.images.create", "compute.disks.useReadOnly", *labels]
         if verb in ("insert", "bulkInsert"):
             template = query.get("sourceInstanceTemplate") or body.get("sourceInstanceTemplate")
             own = body.get("instanceProperties", body)
@@ -191,10 +202,12 @@ class Project:
             raise not_found(f"projects/{project}/global/images/family/{family}")
         architecture = "ARM64" if family.endswith("arm64") else "X86_64"
         size = str(self.families[project, family])
-        return {"name": f"{family}-v1", "diskSizeGb": size, "architecture": architecture}
+        return {"name": f"{family}-v{self.latest_version}", "diskSizeGb": size, "architecture": architecture}
 
     def _images_get(self, body, query, project, image):
         """Version 0 of each family is obsolete."""
+        if project == PROJECT and image in self.own_images:
+            return self.own_images[image]
         found = self._images_getFromFamily(body, query, project, image.rpartition("-v")[0] or image)
         return (
             found | {"name": image} | ({"deprecated": {"state": "OBSOLETE"}} if image.endswith("-v0") else {})
@@ -206,6 +219,8 @@ class Project:
                 project = next(iter(re.findall(r"projects/([^/]+)", link)), PROJECT)
                 look = self._images_getFromFamily if "family/" in link else self._images_get
                 image = look(None, None, project, last(link))
+                if image.get("status", "READY") != "READY":
+                    raise Refused(400, "resourceNotReady", f"The resource '{link}' is not ready")
                 if "deprecated" in image:
                     raise Refused(400, "invalid", f"The resource '{link}' is obsolete.")
                 if int(wanted.get("diskSizeGb", image["diskSizeGb"])) < int(image["diskSizeGb"]):
@@ -224,6 +239,7 @@ def _matches(permission, patterns):
 def _needs_to_create(properties, template):
     yield from ("compute.instances.create", "compute.disks.create", "compute.subnetworks.use")
     yield from ["compute.instanceTemplates.useReadOnly"] * bool(template)
+    yield from ["compute.images.useReadOnly"] * (f"{PROJECT}/global/images" in json.dumps(properties))
     yield from ["compute.subnetworks.useExternalIp"] * ("accessConfigs" in json.dumps(properties))
     for key, what in {"labels": "Labels", "metadata": "Metadata", "tags": "Tags"}.items():
         yield from [f"compute.instances.set{what}"] * (key in properties)

@@ -45,6 +45,7 @@ def check(api: Api, survey: Survey, with_tags: Callable[[str, Config], Config]) 
         actions += permissions.for_spot(api, [found.seen.get(spec.head_node_type, {})])
         if principal := permissions.principal_of(api, caller["Arn"]):
             permissions.simulate(api, survey, "this machine", principal, actions)
+            permissions.look_at_baking(api, survey, "this machine", principal, permissions.TO_BAKE)
     check_quotas(api, survey, found)
 
 
@@ -115,6 +116,7 @@ def _check_head(api: Api, survey: Survey, found: Found) -> bool:
                 workers = (found.seen[name] for name in found.seen if spec.node_types[name].max_workers)
                 actions = permissions.everyday_actions(spec) + permissions.for_spot(api, workers)
                 permissions.simulate(api, survey, who, role, actions)
+                permissions.look_at_baking(api, survey, who, role, permissions.TO_USE_IMAGES)
         elif own:
             cause = f"there is no instance profile {next(iter(own.values()))} with a role"
             survey.fail("permission", who, cause, "create it, or remove IamInstanceProfile")

@@ -1,7 +1,7 @@
 """Lists the instances of one cluster, or of all that an account has."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -26,9 +26,9 @@ _ORDINARY_ENDS = ("Server.Spot", "Client.User", "Client.InstanceInitiated", "Ser
 _REGIONS_AT_ONCE = 8
 
 
-def instances(api: Api, cluster: str) -> list[tuple[Any, str]]:
+def instances(api: Api, cluster: str, kinds: Sequence[str] = tags.NODES) -> list[tuple[Any, str]]:
     """Each with its account. In `cluster`, * and ? are wildcards."""
-    wanted = filters({f"tag:{tags.CLUSTER}": [cluster], f"tag:{tags.KIND}": [tags.HEAD, tags.WORKER]})
+    wanted = filters({f"tag:{tags.CLUSTER}": [cluster], f"tag:{tags.KIND}": list(kinds)})
     reservations = api.pages("describe_instances", "Reservations", Filters=wanted, MaxResults=1000)
     return [(each, group.get("OwnerId", "")) for group in reservations for each in group["Instances"]]
 
@@ -37,13 +37,19 @@ def tags_of(holder: Any) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in holder.get("Tags", ())}
 
 
+def tag_list(values: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"Key": key, "Value": value} for key, value in values.items()]
+
+
 def machine_of(instance: Any, account: str, ssh_port: int = 22) -> Machine:
     phase, reason = _PHASES[instance["State"]["Name"]], instance.get("StateReason", {})
     code = reason.get("Code") or ""
     is_unusual = code.startswith(("Server.", "Client.")) and not code.startswith(_ORDINARY_ENDS)
     disks = (each.get("Ebs", {}) for each in instance.get("BlockDeviceMappings", ()))
+    values = tags_of(instance)
     return tagged(
-        tags_of(instance),
+        values,
+        baked=values.get(tags.BAKED, "") * (values.get(tags.IMAGE) == instance.get("ImageId")),
         id=instance["InstanceId"],
         ip=instance.get("PrivateIpAddress", ""),
         public_ip=instance.get("PublicIpAddress"),

@@ -14,6 +14,13 @@ from orchestrator.providers.cloud import Config
 from orchestrator.providers.errors import ignoring
 from orchestrator.providers.survey import Survey
 
+TO_USE_IMAGES = ["ec2:DescribeImages"]
+TO_BAKE = [
+    *TO_USE_IMAGES,
+    *("ec2:StopInstances", "ec2:CreateImage", "ec2:DeregisterImage"),
+    *("ec2:DescribeSnapshots", "ec2:DeleteSnapshot"),
+]
+
 
 def everyday_actions(spec: ClusterSpec) -> list[str]:
     verbs = ["DescribeInstances", "RunInstances", "CreateTags", "TerminateInstances"]
@@ -78,6 +85,11 @@ def simulate(api: Api, survey: Survey, who: str, principal: str, actions: list[s
     else:
         fix = "grant that, unless a policy does so for single resources"
         survey.fail("permission", who, f"{principal} lacks {names}", fix)
+
+
+def look_at_baking(api: Api, survey: Survey, who: str, principal: str, actions: list[str]) -> None:
+    missing = [each["EvalActionName"] for each in _refused(api, survey, principal, actions)]
+    survey.for_baking(who, missing)
 
 
 def look_at_passed_roles(api: Api, survey: Survey, seen: dict[str, Config]) -> None:

@@ -17,6 +17,7 @@ _FILES = {"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE"
 
 class Aws(Plugin):
     traits = CLOUD
+    can_bake = True
     requirements = ("boto3",)
     bucket_scheme = "s3"
     variable_prefixes = ("AWS_",)

@@ -1,24 +1,27 @@
 """Launches, lists and releases EC2 instances."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.images import Contents, Image
 from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
 from orchestrator.model.outline import Outline
 from orchestrator.model.prices import PriceList
 from orchestrator.providers import tags
+from orchestrator.providers.aws import baking
 from orchestrator.providers.aws.api import Api, filters, may_be_zonal
 from orchestrator.providers.aws.check import check
 from orchestrator.providers.aws.first_reads import first_reads
 from orchestrator.providers.aws.identity import ROLE, key_path, known_key, opens
-from orchestrator.providers.aws.listing import instances, machine_of, tags_of
+from orchestrator.providers.aws.listing import instances, machine_of, tag_list, tags_of
 from orchestrator.providers.aws.outline import outline
 from orchestrator.providers.aws.prices import price_lookup
-from orchestrator.providers.aws.resolve import resolve
-from orchestrator.providers.cloud import Cloud, Config, Errors
+from orchestrator.providers.aws.resolve import look, resolve
+from orchestrator.providers.cloud import Cloud, Config, Errors, kind_of
 from orchestrator.providers.errors import ApiError, ignoring
+from orchestrator.providers.image_tags import image_name, image_tags
 from orchestrator.providers.pricing import price_each
 from orchestrator.providers.survey import Survey
 
@@ -56,7 +59,31 @@ class AwsProvider(Cloud):
         check(self._api, survey, with_tags)
 
     def machines(self) -> list[Machine]:
-        found = instances(self._api, self.spec.name)
+        return self._listed(tags.NODES)
+
+    def bake_machines(self) -> list[Machine]:
+        return self._listed([tags.BAKE])
+
+    def with_bases(self) -> ClusterSpec:
+        return self._with_bases(lambda survey: look(self._api, survey).bases)
+
+    def images(self, with_remains: bool = False) -> list[Image]:
+        found = baking.baked_images(self._api, self.spec.name)
+        with ignoring("UnauthorizedOperation"):
+            return found + (baking.remains(self._api, self.spec.name, found) if with_remains else [])
+        return found
+
+    def make_image(self, machine: Machine, contents: Contents) -> None:
+        if not machine.is_spot:  # Which cannot be stopped.
+            self._stop_for_image(machine)
+        name = self.spec.name
+        baking.create_image(self._api, machine, image_name(name, contents), image_tags(name, contents))
+
+    def delete_image(self, image: Image) -> None:
+        baking.delete_image(self._api, self.spec.name, image)
+
+    def _listed(self, kinds: Sequence[str]) -> list[Machine]:
+        found = instances(self._api, self.spec.name, kinds)
         # In a filter, * and ? are wildcards, so a name with one matches other clusters too.
         machines = [
             self._machine(*each) for each in found if tags_of(each[0])[tags.CLUSTER] == self.spec.name
@@ -91,7 +118,7 @@ class AwsProvider(Cloud):
         return f"has the key pair {name}, and the file names {config['KeyName']}"
 
     def tag(self, machine: Machine, values: Mapping[str, str]) -> None:
-        self._api.call("ec2", "create_tags", Resources=[machine.id], Tags=_tag_list(values))
+        self._api.call("ec2", "create_tags", Resources=[machine.id], Tags=tag_list(values))
 
     def _zones(self, request: LaunchRequest) -> list[str]:
         return list(self._config(request).get("SubnetIds", [_FIXED_BY_INTERFACES]))
@@ -100,6 +127,8 @@ class AwsProvider(Cloud):
         config = self._config(request)
         if config.pop("SubnetIds", None):
             config["SubnetId"] = zone
+        if request.image:
+            config["ImageId"] = request.image
         own = self._own_tags(request)
         config |= {"MinCount": 1, "MaxCount": request.count, "ClientToken": request.token}
         config["TagSpecifications"] = self._tag_specifications(config, own)
@@ -117,10 +146,10 @@ class AwsProvider(Cloud):
                 return made
             is_in_doubt = 0 < request.attempt < _TRIES_UNTIL_LISTED
             raise ProviderError(Refusal.RETRY if is_in_doubt else Refusal.NOT_HERE, error.message) from error
-        return [self._machine({**each, "Tags": _tag_list(own)}) for each in made_now]
+        return [self._machine({**each, "Tags": tag_list(own)}) for each in made_now]
 
     def _made_by(self, request: LaunchRequest) -> list[Machine]:
-        return [machine for machine in self.machines() if machine.token == request.token]
+        return [machine for machine in self._listed([kind_of(request)]) if machine.token == request.token]
 
     def _tag_specifications(self, config: Config, own: dict[str, str]) -> list[Config]:
         """The user's tags are kept, but cannot change whose the instance is."""
@@ -129,12 +158,12 @@ class AwsProvider(Cloud):
         for each in given:
             values |= tags_of(each) if each.get("ResourceType") == "instance" else {}
         others = [each for each in given if each.get("ResourceType") != "instance"]
-        return [{"ResourceType": "instance", "Tags": _tag_list(values | own)}, *others]
+        return [{"ResourceType": "instance", "Tags": tag_list(values | own)}, *others]
 
     def _restart(self, request: LaunchRequest, machines: list[Machine]) -> Errors:
         ids = [machine.id for machine in machines]
         try:
-            self._api.call("ec2", "create_tags", Resources=ids, Tags=_tag_list(self._own_tags(request)))
+            self._api.call("ec2", "create_tags", Resources=ids, Tags=tag_list(self._own_tags(request)))
             self._api.call("ec2", "start_instances", InstanceIds=ids)
         except ProviderError as error:
             return [error] * len(ids)
@@ -202,7 +231,3 @@ def _halving(act: Callable[[list[str]], object], ids: list[str]) -> Errors:
             return _halving(act, ids[:half]) + _halving(act, ids[half:])
         return [None if code == _NOT_FOUND else error] * len(ids)
     return [None] * len(ids)
-
-
-def _tag_list(values: Mapping[str, str]) -> list[dict[str, str]]:
-    return [{"Key": key, "Value": value} for key, value in values.items()]

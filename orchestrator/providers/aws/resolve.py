@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.text import digest
 from orchestrator.providers import cloud
 from orchestrator.providers.aws import catalog, images
 from orchestrator.providers.aws.api import Api
@@ -23,6 +24,7 @@ class Found:
     configs: dict[str, Config]  # What is sent.
     seen: dict[str, Config] = field(default_factory=dict)  # With their launch templates' data.
     infos: dict[str, Any] = field(default_factory=dict)  # Of their instance types.
+    bases: dict[str, Config] = field(default_factory=dict)  # Of those that can be worker nodes.
     network: Network = field(default_factory=Network)
 
 
@@ -42,7 +44,7 @@ def resolve(api: Api, survey: Survey) -> ClusterSpec:
         head["IamInstanceProfile"] = ensure_profile(api)
     detected = {n: catalog.resources_of(info, n == spec.head_node_type) for n, info in found.infos.items()}
     key_file = key_name and str(key_path(key_name))
-    return cloud.resolved_spec(spec, key_file, detected, head=head, types=found.configs)
+    return cloud.resolved_spec(spec, key_file, detected, head=head, types=found.configs, bases=found.bases)
 
 
 def look(api: Api, survey: Survey) -> Found:
@@ -102,3 +104,6 @@ def _look_at_images(api: Api, survey: Survey, found: Found) -> None:
                     survey.ok("image", name, f"{image['ImageId']}, {image.get('Name', 'with no name')}")
         if wrong:
             survey.lacks("image", name, *wrong)
+        if survey.spec.node_types[name].max_workers:
+            meant = found.configs[name].get("ImageId", image_id)
+            found.bases[name] = {"written": digest(image_id, architecture), "found": digest(meant)}

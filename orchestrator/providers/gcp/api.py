@@ -47,7 +47,7 @@ _USED: dict[str, dict[str, tuple[str, ...]]] = {
         "regions": ("get",),
         "subnetworks": ("list",),
         "firewalls": ("list",),
-        "images": ("get", "getFromFamily"),
+        "images": ("get", "getFromFamily", "list", "insert", "delete"),
         "machineTypes": ("get",),
         "acceleratorTypes": ("get",),
         "instanceTemplates": ("get",),

@@ -65,6 +65,12 @@ def with_items(metadata: Config, values: dict[str, str]) -> Config:
     return metadata | {"items": [{"key": key, "value": value} for key, value in values.items()]}
 
 
+def boot_disk(config: Config) -> Config:
+    """Empty if there is none."""
+    disks = config.get("disks", ())
+    return next((disk for disk in disks if disk.get("boot")), disks[0] if disks else {})
+
+
 def is_spot(config: Config) -> bool:
     scheduling = config.get("scheduling", {})
     return bool(scheduling.get("preemptible")) or scheduling.get("provisioningModel") == "SPOT"

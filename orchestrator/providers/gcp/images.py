@@ -14,8 +14,10 @@ _SUCCESSOR = f"{_DEEP_LEARNING}common-cu129-ubuntu-2204-nvidia-580"  # Google pr
 _NAME_ANOTHER = "name another; `gcloud compute images list` shows the public ones"
 
 
-def look_at_image(api: Api, survey: Survey, name: str, disk: Config, architecture: str | None) -> bool:
-    """Whether it has changed `disk`."""
+def look_at_image(
+    api: Api, survey: Survey, name: str, disk: Config, architecture: str | None
+) -> tuple[str, bool]:
+    """Gives the image's name if that is known, and whether it has changed `disk`."""
     wanted, image = disk["initializeParams"], {}
     link, is_replaced = wanted["sourceImage"], False
     with survey.optional("image", name, if_missing=_NAME_ANOTHER):
@@ -29,7 +31,7 @@ def look_at_image(api: Api, survey: Survey, name: str, disk: Config, architectur
         survey.lacks("image", name, *wrong)
     elif image:
         survey.ok("image", name, image["name"])
-    return is_replaced
+    return (image or {}).get("name", ""), is_replaced
 
 
 def find_image(api: Api, link: str) -> Any:

@@ -29,8 +29,10 @@ _PHASES: dict[str, Phase] = {
 class Listing:
     """One call covers all zones, and so finds machines in a zone that the file has dropped."""
 
-    def __init__(self, api: Api, cluster: str | None, zones: Iterable[str]) -> None:
-        self._api, self._zones = api, set(zones)
+    def __init__(
+        self, api: Api, cluster: str | None, zones: Iterable[str], kinds: Sequence[str] = tags.NODES
+    ) -> None:
+        self._api, self._zones, self._kinds = api, set(zones), kinds
         wanted = ":*" if cluster is None else f' = "{label(cluster)}"'
         self._query = {"project": api.project, "filter": f"labels.{tags.CLUSTER}{wanted}"}
 
@@ -47,18 +49,17 @@ class Listing:
         query = self._query | {"fields": f"nextPageToken,items/*/instances({_FIELDS})"}
         pages = self._api.pages("compute.instances.aggregatedList", is_patient, **query)
         scopes = (scope for page in pages for scope in page.get("items", {}).values())
-        found = _nodes(each for scope in scopes for each in scope.get("instances", ()))
+        found = self._wanted(each for scope in scopes for each in scope.get("instances", ()))
         self._zones.update(last_part(each["zone"]) for each in found)
         return found
 
     def _zone_by_zone(self) -> list[Any]:
         query: dict[str, Any] = self._query | {"fields": f"nextPageToken,items({_FIELDS})"}
         lists = (self._api.pages("compute.instances.list", zone=z, **query) for z in sorted(self._zones))
-        return _nodes(each for pages in lists for page in pages for each in page.get("items", ()))
+        return self._wanted(each for pages in lists for page in pages for each in page.get("items", ()))
 
-
-def _nodes(instances: Iterable[Any]) -> list[Any]:
-    return [each for each in instances if each["labels"].get(tags.KIND) in (tags.HEAD, tags.WORKER)]
+    def _wanted(self, instances: Iterable[Any]) -> list[Any]:
+        return [each for each in instances if each["labels"].get(tags.KIND) in self._kinds]
 
 
 def home_of(instance: Any) -> str:

@@ -13,6 +13,11 @@ _FOR_A_KEY = (
     *("compute.projects.setCommonInstanceMetadata", "compute.globalOperations.get"),
     "iam.serviceAccounts.actAs",
 )
+_TO_USE_IMAGES = {"compute.images.list", "compute.images.useReadOnly"}
+_TO_BAKE = {
+    *(f"compute.images.{verb}" for verb in ("list", "create", "setLabels", "delete")),
+    *("compute.instances.stop", "compute.disks.useReadOnly", "compute.globalOperations.get"),
+}
 
 
 def check_permissions(api: Api, survey: Survey, found: Found, needs_key: bool) -> None:
@@ -31,8 +36,11 @@ def check_permissions(api: Api, survey: Survey, found: Found, needs_key: bool) -
         with survey.optional("permission", "the head"):
             _check_own_account(api, survey, own[0].get("email", ""), for_workers)
     with survey.optional("permission", "this machine"):
-        method, body = "cloudresourcemanager.projects.testIamPermissions", {"permissions": sorted(needed)}
-        if missing := needed - set(api.call(method, resource=api.project, body=body).get("permissions", ())):
+        method = "cloudresourcemanager.projects.testIamPermissions"
+        reply = api.call(method, resource=api.project, body={"permissions": sorted(needed | _TO_BAKE)})
+        held = set(reply.get("permissions", ()))
+        survey.for_baking("this machine", _TO_BAKE - held)
+        if missing := needed - held:
             fix = "grant that on the project, unless it is granted on the single resources"
             survey.fail("permission", "this machine", f"it lacks {', '.join(sorted(missing))}", fix)
         else:
@@ -71,11 +79,13 @@ def _check_usual_account(api: Api, survey: Survey) -> set[str]:
 
 def _check_own_account(api: Api, survey: Survey, email: str, needed: set[str]) -> None:
     """Google tests only the caller's permissions, so these are read from the account's roles."""
+    held: set[str] = set()
     for role in sorted(account.roles_of(account.project_policy(api), email)):
         collection = ".".join(role.split("/")[::2])
         with ignoring(404):
-            needed = needed - set(api.call(f"iam.{collection}.get", name=role).get("includedPermissions", ()))
-    if needed:
+            held.update(api.call(f"iam.{collection}.get", name=role).get("includedPermissions", ()))
+    survey.for_baking("the head", _TO_USE_IMAGES - held)
+    if needed := needed - held:
         detail = f"the project does not give {email} {', '.join(sorted(needed))}"
         fix = "grant it roles/compute.admin and roles/iam.serviceAccountUser, unless it inherits such roles"
         survey.unknown("permission", "the head", detail, fix)

@@ -20,6 +20,7 @@ _FILES = {"GOOGLE_APPLICATION_CREDENTIALS": "~/.config/gcloud/application_defaul
 
 class Gcp(Plugin):
     traits = CLOUD
+    can_bake = True
     requirements = ("google-api-python-client", "google-auth-httplib2")
     bucket_scheme = "gs"
     variable_prefixes = ("GOOGLE_", "CLOUDSDK_", "GCE_", "NO_GCE_", "HTTPLIB2_")

@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
+from orchestrator.model.images import Contents, Image
 from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
 from orchestrator.model.outline import Outline
 from orchestrator.model.prices import PriceList
 from orchestrator.providers import tags
-from orchestrator.providers.cloud import Cloud, Config, Errors
+from orchestrator.providers.cloud import Cloud, Config, Errors, kind_of
 from orchestrator.providers.errors import ignoring, until
-from orchestrator.providers.gcp import account, bodies
+from orchestrator.providers.gcp import account, baking, bodies
 from orchestrator.providers.gcp.api import Api, each_at_once, error_in
 from orchestrator.providers.gcp.bodies import label
 from orchestrator.providers.gcp.check import check
@@ -23,7 +24,8 @@ from orchestrator.providers.gcp.listing import Listing, home_of, machine_of
 from orchestrator.providers.gcp.network import region_of
 from orchestrator.providers.gcp.outline import outline
 from orchestrator.providers.gcp.prices import Prices
-from orchestrator.providers.gcp.resolve import resolve
+from orchestrator.providers.gcp.resolve import look, resolve
+from orchestrator.providers.image_tags import image_name, image_tags
 from orchestrator.providers.pricing import price_each
 from orchestrator.providers.survey import Survey
 
@@ -60,6 +62,24 @@ class GcpProvider(Cloud):
     def machines(self) -> list[Machine]:
         return [self._machine(each) for each in self._listing.instances() if self._is_ours(each)]
 
+    def bake_machines(self) -> list[Machine]:
+        found = Listing(self._api, self.spec.name, self.spec.provider.zones, [tags.BAKE]).instances()
+        return [self._machine(each) for each in found if self._is_ours(each)]
+
+    def with_bases(self) -> ClusterSpec:
+        return self._with_bases(lambda survey: look(self._api, survey, account.project(self._api)).bases)
+
+    def images(self, with_remains: bool = False) -> list[Image]:
+        return baking.baked_images(self._api, self.spec, (*self.spec.provider.zones, self._home))
+
+    def make_image(self, machine: Machine, contents: Contents) -> None:
+        self._stop_for_image(machine)
+        name = self.spec.name
+        baking.create_image(self._api, machine, image_name(name, contents), image_tags(name, contents))
+
+    def delete_image(self, image: Image) -> None:
+        baking.delete_image(self._api, image)
+
     def namesakes(self) -> list[Machine]:
         return [self._machine(each) for each in self._listing.everywhere() if not self._is_ours(each)]
 
@@ -92,7 +112,9 @@ class GcpProvider(Cloud):
         return list(self.spec.provider.zones)
 
     def _create(self, request: LaunchRequest, zone: str) -> list[Machine]:
-        config, kind = self._config(request), tags.HEAD if request.is_head else tags.WORKER
+        config, kind = self._config(request), kind_of(request)
+        if request.image:
+            config["disks"] = baking.disks_from_image(self.spec, request)
         home = zone if request.is_head else self._home or zone
         config["labels"] |= self._labels(request) | {tags.HOME_ZONE: home}
         if config.get("networkInterfaces") == []:
@@ -110,7 +132,8 @@ class GcpProvider(Cloud):
             made, error = self._insert_each(f"{request.token}-{again}", config, zone, names)
         if error and (not made or error.refusal is Refusal.RETRY):
             raise error
-        machines = [machine for machine in self.machines() if machine.token == request.token]
+        listed = self.bake_machines() if request.is_for_bake else self.machines()
+        machines = [machine for machine in listed if machine.token == request.token]
         if len(machines) < made and request.attempt < _LISTING_ATTEMPTS:
             message = f"{made} were made, and the listing shows {len(machines)} so far"
             raise ProviderError(Refusal.RETRY, message)

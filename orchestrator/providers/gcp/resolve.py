@@ -13,13 +13,14 @@ from orchestrator.config.ray_start import only_ray_start
 from orchestrator.config.resource_checks import RESOURCE_FLAGS
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.machines import Machine
+from orchestrator.model.text import digest
 from orchestrator.providers import cloud
 from orchestrator.providers.cloud import Config
 from orchestrator.providers.contract import fatal
 from orchestrator.providers.errors import ignoring
 from orchestrator.providers.gcp import account
 from orchestrator.providers.gcp.api import Api, last_part
-from orchestrator.providers.gcp.bodies import metadata_of, normalized, with_items
+from orchestrator.providers.gcp.bodies import boot_disk, metadata_of, normalized, with_items
 from orchestrator.providers.gcp.images import look_at_image
 from orchestrator.providers.gcp.network import link_in, region_of, subnet_near
 from orchestrator.providers.survey import Survey
@@ -34,6 +35,7 @@ class Found:
     seen: dict[str, Config] = field(default_factory=dict)  # With their templates' properties.
     infos: dict[str, Any] = field(default_factory=dict)  # Of their machine types.
     subnets: dict[str, Any] = field(default_factory=dict)  # By region, for the types that name none.
+    bases: dict[str, Config] = field(default_factory=dict)  # Of those that can be worker nodes.
     head_accounts: list[Config] | None = None  # None where the head gets ours.
 
 
@@ -48,6 +50,10 @@ def resolve(api: Api, survey: Survey) -> ClusterSpec:
         if "initializeParams" in disk:
             disk.setdefault("autoDelete", True)  # Or every worker node that is released leaves one behind.
     more: Config = {"subnets": {region: each["selfLink"] for region, each in found.subnets.items()}}
+    more["bases"] = {
+        name: base | {"disks": configs[name].get("disks") or found.seen[name]["disks"]}
+        for name, base in found.bases.items()
+    }
     if found.head_accounts is None:
         head["serviceAccounts"] = [{"email": account.usual_email(api), "scopes": [account.ALL_APIS]}]
         more["granted_at"] = time.time() if account.ensure_service_account(api) else 0
@@ -67,10 +73,7 @@ def look(api: Api, survey: Survey, project: Any) -> Found:
     for name, config in found.seen.items():
         if info := _look_at_type(find, survey, name, config):
             found.infos[name] = info
-        disks, architecture = config.get("disks", ()), (info or {}).get("architecture")
-        for disk in (each for each in disks if "sourceImage" in each.get("initializeParams", ())):
-            if look_at_image(api, survey, name, disk, architecture):
-                found.configs[name]["disks"] = disks  # They may be its template's.
+        _look_at_disks(api, survey, found, name, (info or {}).get("architecture"))
     if any("networkInterfaces" not in config for config in found.seen.values()):
         link = link_in(found.seen.get(spec.head_node_type, {})) or survey.network
         for region in dict.fromkeys(map(region_of, spec.provider.zones)):
@@ -79,6 +82,17 @@ def look(api: Api, survey: Survey, project: Any) -> Found:
     if spec.head_node_type in found.seen:
         found.head_accounts = _head_accounts(api, survey, found)
     return found
+
+
+def _look_at_disks(api: Api, survey: Survey, found: Found, name: str, architecture: str | None) -> None:
+    disks = found.seen[name].get("disks", ())
+    for disk in (each for each in disks if "sourceImage" in each.get("initializeParams", ())):
+        written = digest(disk["initializeParams"]["sourceImage"], architecture)
+        meant, is_replaced = look_at_image(api, survey, name, disk, architecture)
+        if is_replaced:
+            found.configs[name]["disks"] = disks  # They may be its template's.
+        if disk is boot_disk(found.seen[name]) and survey.spec.node_types[name].max_workers:
+            found.bases[name] = {"written": written, "found": digest(meant)}
 
 
 def over_template(api: Api, config: Config) -> Config:
