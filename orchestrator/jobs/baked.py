@@ -1,17 +1,20 @@
 """Carries a node's finished steps through an image, to the nodes that boot from it."""
 
+import json
 import shlex
+from collections.abc import Mapping
 from dataclasses import replace
 
 from orchestrator.jobs.mounts import SETTLED, mount_target
 from orchestrator.jobs.record import Opened
 from orchestrator.jobs.steps import NodeLog, StepRunner
 from orchestrator.model.containers import path_inside, run_command, runs_on_host, staging_folder
-from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause
 from orchestrator.model.images import nonce_for
 from orchestrator.model.jobs import Note
 from orchestrator.model.recipes import SetupRecipe, Step, commands_of, mounts_digest
+from orchestrator.model.text import names
+from orchestrator.remote.calls import decode
 from orchestrator.remote.session import Session
 
 # In the host's record: its first container is made from the baked one. Such keys go when a container does.
@@ -20,17 +23,24 @@ _LOST_AT_BOOT = ("/tmp/", "/dev/shm/")
 _MOVE_SECONDS = 1800.0  # Mounts may have to be copied between two disks.
 
 
-def seal(session: Session, deployment: Deployment, recipe: SetupRecipe, nonce: str) -> None:
-    """On a node that is prepared, which is then no node any more."""
+def seal(session: Session, recipe: SetupRecipe, nonce: str, secrets: Mapping[str, str]) -> list[str]:
+    """On a node that is prepared, which is then no node any more. Gives warnings."""
+    warnings = []
     if container := commands_of(session.spec, session.host.machine).container:
         session.inside.call("seal_record", nonce)
-        settings = session.spec.settings  # A container's variables would become its image's.
-        blanks = (f"--change=ENV {name}=" for name in settings.secrets)
-        commit = shlex.join([container.engine, "commit", *blanks, container.name, _container_image(nonce)])
-        runner = StepRunner(session, NodeLog(None), recipe.digest, deployment.id, "")
-        runner.run(Step("commit", "keeping the container", commit), Cause.SETUP)
+        # An engine copies a container's variables into its image, even those that it is told to change.
+        ((_, listed),) = session.call("container_variables")
+        variables = json.loads(decode(listed)) or ()
+        if given := [name for name, value in secrets.items() if any(value in each for each in variables)]:
+            cause = f"`run_options` gives the container the secret {names(given)}, so only the pull is kept"
+            warnings.append(f"{cause}, and its setup runs on each node. Commands get secrets without that")
+        else:
+            commit = shlex.join([container.engine, "commit", container.name, _container_image(nonce)])
+            runner = StepRunner(session, NodeLog(None), recipe.digest, nonce, "")
+            runner.run(Step("commit", "keeping the container", commit), Cause.SETUP)
         session.call("remove_container")
     session.call("seal_record", nonce, *_carried(session, recipe), silence=_MOVE_SECONDS)
+    return warnings
 
 
 def seed_host(session: Session, recipe: SetupRecipe, log: NodeLog) -> None:

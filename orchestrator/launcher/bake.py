@@ -128,6 +128,7 @@ class _Bake:
 
     def __post_init__(self) -> None:
         self._clock, self._checked_at, self._nonce = Clock(), 0.0, token_hex(8)
+        self._values = self.secrets.by_epoch.get(self.secrets.epoch, {})
 
     def run(self) -> Image:
         self._clear_leftovers()
@@ -174,7 +175,7 @@ class _Bake:
             elif isinstance(progress, Output):
                 self.audience.progress(progress.line)
                 if session.line.shell is None:
-                    self._require_running(machine)
+                    self._require_running()
 
         session = replace(self._reach(machine, spec.traits.boot_seconds), context=JobContext(on_progress))
         with contextlib.closing(session):
@@ -194,7 +195,8 @@ class _Bake:
                     cause = f"setup has mounted {names(lost)}, which nodes that skip it will lack"
                     self.audience.warn(f"{cause}; put that in /etc/fstab, or mount it in the start commands")
                 self.audience.say("removing its keys, tokens, secrets and identity")
-                seal(session, deployment, recipe, self._nonce)
+                for warning in seal(session, recipe, self._nonce, self._values):
+                    self.audience.warn(warning)
             kept = keys_to_keep(spec, machine, keys_at_boot, _authorized_keys(session))
             session.patience = 0  # It may let nobody in again.
             for _, what in session.call("scrub_machine", kept, silence=_SCRUB_SECONDS):
@@ -209,7 +211,7 @@ class _Bake:
         ray = (
             found.ray if found and asked_ray in ("", found.ray) else ""
         )  # Any other came with the base image.
-        secrets = secrets_check(nonce, self.secrets.by_epoch.get(self.secrets.epoch, {}))
+        secrets = secrets_check(nonce, self._values)
         base = bases_of(deployment.spec)[name]
         return Contents(name, nonce, setup_key(deployment, name), base, deployment.setup_epoch, secrets, ray)
 
@@ -217,11 +219,10 @@ class _Bake:
         via = self.running.head.session.shell() if self.running.head else None
         return open_session(self.deployment.spec, machine.host, patience, via=via)
 
-    def _require_running(self, machine: Machine) -> None:
+    def _require_running(self) -> None:
         if self._clock.now() - self._checked_at > _CHECK_SECONDS:
             self._checked_at = self._clock.now()
-            if not any((each.id, each.phase) == (machine.id, "up") for each in self.machines.listed()):
-                raise LaunchError(f"{machine.id} is gone: the cloud, a `down` or another bake has ended it")
+            self.machines.own()
 
     def _finished_image(self) -> Image:
         clock, began, looks = self._clock, self._clock.now(), 0

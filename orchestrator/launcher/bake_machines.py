@@ -31,31 +31,25 @@ class BakeMachines:
         self._intents = Intents(journal, spec.traits.longest_lag)
         self._tokens: set[str] = set()  # Of our own launch.
         self._made: list[Machine] = []
-
-    def listed(self) -> list[Machine]:
-        """Those that bill, if only for their disks."""
-        asked_at = self._clock.now()
-        found = patient_listing(self._client.bake_machines, self._audience, self._clock)
-        self._intents.note_listing(found, asked_at)
-        return [machine for machine in found if machine.phase not in ("ending", "gone")]
+        self._missing_at: float | None = None
 
     def settled(self) -> list[Machine]:
-        """With those of launches that were cut short, which a listing may take a moment to show."""
+        """All that bill. It waits for those of launches that were cut short, as listings lag."""
         intents, now = self._intents, self._clock.now()
         for token, intent in list(intents.open.items()):
             intents.withdraw([token], min(now, intent.since + DEADLINE_SECONDS))
-        found, lag = self.listed(), self._client.spec.traits.listing_lag
+        found, lag = self._all(), self._client.spec.traits.listing_lag
         while any(self._clock.now() < (each.withdrawn_at or 0) + lag for each in intents.open.values()):
             self._clock.sleep(1)
-            found = self.listed()
+            found = self._all()
         if intents.open:
             self._audience.warn(
                 f"a bake was cut short as it launched; if a machine shows later, run {how_to_delete()}"
             )
-        return found
+        return [machine for machine in found if machine.phase not in ("ending", "gone")]
 
     def launch(self, node_type: str, needs_outside_address: bool) -> Machine:
-        request: LaunchRequest = LaunchRequest(BAKE + self._intents.new_token(), node_type, 1, "for a bake")
+        request = LaunchRequest(BAKE + self._intents.new_token(), node_type, 1, "for a bake")
         self._begin(request)
         while not self._made:
             intent = self._intents.open[request.token]
@@ -69,7 +63,20 @@ class BakeMachines:
                 self._begin(request := verdict.successor.request)
             elif verdict.refusal:
                 raise LaunchError(f"no machine of type {node_type} can be launched: {verdict.refusal}")
-        return self._with_address(self._made[0], needs_outside_address)
+        return self._with_address(needs_outside_address)
+
+    def own(self) -> Machine | None:
+        """Raises if it has ended. One listing without it proves nothing."""
+        name, now = self._made[0].id, self._clock.now()
+        machine = next((each for each in self._all() if each.id == name), None)
+        if machine and machine.phase == "up":
+            self._made, self._missing_at = [machine], None
+            return machine
+        self._missing_at = now if self._missing_at is None else self._missing_at
+        if machine or now - self._missing_at > self._client.spec.traits.longest_lag:
+            why = (machine and machine.fault) or "the cloud, a `down` or another bake has ended it"
+            raise LaunchError(f"{name} is gone: {why}")
+        return None
 
     def release_own(self) -> None:
         """However the bake has ended."""
@@ -98,6 +105,12 @@ class BakeMachines:
                 f"a bake's machine cannot be released, and bills until {how_to_delete()}:{lines}"
             )
 
+    def _all(self) -> list[Machine]:
+        asked_at = self._clock.now()
+        found = patient_listing(self._client.bake_machines, self._audience, self._clock)
+        self._intents.note_listing(found, asked_at)
+        return found
+
     def _begin(self, request: LaunchRequest) -> None:
         self._tokens.add(request.token)
         try:
@@ -105,16 +118,12 @@ class BakeMachines:
         except Unwritable:
             self._intents.open[request.token] = Intent(request, self._clock.now())
 
-    def _with_address(self, made: Machine, is_outside: bool) -> Machine:
-        deadline, is_seen = self._clock.now() + _ADDRESS_SECONDS, False
+    def _with_address(self, is_outside: bool) -> Machine:
+        deadline = self._clock.now() + _ADDRESS_SECONDS
         while self._clock.now() < deadline:
-            machine = next((each for each in self.listed() if each.id == made.id), None)
-            if (machine and machine.phase != "up") or (is_seen and not machine):
-                raise LaunchError(f"{made.id} has ended as it started")
+            machine = self.own()
             if machine and (outside_address(self._client.spec, machine) if is_outside else machine.ip):
-                self._made = [machine]
                 return machine
-            is_seen = machine is not None
             self._clock.sleep(1)
         advice = "start the cluster, whose head then leads there, or set `provider.use_internal_ips: true`"
-        raise LaunchError(f"{made.id} has no address to reach it at; {advice}")
+        raise LaunchError(f"{self._made[0].id} has no address to reach it at; {advice}")

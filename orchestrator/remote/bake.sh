@@ -42,6 +42,12 @@ seed_record() {
     write_line "$node_dir/record" "$(identity) $2" && rm -rf "$note" && reply baked
 }
 
+container_variables() {
+    local listed
+    find_running && listed=$("$engine" container inspect --format '{{json .Config.Env}}' "$id") &&
+        reply variables "$(encode <<<"$listed")"
+}
+
 # Replies with each mount point that a boot would not bring back.
 passing_mounts() {
     local place

@@ -65,3 +65,40 @@ def test_a_running_cluster_boots_from_a_new_image_and_down_finds_a_killed_bake_a
     assert (left["id"] in said, f"--delete`: {image}" in said, cloud.instances()) == (True, True, [])
     user.rayfleet("bake", "--delete", "-y")
     assert (cloud.images(), cloud.snapshots(), getattr(cloud, "violations", [])) == ({}, {}, [])
+
+
+@pytest.mark.slow
+@pytest.mark.light
+def test_with_no_cluster_no_ending_leaves_a_machine_and_the_first_up_uses_the_image(cloud):
+    user = Launcher(cloud.lab, "laptop", {"environment": cloud.environment()})
+    keys = {"head_start_ray_commands": [HEAD_START], "worker_start_ray_commands": [WORKER_START]}
+    user.write(cluster_file(cloud, 1, setup_commands=[], worker_setup_commands=["echo why; exit 3"], **keys))
+    said = user.rayfleet("bake", WORKER, "-y", expect=1).text
+    assert ("exited with status 3" in said, "| why" in said, cloud.instances()) == (True, True, [])
+
+    user.edit(worker_setup_commands=["sleep 300"])
+    for number in ("INT", "KILL"):
+        cut_short = user.laptop.start(f"exec rayfleet bake cluster.yaml {WORKER} -y")
+        read_until(cut_short, "setup command 1/1")
+        assert list(cloud.hosts.values())[-1].processes("watchdog")
+        user.laptop.signal(number, *user.laptop.processes("rayfleet bake"))
+        cut_short.wait()
+        assert len(cloud.instances()) == (number == "KILL")
+
+    user.edit(worker_setup_commands=["hostname >> setups"])
+    cloud.images_fail, (left,) = True, cloud.instances()
+    said = user.rayfleet("bake", WORKER, "-y", expect=1).text
+    assert (f"{left.id} costs money" in said, "could not make the image" in said) == (True, True)
+    assert (cloud.instances(), cloud.images(), cloud.snapshots()) == ([], {}, {})
+
+    cloud.images_fail, cloud.image_lag = False, 2
+    for _ in range(2):  # The second takes the place of the first.
+        user.rayfleet("bake", WORKER, "-y")
+    (image,), baker = cloud.images(), list(cloud.hosts)[-1]
+    assert "current" in user.rayfleet("bake", "--list").stdout
+    user.up()
+    assert cloud.hosts[user.workers_now()[0]["id"]].read("setups") == f"{baker}\n"
+
+    user.up("--force")
+    assert f"{image} of {WORKER} is stale: it is from before `up --force`" in user.rayfleet("status").stdout
+    user.down("--terminate")
