@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from orchestrator.coordinator.duty import Duty, Shared
+from orchestrator.coordinator.images import from_image
 from orchestrator.coordinator.intents import Intents
 from orchestrator.coordinator.journal import Remembered, Unwritable
 from orchestrator.coordinator.lessons import Lessons
@@ -59,7 +60,7 @@ class Launches(Duty):
         avoid = tuple(place for node_type, place in lately if node_type == order.node_type)
         token = TRIAL * order.is_trial + self._intents.new_token()
         request = LaunchRequest(token, order.node_type, order.count, order.reason, order.hosts, avoid=avoid)
-        if self._begin(request, now):
+        if self._begin(from_image(self._view, request), now):
             self._tell_of(request, f"launching {_words_for(request)}", now)
         return token in self._intents.open
 

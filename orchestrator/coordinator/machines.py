@@ -50,7 +50,8 @@ class Machines(Duty):
     def send_due_listing(self, now: float) -> None:
         if self._list_at is not None and now >= self._list_at and not self._can_wait(now):
             self._list_at = None
-            self._dispatcher.ask(ListMachines(), partial(self._on_listing, now))
+            job = ListMachines(self._view.images.is_due(self._view.deployment, now))
+            self._dispatcher.ask(job, partial(self._on_listing, now))
 
     def send_due_releases(self, now: float) -> None:
         view = self._view
@@ -114,6 +115,7 @@ class Machines(Duty):
         if earlier and earlier.refusal is not Refusal.RETRY:
             self._lessons.forgive(only_refusals=True)  # What refused the listing refused the launches too.
         view.listed_at = now
+        view.images.take(reply.images, asked_at)
         view.listed_head = next((m for m in reply.machines if m.id == view.head.id), view.listed_head)
         lag, awaited = view.spec.traits.longest_lag, self._intents.in_flight
         uses = self._released_at.items()

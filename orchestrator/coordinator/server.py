@@ -213,6 +213,8 @@ class Server:
             case Ask(op="shed"):
                 self._load_deployment()
                 engine.shed(self._deployment, self.now())
+            case Ask(op="images"):
+                engine.view.images.look_again(self.now())
             case Ask(op="close", who=who):
                 engine.closing.close_for(who, self.now())
         events = engine.journal.events(after, 20 if after is None else _MOST_EVENTS)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 import psutil
 
 from orchestrator.coordinator.engine import Engine
+from orchestrator.coordinator.images import image_status
 from orchestrator.model.control import CoordinatorRow, DemandRow, NodeRow, RayRow, Status, UpRow
 from orchestrator.model.demand import Gang, Resources
 from orchestrator.model.machines import Refusal
@@ -67,6 +68,7 @@ def describe(
         cost=engine.cost(now, with_history),
         autostop=engine.autostop.row(),
         coordinator=coordinator,
+        **image_status(view),
     )
 
 

@@ -37,7 +37,7 @@ def seal(session: Session, recipe: SetupRecipe, nonce: str, secrets: Mapping[str
         else:
             commit = shlex.join([container.engine, "commit", container.name, _container_image(nonce)])
             runner = StepRunner(session, NodeLog(None), recipe.digest, nonce, "")
-            runner.run(Step("commit", "keeping the container", commit), Cause.SETUP)
+            runner.run([Step("commit", "keeping the container", commit)], Cause.SETUP)
         session.call("remove_container")
     session.call("seal_record", nonce, *_carried(session, recipe), silence=_MOVE_SECONDS)
     return warnings

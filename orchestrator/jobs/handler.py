@@ -4,12 +4,14 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from orchestrator.jobs.borrow import borrow
 from orchestrator.jobs.diagnose import explain
 from orchestrator.jobs.head_copy import HeadCopy
+from orchestrator.jobs.images import list_images
 from orchestrator.jobs.inspect import inspect, measure
 from orchestrator.jobs.mounts import NodeFiles, snapshots_on_head
 from orchestrator.jobs.people import find_use
@@ -151,6 +153,8 @@ class Handler:
             provider = self._idle_providers.pop()[1] if self._idle_providers else None
         provider = provider or connect(deployment.spec, self._files, deployment.head)
         reply = call_provider(provider, job)
+        if job == jobs.ListMachines(with_images=True) and not reply.error:
+            reply = replace(reply, images=list_images(provider, deployment, self._files.secrets_by_epoch()))
         # After a fatal error it is dropped, so that the next one looks for new credentials.
         if reply.error is None or reply.error.refusal is not Refusal.FATAL:
             with self._lock:

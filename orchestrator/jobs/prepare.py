@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from orchestrator.config.defaults import RAY_VERSION_VARIABLE
+from orchestrator.jobs import baked
 from orchestrator.jobs.bootstrap_files import place_for_setup
 from orchestrator.jobs.head_copy import HeadCopy
 from orchestrator.jobs.head_login import await_new_login
@@ -57,6 +58,7 @@ class Preparation:
         terms = recipe.digest, "yes" * is_cautious, keeps_ray
         if keeps_ray and recipe.container:  # It may be of Ray's launcher, or of a release that kept no note.
             session.call("note_maker", recipe.container[-1].key)
+        baked.seed_host(session, recipe, self.log)
         calls = word_for(session), shlex.join(["open_host_record", *claim, *terms]), self.files.vacancies()
         host = Opened(session.run(" && ".join(filter(None, calls))))
         session.context.report(watched_by(host.replies))
@@ -145,6 +147,7 @@ class Preparation:
         self._initialize(host, marks)
         self._run(session, (), host, marks)
         container = self._make_container(host)
+        baked.seed_container(session, recipe, host)
         inner = Opened(
             session.inside.call("open_record", recipe.digest, "", "yes" * self.deployment.keeps_ray)
         )
@@ -182,7 +185,7 @@ class Preparation:
 
     def _make_container(self, host: Opened) -> str:
         """Gives its id."""
-        steps, running = self.job.recipe.container, host.first("container")
+        steps, running = baked.container_steps(self.session, self.job.recipe, host), host.first("container")
         if running and all(step.key in host.finished for step in steps):
             return running[1]
         if not running:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from orchestrator.model.images import ImageList
 from orchestrator.model.inspection import Moves, Versions
 from orchestrator.model.machines import Disk, Host, LaunchRequest, Machine, Outcome, ProviderError
 from orchestrator.model.prices import PriceList
@@ -192,6 +193,8 @@ class OnNode:
 class ListMachines:
     """Gives a ProviderReply."""
 
+    with_images: bool = False
+
 
 @dataclass(frozen=True)
 class Release:
@@ -239,6 +242,7 @@ class ProviderReply:
     is_restart: bool = False  # They were stopped machines.
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # Of a release, by machine.
     prices: PriceList = field(default_factory=PriceList)
+    images: ImageList | None = None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.demand import Request, Resources, Shape
 from orchestrator.model.deployment import Deployment
+from orchestrator.model.images import ImageBook
 from orchestrator.model.jobs import NodeJob, OnNode
 from orchestrator.model.machines import Intent, Machine, ProviderError
 from orchestrator.model.node_table import Changes, NodeTable
@@ -62,6 +63,7 @@ class View:
     # By raylet: the accelerators that it has free, and since when. Kept while work waits.
     steady_since: dict[str, tuple[Resources, float]] = field(default_factory=dict)
     prices: PriceBook = field(default_factory=PriceBook)
+    images: ImageBook = field(default_factory=ImageBook)
     trials: dict[str, Trial] | None = None  # By node type. None until an `up` has said which it waits for.
     trials_until: float = 0.0
     jobs: Mapping[str, RayJob] | None = None  # The submitted ones. None until the GCS has told.

@@ -39,7 +39,7 @@ seed_record() {
     make_dirs "$node_dir/steps" || return
     for each in $4; do echo '0 baked' >"$node_dir/steps/$each.status" || return; done
     [[ ! $3 ]] || echo "0 $3" >"$node_dir/steps/mounts.status" || return
-    write_line "$node_dir/record" "$(identity) $2" && rm -rf "$note" && reply baked
+    find_identity && write_line "$node_dir/record" "$me $2" && rm -rf "$note" && reply baked
 }
 
 container_variables() {

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from importlib import resources
 
-_NAMES = "node", "host", "tools", "steps", "files", "folders", "new_folders", "container", "keys"
+_NAMES = "node", "host", "tools", "steps", "files", "folders", "new_folders", "container", "keys", "bake"
 FILES = tuple(f"{name}.sh" for name in _NAMES)
 # Sets `script`. Bash reads a pipe byte by byte unless it knows a size, and counts only ASCII alike in any
 # locale. The token, $1, keeps data that a call has left unread from being run.

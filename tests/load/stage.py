@@ -161,6 +161,7 @@ class Stage(contextlib.AbstractContextManager):
         def power_on(name, ip, public_ip, keys, identity):
             options = {"authorized": keys, "environment": cloud.environment(identity)}
             cloud.hosts[name] = self._add_host(name, ip, public_ip=public_ip, **options)
+            cloud.restore_disk(name, cloud.hosts[name])
             self.in_background(cloud.hosts[name].boot_in, scenario.boot)
 
         cloud.power_on = power_on
