@@ -77,6 +77,7 @@ def die_mid_message(context, marker):
     if Path(marker).exists():
         return "second run"
     Path(marker).touch()
+    gc.unfreeze()
     (reports,) = [q for q in gc.get_objects() if isinstance(q, SimpleQueue) and not q._writer.closed]
     reports._wlock.acquire()
     os.write(reports._writer.fileno(), struct.pack("!i", 100_000) + b"half")
