@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from procs.memory import tune_memory
+from procs.memory import give_back_memory, tune_memory
 from procs.messages import SHARES, Cancel, Jobs, Order, Report, Reports, Run, Share, only_read, only_write
 
 _JOBS_BETWEEN_COLLECTIONS = 100  # Python counts objects, so a few large cycles would wait for hours.
@@ -102,7 +102,7 @@ class _Worker:
         del self._running[message.attempt]
         self._send(report)
         if next(self._finished) % _JOBS_BETWEEN_COLLECTIONS == 0:
-            gc.collect()
+            give_back_memory()
 
     def _send(self, message: Report | None) -> None:
         try:

@@ -36,9 +36,12 @@ from orchestrator.providers.contract import Client
 from orchestrator.providers.registry import connect, plugin_of
 from orchestrator.remote.calls import CallFailed, NoContainer
 from orchestrator.remote.session import Line, Session
+from procs.memory import give_back_memory
 from procs.worker import JobContext
 
 _IDLE_LINE_SECONDS = 20.0  # An open connection costs a thread here, and three processes there.
+_WAITING_LINE_SECONDS = 300.0  # For a node that is prepared before the head, and has logged in for its start.
+_LINES_WORTH_A_COLLECTION = 5
 _MOST_IDLE_PROVIDERS = 3
 _LAST_LINES = 200
 
@@ -50,7 +53,7 @@ class Handler:
         self._hidden_for = ""
         self._idle_providers: list[tuple[str, Client]] = []
         self._idle_lines: dict[tuple[object, ...], tuple[Line, float]] = {}
-        threading.Thread(target=self._hang_up_idle_lines, daemon=True).start()
+        threading.Thread(target=self._watch_idle_lines, daemon=True).start()
 
     def __call__(self, order: tuple[Deployment, jobs.Job], context: JobContext) -> object:
         deployment, job = order
@@ -81,7 +84,7 @@ class Handler:
     def _on_node(self, deployment: Deployment, order: jobs.OnNode, context: JobContext) -> object:
         is_brief = isinstance(order.job, jobs.Vacate | jobs.ReadRecord | jobs.SyncWorkdir | jobs.FindUse)
         patience = PATIENCE if is_brief else None
-        with self._line(deployment, order.host) as line:
+        with self._line(deployment, order.host, _idle_seconds_after(order.job)) as line:
             session = Session(deployment.spec, order.host, line, order.host_keys, context, patience)
             try:
                 return self._run(deployment, session, order.job)
@@ -167,7 +170,7 @@ class Handler:
         return Line(lambda keys: plugin_of(spec).shell(spec, host, keys, self._files, None))
 
     @contextlib.contextmanager
-    def _line(self, deployment: Deployment, host: Host) -> Iterator[Line]:
+    def _line(self, deployment: Deployment, host: Host, kept_for: float) -> Iterator[Line]:
         key = deployment.id, host.id, host.machine.token, host.ip  # A listing changes other fields.
         with self._lock:
             line, _ = self._idle_lines.pop(key, (None, 0))
@@ -177,19 +180,30 @@ class Handler:
         finally:
             with self._lock:
                 spare = key in self._idle_lines  # A cancelled job can end after its successor.
-                self._idle_lines.setdefault(key, (line, time.monotonic()))
+                self._idle_lines.setdefault(key, (line, time.monotonic() + kept_for))
             if spare:
                 line.hang_up()
 
-    def _hang_up_idle_lines(self) -> None:
+    def _watch_idle_lines(self) -> None:
         while True:
             time.sleep(_IDLE_LINE_SECONDS / 4)
-            with self._lock:
-                cutoff = time.monotonic() - _IDLE_LINE_SECONDS
-                stale = [key for key, (_, since) in self._idle_lines.items() if since < cutoff]
-                lines = [self._idle_lines.pop(key)[0] for key in stale]
-            for line in lines:
-                line.hang_up()
+            self.hang_up_idle_lines(time.monotonic())
+
+    def hang_up_idle_lines(self, now: float) -> None:
+        with self._lock:
+            stale = [key for key, (_, kept_until) in self._idle_lines.items() if kept_until < now]
+            lines = [self._idle_lines.pop(key)[0] for key in stale]
+        for line in lines:
+            line.hang_up()
+        if len(lines) >= _LINES_WORTH_A_COLLECTION:
+            give_back_memory()
+
+
+def _idle_seconds_after(job: jobs.NodeJob) -> float:
+    is_new = (
+        isinstance(job, jobs.Prepare) and job.ahead_of_head and not (job.only_if_recorded or job.is_ready)
+    )
+    return _WAITING_LINE_SECONDS if is_new else _IDLE_LINE_SECONDS
 
 
 def _run_beside(files: NodeFiles, job: jobs.SideJob, head_copy: HeadCopy) -> object:

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -12,7 +13,8 @@ import pytest
 from orchestrator.jobs.handler import Handler
 from orchestrator.jobs.inspect import measure, parse_sockets, sockets_here
 from orchestrator.model.inspection import Record
-from orchestrator.model.jobs import Inspect, OnNode
+from orchestrator.model.jobs import Inspect, OnNode, Prepare
+from orchestrator.model.recipes import setup_recipe
 from orchestrator.remote.calls import CallFailed
 from procs.worker import JobContext
 from tests.contract.nodes import AWKWARD, Node
@@ -172,18 +174,44 @@ def test_psutil_and_the_shell_agree_on_who_listens(node):
     assert [(each.pid, each.listening) for each in here] == [(os.getpid(), True)]
 
 
-def test_a_node_keeps_its_connection_when_a_listing_tells_more_about_it(tmp_path, monkeypatch):
-    node, opened = Node(tmp_path), []
+@pytest.fixture
+def opened(tmp_path, monkeypatch):
+    """The launch token of the node, for each login."""
+    tokens = []
 
     def log_in(spec, host, host_keys, files, via):
-        opened.append(host.machine.token)
-        return node.session().line.connect(host_keys)
+        tokens.append(host.machine.token)
+        return Node(tmp_path).session().line.connect(host_keys)
 
     monkeypatch.setattr("orchestrator.providers.contract.log_in", log_in)
-    handler = Handler(str(tmp_path))
+    return tokens
+
+
+def test_a_node_keeps_its_connection_when_a_listing_tells_more_about_it(tmp_path, opened):
+    node, handler = Node(tmp_path), Handler(str(tmp_path))
     for news in ({}, {"public_ip": "10.1.0.2", "created_at": 5.0}, {"token": "launched again"}):
         handler((node.deployment, OnNode(replace(node.machine, **news).host, (), Inspect())), JobContext())
     assert opened == ["", "launched again"]
+
+
+@pytest.mark.parametrize(
+    ("ahead_of_head", "idle", "logins"), [(True, 200, 0), (True, 400, 1), (False, 30, 1)]
+)
+def test_a_node_that_waits_for_the_head_keeps_its_login_for_the_start(
+    tmp_path, opened, ahead_of_head, idle, logins
+):
+    node, handler = Node(tmp_path), Handler(str(tmp_path))
+
+    def run(job):
+        return handler((node.deployment, OnNode(node.machine.host, (), job)), JobContext())
+
+    assert run(
+        Prepare(setup_recipe(node.deployment, node.machine), "a", ahead_of_head=ahead_of_head)
+    ).prepared
+    opened.clear()
+    handler.hang_up_idle_lines(time.monotonic() + idle)
+    run(Inspect())
+    assert len(opened) == logins
 
 
 def test_a_sandbox_node_with_no_process_left_can_be_measured(tmp_path):
