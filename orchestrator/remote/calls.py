@@ -21,6 +21,7 @@ from orchestrator.remote.shell import ConnectionLost, SharedStream, Shell, Silen
 Reply = list[str]
 Data = IO[bytes] | None  # For a function's standard input.
 SILENCE_SECONDS = 60.0
+SIGN_OF_LIFE = b"\6"  # Another process on the node sends it, so it may land inside a reply.
 
 # The script comes on standard input. That suits any login shell, and keeps users' commands out of
 # command lines, where `ray stop` and other users would find them.
@@ -185,7 +186,7 @@ def _lines(stream: Stream, silence: Callable[[], float], on_wait: Callable[[], N
             return
         if not chunk:
             return
-        pending += chunk
+        pending += chunk.replace(SIGN_OF_LIFE, b"")
         if b"\n" in chunk:
             *lines, pending = pending.split(b"\n")
             yield from (line.decode(errors="replace") for line in lines)

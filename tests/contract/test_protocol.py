@@ -91,6 +91,10 @@ def test_data_and_text_of_any_kind_pass_through_the_shared_session(lab, sent):
         assert session.get("ran") is None
 
 
+def test_a_sign_of_life_inside_a_reply_does_not_hide_it(node):
+    assert node.session().run(r"printf '\n\6@rf\tsaid\two\6rd\n'") == [["said", "word"]]
+
+
 @pytest.mark.parametrize(
     ("destination", "part"), [("~/new/app/", ""), ("~/new/name", "a"), ("~/new/", "large")]
 )

@@ -9,11 +9,18 @@ from collections.abc import Iterable, Iterator
 
 from orchestrator.content.meter import Meter
 from orchestrator.model.text import plain_text
-from orchestrator.remote.calls import SILENCE_SECONDS, Caller, CallFailed, Reply, decode, raise_if_refused
+from orchestrator.remote.calls import (
+    SIGN_OF_LIFE,
+    SILENCE_SECONDS,
+    Caller,
+    CallFailed,
+    Reply,
+    decode,
+    raise_if_refused,
+)
 from orchestrator.remote.library import Loaded
 from orchestrator.remote.shell import ConnectionLost, Silent
 
-_SIGN_OF_LIFE = b"\6"
 _SEND_BYTES = 1 << 16
 _SCRIPT_LINE_BYTES = 1 << 16
 
@@ -87,7 +94,7 @@ class Duplex:
             self._searched = len(self._buffer)
             self._listen()
         self._searched = 0
-        return self.raw(end + 1)[:-1].replace(_SIGN_OF_LIFE, b"").decode(errors="replace")
+        return self.raw(end + 1)[:-1].replace(SIGN_OF_LIFE, b"").decode(errors="replace")
 
     def _listen(self) -> None:
         self._on_wait()
