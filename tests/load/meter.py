@@ -31,7 +31,8 @@ class Meter:
         for folder in head.proc.glob("[0-9]*"):
             with contextlib.suppress(OSError):
                 command = (folder / "cmdline").read_text().replace("\0", " ")
-                if role := next((r for r, mark in self._roles.items() if re.search(mark, command)), None):
+                role = next((r for r, mark in self._roles.items() if re.search(mark, command)), None)
+                if role and not _is_about_to_exec(folder):
                     yield role, folder
 
     def sample(self):
@@ -64,3 +65,11 @@ class Meter:
         after = self.sample()
         share = (after["cpu_seconds"] - before["cpu_seconds"]) / (after["at"] - before["at"])
         return after | {"cpu_percent": 100 * share}
+
+
+def _is_about_to_exec(folder):
+    """After a vfork it has its parent's command line, and shows all of that one's memory as its own."""
+    parent = (folder / "stat").read_text().rpartition(") ")[2].split()[1]
+    return (
+        parent != "0" and (folder.parent / parent / "cmdline").read_text() == (folder / "cmdline").read_text()
+    )
