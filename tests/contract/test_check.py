@@ -165,4 +165,4 @@ def test_up_buys_no_head_that_could_not_be_given_the_key(cloud):
         config["available_node_types"][config["head_node_type"]]["node_config"]["KeyName"] = "k"
         user.write(config)
         assert words in user.up(expect=1)
-    assert set(cloud.calls) == {cloud.list_call}
+    assert [name for name in cloud.calls if not name.startswith(("Describe", "Get"))] == []
