@@ -105,7 +105,8 @@ def main(launchers, counts, runs, rest, task, chaos, minutes, seed, out, **optio
 
 def _keep_logs(stage, path):
     logs = stage.head.home.glob(".rayfleet/clusters/*/head/coordinator.log") if stage.head else ()
-    path.write_text("\n".join([stage.user.laptop.read("up.log"), *(log.read_text() for log in logs)]))
+    texts = [log.read_text() for log in logs] or [stage.last_log]
+    path.write_text("\n".join([stage.user.laptop.read("up.log"), *texts]))
 
 
 def _save(results, out):

@@ -27,6 +27,7 @@ class Chaos:
         self.done, self.harm = Counter(), Counter()
         self.destroyed, self.occupied = set(), set()
         self.most_instances, self.blows = 0, []
+        (stage.lab.disk / "asked").mkdir()
         self.cloud.hooks[self.cloud.create_call].append(self._count_instances)
         self.cloud.hooks[self.cloud.bulk_call].append(self._count_instances)
 
@@ -46,9 +47,10 @@ class Chaos:
             self.meter.sample()
             time.sleep(self.random.uniform(0, 2 * _FAULT_SECONDS))
         after = self._settle()
-        log = self.stage.user.log()
+        log = self.stage.last_log = self.stage.user.log()  # `down` removes it.
         drained = {mark.name for mark in (self.stage.lab.disk / "drained").iterdir()}
-        lost_drains = struck_while_draining(self.blows, log) - drained
+        blows = [as_ray_saw_it(blow, self._times_asked(blow["host"])) for blow in self.blows]
+        lost_drains = struck_while_draining(blows, log) - drained
         findings = [*self._judge_nodes(drained | lost_drains), *self._judge_processes(before, after, log)]
         self.stage.user.down()
         findings += [f"{vm.id} outlived `down`" for vm in self.cloud.instances()]
@@ -157,6 +159,10 @@ class Chaos:
         until(is_full, f"all {self.size} nodes to be ready", self.stage.scenario.limit)
         return self.meter.at_rest(5)
 
+    def _times_asked(self, name):
+        path = self.stage.lab.disk / "asked" / name
+        return map(float, path.read_text().split() if path.exists() else ())
+
     def _judge_nodes(self, drained):
         running = {vm.id for vm in self.cloud.running()}
         known = {node["id"] for node in self.stage.user.status()["nodes"]}
@@ -182,6 +188,12 @@ class Chaos:
         for line in log.splitlines():
             if any(sign in line for sign in ("Traceback", "crashed", "internal error")):
                 yield f"the coordinator logged: {line}"
+
+
+def as_ray_saw_it(blow, times_asked):
+    """TCP backs off, so for the GCS a cut lasts until one of its calls reaches the raylet again."""
+    healed_at = min((at for at in times_asked if at > blow["to"]), default=math.inf)
+    return blow | {"to": healed_at} if blow["what"] == "cut" else blow
 
 
 def struck_while_draining(blows, log):

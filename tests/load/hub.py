@@ -20,6 +20,7 @@ from ray.core.generated import gcs_pb2, gcs_service_pb2, node_manager_pb2
 from tests.load.stand_in_ray import CALLS_PORT, HUB, JOIN_PORT
 
 BUSY, DRAINED = Path("/run/lab/busy"), Path("/run/lab/drained")  # A file for each host, by its name.
+ASKED = Path("/run/lab/asked")  # Where it exists, each host's file gets the times of the GCS's calls.
 _SERVING = b"\x08\x01"
 _IDLE_DRAIN = 1
 _ORPHAN_SECONDS = 30  # A raylet exits once the GCS has called it dead, and so has stopped asking.
@@ -62,6 +63,8 @@ class Raylet:
     def load(self, _):
         self.asked_at, is_busy = time.time(), self.is_busy()
         self.busy_at = self.asked_at if is_busy else self.busy_at
+        with contextlib.suppress(FileNotFoundError), (ASKED / self.name).open("a") as times:
+            print(self.asked_at, file=times)
         total = dict(self.info.resources_total)
         usage = gcs_pb2.ResourcesData(
             node_id=self.info.node_id,

@@ -59,6 +59,7 @@ class SlowHost(Host):
 class Stage(contextlib.AbstractContextManager):
     def __init__(self, scenario, lab=None):
         self.scenario, self.cloud, self.hosts = scenario, None, []
+        self.last_log = ""  # The coordinator's, if the cluster has been taken down.
         self._threads, self._is_over = [], threading.Event()
         with contextlib.ExitStack() as stack:
             self.lab = lab or stack.enter_context(contextlib.closing(Lab(eases_ray=False)))

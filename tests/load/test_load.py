@@ -1,5 +1,6 @@
 """A small launch through the load test's own parts. It asserts counts, and no time."""
 
+import math
 from datetime import datetime
 from xml.etree import ElementTree
 
@@ -7,7 +8,7 @@ import pytest
 
 from tests.lab.hosts import PLAIN
 from tests.load import charts, table
-from tests.load.chaos import struck_while_draining
+from tests.load.chaos import as_ray_saw_it, struck_while_draining
 from tests.load.launch import launch
 from tests.load.scenario import Scenario
 from tests.load.stage import Stage
@@ -60,3 +61,10 @@ def test_chaos_excuses_a_missing_drain_only_if_it_struck_during_it(second, reaso
         struck_while_draining([{"host": host, "from": at, "to": at} for host in ("i-1", "i-2")], log)
         == excused
     )
+
+
+@pytest.mark.parametrize(
+    ("what", "asked", "end"), [("cut", [1, 26, 27], 26), ("cut", [1], math.inf), ("kill_raylet", [1], 20)]
+)
+def test_a_cut_lasts_until_the_gcs_has_reached_the_raylet_again(what, asked, end):
+    assert as_ray_saw_it({"what": what, "from": 5, "to": 20}, asked)["to"] == end
