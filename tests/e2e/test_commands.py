@@ -123,7 +123,8 @@ def test_a_job_can_be_left_followed_again_and_stopped_from_the_command_line_and_
     assert "there is a job waits already" in job("submit", "--id=waits", "true", expect=2).stderr
     follower = cluster.laptop.start("echo $$; exec rayfleet job logs cluster.yaml waits --follow")
     pid = follower.stdout.readline().strip()
-    assert read_until(follower, "\nbegun\n").endswith("[bold red]marked[/]\nbegun\n")
+    # Ray flushes its own line, "Running entrypoint", after it has started the job: it may come anywhere.
+    assert {"[bold red]marked[/]", "begun"} <= set(read_until(follower, "\nbegun\n").splitlines())
     cluster.laptop.signal("INT", pid)
     assert "was not stopped" in follower.stdout.read()
     assert re.search(r"waits +running", job("list").stdout)
@@ -132,7 +133,7 @@ def test_a_job_can_be_left_followed_again_and_stopped_from_the_command_line_and_
 
     cluster.laptop.write("jobs.py", JOBS)
     log, status, others = printed_json(cluster.laptop.run(f"python jobs.py {shlex.quote(AWKWARD)}"))
-    assert (log.splitlines()[-1], status, others) == (f"{AWKWARD}||", 0, {"waits": 1})
+    assert (log.splitlines().count(f"{AWKWARD}||"), status, others) == (1, 0, {"waits": 1})
 
 
 def test_attach_gives_a_terminal_with_job_control_on_any_node(cluster):
