@@ -1,7 +1,6 @@
 """The inside of a worker process: a thread per job, since jobs mostly wait."""
 
 import faulthandler
-import gc
 import itertools
 import os
 import pickle
@@ -13,7 +12,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from procs.memory import give_back_memory, tune_memory
+from procs.memory import give_back_memory, set_imports_aside, tune_memory
 from procs.messages import SHARES, Cancel, Jobs, Order, Report, Reports, Run, Share, only_read, only_write
 
 _JOBS_BETWEEN_COLLECTIONS = 100  # Python counts objects, so a few large cycles would wait for hours.
@@ -55,8 +54,7 @@ def serve(
     worker = _Worker(reports)
     threading.Thread(target=worker.beat, args=(heartbeat_every,), daemon=True).start()
     handler: Handler = pkgutil.resolve_name(factory)(*arguments)
-    gc.collect()
-    gc.freeze()  # What is left of the imports stays for good, and would make each collection slow.
+    set_imports_aside()
     while True:
         try:
             message = jobs.get()

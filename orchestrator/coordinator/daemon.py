@@ -12,7 +12,7 @@ import threading
 from typing import IO, Any
 
 from orchestrator.model.head_files import HeadFiles
-from procs.memory import tune_memory
+from procs.memory import set_imports_aside, tune_memory
 from procs.supervisor import GIVE_UP, Pulse, Supervisor
 
 _HANDLER = "orchestrator.jobs.handler:Handler"
@@ -48,6 +48,7 @@ def coordinate(files: HeadFiles) -> int:
     from orchestrator.coordinator.server import Server
     from orchestrator.model.deployment import NewerFormat
 
+    set_imports_aside()
     told_to_stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: told_to_stop.set())
     try:

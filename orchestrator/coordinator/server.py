@@ -41,6 +41,7 @@ from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.jobs import Drain, Job, ListRayWork, OnNode
 from orchestrator.model.masking import hide_secrets_of
 from orchestrator.policy.preview import preview
+from procs.memory import AfterWork
 from procs.messages import Done, Failed, ProcessLost, Shared
 from procs.pool import Pool
 
@@ -55,7 +56,7 @@ class Server:
     ) -> None:
         """The pool posts to the inbox."""
         self._files, self._pool, self._inbox = files, pool, inbox
-        self._pace = Pace(self._inbox)
+        self._pace, self._memory = Pace(self._inbox), AfterWork()
         self._epoch = time.time() - time.monotonic()
         self._load_deployment()
         journal = Journal(files.journal)
@@ -174,6 +175,7 @@ class Server:
         self._answer_syncs()
         self._prober.aim(self._outlook.new_targets())
         self._watcher.is_awaited = self._outlook.is_moving()
+        self._memory.note(self._watcher.is_awaited, self.now())
         if report := self._outlook.report(self.now()):
             self._reporter.report = report
 

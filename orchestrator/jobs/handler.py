@@ -11,6 +11,7 @@ from pathlib import Path
 from orchestrator.jobs.borrow import borrow
 from orchestrator.jobs.diagnose import explain
 from orchestrator.jobs.head_copy import HeadCopy
+from orchestrator.jobs.idle_clients import IdleClients
 from orchestrator.jobs.images import list_images
 from orchestrator.jobs.inspect import inspect, measure
 from orchestrator.jobs.mounts import NodeFiles, snapshots_on_head
@@ -42,7 +43,6 @@ from procs.worker import JobContext
 _IDLE_LINE_SECONDS = 20.0  # An open connection costs a thread here, and three processes there.
 _WAITING_LINE_SECONDS = 300.0  # For a node that is prepared before the head, and has logged in for its start.
 _LINES_WORTH_A_COLLECTION = 5
-_MOST_IDLE_PROVIDERS = 3
 _LAST_LINES = 200
 
 
@@ -51,9 +51,9 @@ class Handler:
         self._files = HeadFiles(Path(head_directory))
         self._lock = threading.Lock()
         self._hidden_for = ""
-        self._idle_providers: list[tuple[str, Client]] = []
+        self._idle_clients = IdleClients()
         self._idle_lines: dict[tuple[object, ...], tuple[Line, float]] = {}
-        threading.Thread(target=self._watch_idle_lines, daemon=True).start()
+        threading.Thread(target=self._watch_what_is_idle, daemon=True).start()
 
     def __call__(self, order: tuple[Deployment, jobs.Job], context: JobContext) -> object:
         deployment, job = order
@@ -151,18 +151,14 @@ class Handler:
 
     def _ask(self, deployment: Deployment, job: jobs.ProviderJob) -> jobs.ProviderReply:
         """Lends a client to this thread. Another is made when all are out, so a slow call holds up none."""
-        with self._lock:
-            self._idle_providers = [each for each in self._idle_providers if each[0] == deployment.id]
-            provider = self._idle_providers.pop()[1] if self._idle_providers else None
+        provider = self._idle_clients.take(deployment.id)
         provider = provider or connect(deployment.spec, self._files, deployment.head)
         reply = call_provider(provider, job)
         if job == jobs.ListMachines(with_images=True) and not reply.error:
             reply = replace(reply, images=list_images(provider, deployment, self._files.secrets_by_epoch()))
         # After a fatal error it is dropped, so that the next one looks for new credentials.
         if reply.error is None or reply.error.refusal is not Refusal.FATAL:
-            with self._lock:
-                self._idle_providers.append((deployment.id, provider))
-                del self._idle_providers[:-_MOST_IDLE_PROVIDERS]
+            self._idle_clients.put(deployment.id, provider, time.monotonic())
         return reply
 
     def _new_line(self, deployment: Deployment, host: Host) -> Line:
@@ -184,18 +180,18 @@ class Handler:
             if spare:
                 line.hang_up()
 
-    def _watch_idle_lines(self) -> None:
+    def _watch_what_is_idle(self) -> None:
         while True:
             time.sleep(_IDLE_LINE_SECONDS / 4)
-            self.hang_up_idle_lines(time.monotonic())
+            self.close_what_is_idle(time.monotonic())
 
-    def hang_up_idle_lines(self, now: float) -> None:
+    def close_what_is_idle(self, now: float) -> None:
         with self._lock:
             stale = [key for key, (_, kept_until) in self._idle_lines.items() if kept_until < now]
             lines = [self._idle_lines.pop(key)[0] for key in stale]
         for line in lines:
             line.hang_up()
-        if len(lines) >= _LINES_WORTH_A_COLLECTION:
+        if self._idle_clients.drop_spares(now) or len(lines) >= _LINES_WORTH_A_COLLECTION:
             give_back_memory()
 
 

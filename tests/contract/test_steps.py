@@ -209,7 +209,7 @@ def test_a_node_that_waits_for_the_head_keeps_its_login_for_the_start(
         Prepare(setup_recipe(node.deployment, node.machine), "a", ahead_of_head=ahead_of_head)
     ).prepared
     opened.clear()
-    handler.hang_up_idle_lines(time.monotonic() + idle)
+    handler.close_what_is_idle(time.monotonic() + idle)
     run(Inspect())
     assert len(opened) == logins
 
