@@ -16,8 +16,9 @@ gc.set_threshold(50_000)  # At Python's 700, moto and the simulator spend much o
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-for number in (signal.SIGINT, signal.SIGQUIT):
-    if signal.getsignal(number) is signal.SIG_IGN:  # As in a background job. Children would inherit that.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    # As in a background job, or under nohup. Children would inherit that.
+    if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
 
 
