@@ -9,7 +9,7 @@ from orchestrator.coordinator.journal import Remembered
 from orchestrator.coordinator.lessons import Lessons
 from orchestrator.coordinator.nodes import Nodes
 from orchestrator.model.jobs import ListMachines, ProviderReply, Release
-from orchestrator.model.machines import Machine, Outcome, Refusal
+from orchestrator.model.machines import Expected, Machine, Outcome, Refusal
 from orchestrator.model.nodes import Node
 from orchestrator.policy import backoff
 from orchestrator.policy.census import census
@@ -50,7 +50,9 @@ class Machines(Duty):
     def send_due_listing(self, now: float) -> None:
         if self._list_at is not None and now >= self._list_at and not self._can_wait(now):
             self._list_at = None
-            job = ListMachines(self._view.images.is_due(self._view.deployment, now))
+            ids = frozenset(node.machine.id for node in self._view.machines)
+            launches = {token: each.request.count for token, each in self._intents.everything.items()}
+            job = ListMachines(Expected(ids, launches), self._view.images.is_due(self._view.deployment, now))
             self._dispatcher.ask(job, partial(self._on_listing, now))
 
     def send_due_releases(self, now: float) -> None:

@@ -154,7 +154,7 @@ class Handler:
         provider = self._idle_clients.take(deployment.id)
         provider = provider or connect(deployment.spec, self._files, deployment.head)
         reply = call_provider(provider, job)
-        if job == jobs.ListMachines(with_images=True) and not reply.error:
+        if isinstance(job, jobs.ListMachines) and job.with_images and not reply.error:
             reply = replace(reply, images=list_images(provider, deployment, self._files.secrets_by_epoch()))
         # After a fatal error it is dropped, so that the next one looks for new credentials.
         if reply.error is None or reply.error.refusal is not Refusal.FATAL:
@@ -242,8 +242,8 @@ def _ending(session: Session, flag: str) -> jobs.Ended | None:
 def call_provider(provider: Client, job: jobs.ProviderJob) -> jobs.ProviderReply:
     try:
         match job:
-            case jobs.ListMachines():
-                return jobs.ProviderReply(tuple(provider.machines()))
+            case jobs.ListMachines(expected):
+                return jobs.ProviderReply(tuple(provider.current_machines(expected)))
             case LaunchRequest():
                 return provider.launch(job)
             case jobs.LookUpPrices(node_types):

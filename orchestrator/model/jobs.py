@@ -6,7 +6,7 @@ from typing import Literal
 
 from orchestrator.model.images import ImageList
 from orchestrator.model.inspection import Moves, Versions
-from orchestrator.model.machines import Disk, Host, LaunchRequest, Machine, Outcome, ProviderError
+from orchestrator.model.machines import Disk, Expected, Host, LaunchRequest, Machine, Outcome, ProviderError
 from orchestrator.model.prices import PriceList
 from orchestrator.model.recipes import SetupRecipe, StartRecipe
 
@@ -193,6 +193,7 @@ class OnNode:
 class ListMachines:
     """Gives a ProviderReply."""
 
+    expected: Expected
     with_images: bool = False
 
 

@@ -1,8 +1,9 @@
 """Machines as a provider knows them, their hosts, and requests for more."""
 
 import enum
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -154,6 +155,19 @@ class Intent:
     @property
     def outstanding(self) -> int:
         return max(self.request.count - len(self.arrived), 0)
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a listing should show. Of the machines that have ended, only these are of interest."""
+
+    ids: frozenset[str] = frozenset()
+    launches: Mapping[str, int] = field(default_factory=dict)  # How many machines, by token.
+
+    def missing_from(self, listed: Sequence[Machine]) -> "Expected":
+        made = Counter(machine.token for machine in listed)
+        short = {token: count for token, count in self.launches.items() if made[token] < count}
+        return Expected(self.ids - {machine.id for machine in listed}, short)
 
 
 class Refusal(enum.Enum):

@@ -14,7 +14,16 @@ from orchestrator.model.checks import Check
 from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.images import Contents, Image
 from orchestrator.model.jobs import ProviderReply
-from orchestrator.model.machines import Disk, Host, LaunchRequest, Machine, Outcome, ProviderError, Refusal
+from orchestrator.model.machines import (
+    Disk,
+    Expected,
+    Host,
+    LaunchRequest,
+    Machine,
+    Outcome,
+    ProviderError,
+    Refusal,
+)
 from orchestrator.model.outline import Outline, Sighting
 from orchestrator.model.prices import PriceList
 from orchestrator.remote.login import log_in
@@ -61,6 +70,10 @@ class Client(abc.ABC):
     @abc.abstractmethod
     def machines(self) -> list[Machine]:
         """In any phase, the head included."""
+
+    def current_machines(self, expected: Expected) -> list[Machine]:
+        """The same, but it may leave out machines that are gone and not expected."""
+        return self.machines()
 
     @abc.abstractmethod
     def launch(self, request: LaunchRequest) -> ProviderReply:

@@ -12,7 +12,7 @@ from orchestrator.model import jobs
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.inspection import Versions
-from orchestrator.model.machines import LaunchRequest, Machine, ProviderError
+from orchestrator.model.machines import Expected, LaunchRequest, Machine, ProviderError
 from orchestrator.model.ray_state import RayNode, RayState
 from orchestrator.providers.gcp.api import _sorted_errors
 from procs.messages import Done
@@ -216,6 +216,23 @@ def test_a_preempted_machine_that_is_listed_without_its_network_is_replaced(bare
     coordinator.run(20)
     (successor,) = bare_cloud.instances()
     assert (successor.id != doomed.id, coordinator.engine.view.bars) == (True, {})
+
+
+@pytest.mark.parametrize("kind", ["aws"])
+def test_a_listing_reads_no_instance_that_ended_earlier_and_asks_again_only_for_what_is_missing(bare_cloud):
+    provider = Coordinator(bare_cloud, provider={"cache_stopped_nodes": False}).provider
+    old, lost, running = (provider.launch(LaunchRequest(token, WORKER, 1)).machines[0] for token in "abc")
+    provider.release([old, lost], "discard")
+
+    def listed(*expected):
+        bare_cloud.calls.clear()
+        phases = {machine.id: machine.phase for machine in provider.current_machines(Expected(*expected))}
+        return phases, bare_cloud.calls["DescribeInstances"]
+
+    assert listed(frozenset({running.id}), {"c": 1}) == ({running.id: "up"}, 1)
+    unlisted = {f"i-{number:017x}" for number in range(200)}
+    assert listed(frozenset({lost.id, *unlisted})) == ({running.id: "up", lost.id: "gone"}, 3)
+    assert listed(frozenset(), {"b": 1, "c": 2}) == ({running.id: "up", lost.id: "gone"}, 2)
 
 
 def test_a_spot_machine_is_replaced_on_notice_and_never_kept(bare_cloud):

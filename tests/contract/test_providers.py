@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrator.model.head_files import HeadFiles
-from orchestrator.model.machines import LaunchRequest, Outcome
+from orchestrator.model.machines import Expected, LaunchRequest, Outcome
 from orchestrator.providers.registry import connect
 from orchestrator.providers.sandbox import plugin as sandbox
 from tests.clouds.files import WORKER, cluster_file, resolved
@@ -75,6 +75,14 @@ def test_a_token_never_launches_twice_even_at_the_same_time(new_client):
         )
     assert results == [{entry[0] for entry in running(clients[0])}] * 3
     assert len(results[0]) == 2
+
+
+def test_a_current_listing_lacks_only_what_is_gone_and_not_expected(new_client):
+    provider = new_client()
+    known, unanswered, _ = (launch(provider, token, 1, n)[0] for n, token in enumerate("abc"))
+    provider.release([known, unanswered], "discard")
+    listed = provider.current_machines(Expected(frozenset({known.id}), {"b": 1}))
+    assert sorted(listed, key=repr) == sorted(provider.machines(), key=repr)
 
 
 def test_a_release_touches_only_its_machines_and_can_be_repeated(new_client):

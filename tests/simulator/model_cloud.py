@@ -241,6 +241,12 @@ class ModelClient(Cloud):
         self.shown.update(machine.id for machine in listed if machine.phase == "up")
         return listed
 
+    def current_machines(self, expected):
+        """It leaves out all that it may."""
+        listed = self.machines()
+        missing = expected.missing_from([machine for machine in listed if machine.phase != "gone"])
+        return [m for m in listed if m.phase != "gone" or m.id in missing.ids or m.token in missing.launches]
+
     def tag(self, machine, values):
         self._call("Tag", lambda: self._cloud.tag(machine, values))
 

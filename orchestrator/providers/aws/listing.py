@@ -1,12 +1,12 @@
 """Lists the instances of one cluster, or of all that an account has."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from orchestrator.config.schema import Provider
-from orchestrator.model.machines import Machine, Phase, ProviderError
+from orchestrator.model.machines import Expected, Machine, Phase, ProviderError
 from orchestrator.model.outline import Sighting
 from orchestrator.model.text import names
 from orchestrator.providers import tags
@@ -24,13 +24,26 @@ _PHASES: dict[str, Phase] = {
 }
 _ORDINARY_ENDS = ("Server.Spot", "Client.User", "Client.InstanceInitiated", "Server.Scheduled")
 _REGIONS_AT_ONCE = 8
+_MOST_VALUES = 190  # A call's filters may have 200 in all.
+
+Filters = dict[str, list[str]]
+NOT_GONE: Filters = {"instance-state-name": [state for state, phase in _PHASES.items() if phase != "gone"]}
 
 
-def instances(api: Api, cluster: str, kinds: Sequence[str] = tags.NODES) -> list[tuple[Any, str]]:
+def instances(
+    api: Api, cluster: str, kinds: Sequence[str] = tags.NODES, only: Filters | None = None
+) -> list[tuple[Any, str]]:
     """Each with its account. In `cluster`, * and ? are wildcards."""
-    wanted = filters({f"tag:{tags.CLUSTER}": [cluster], f"tag:{tags.KIND}": list(kinds)})
+    wanted = filters({f"tag:{tags.CLUSTER}": [cluster], f"tag:{tags.KIND}": list(kinds), **(only or {})})
     reservations = api.pages("describe_instances", "Reservations", Filters=wanted, MaxResults=1000)
     return [(each, group.get("OwnerId", "")) for group in reservations for each in group["Instances"]]
+
+
+def filters_for(missing: Expected) -> Iterator[Filters]:
+    """One for each call that it takes to ask for these."""
+    for name, values in (("instance-id", missing.ids), (f"tag:{tags.TOKEN}", missing.launches)):
+        ordered = sorted(values)
+        yield from ({name: ordered[at : at + _MOST_VALUES]} for at in range(0, len(ordered), _MOST_VALUES))
 
 
 def tags_of(holder: Any) -> dict[str, str]:

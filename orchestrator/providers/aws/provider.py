@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.images import Contents, Image
-from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, Refusal
+from orchestrator.model.machines import Expected, LaunchRequest, Machine, ProviderError, Refusal
 from orchestrator.model.outline import Outline
 from orchestrator.model.prices import PriceList
 from orchestrator.providers import tags
@@ -15,7 +15,15 @@ from orchestrator.providers.aws.api import Api, filters, may_be_zonal
 from orchestrator.providers.aws.check import check
 from orchestrator.providers.aws.first_reads import first_reads
 from orchestrator.providers.aws.identity import ROLE, key_path, known_key, opens
-from orchestrator.providers.aws.listing import instances, machine_of, tag_list, tags_of
+from orchestrator.providers.aws.listing import (
+    NOT_GONE,
+    Filters,
+    filters_for,
+    instances,
+    machine_of,
+    tag_list,
+    tags_of,
+)
 from orchestrator.providers.aws.outline import outline
 from orchestrator.providers.aws.prices import price_lookup
 from orchestrator.providers.aws.resolve import look, resolve
@@ -59,10 +67,17 @@ class AwsProvider(Cloud):
         check(self._api, survey, with_tags)
 
     def machines(self) -> list[Machine]:
-        return self._listed(tags.NODES)
+        return self._with_notices(self._listed(tags.NODES))
+
+    def current_machines(self, expected: Expected) -> list[Machine]:
+        """EC2 lists an instance for an hour after its end, so a busy cluster has mostly those."""
+        found = self._listed(tags.NODES, NOT_GONE)
+        for only in filters_for(expected.missing_from(found)):
+            found += self._listed(tags.NODES, only)
+        return self._with_notices(list({machine.id: machine for machine in found}.values()))
 
     def bake_machines(self) -> list[Machine]:
-        return self._listed([tags.BAKE])
+        return self._with_notices(self._listed([tags.BAKE]))
 
     def with_bases(self) -> ClusterSpec:
         return self._with_bases(lambda survey: look(self._api, survey).bases)
@@ -82,12 +97,12 @@ class AwsProvider(Cloud):
     def delete_image(self, image: Image) -> None:
         baking.delete_image(self._api, self.spec.name, image)
 
-    def _listed(self, kinds: Sequence[str]) -> list[Machine]:
-        found = instances(self._api, self.spec.name, kinds)
+    def _listed(self, kinds: Sequence[str], only: Filters | None = None) -> list[Machine]:
+        found = instances(self._api, self.spec.name, kinds, only)
         # In a filter, * and ? are wildcards, so a name with one matches other clusters too.
-        machines = [
-            self._machine(*each) for each in found if tags_of(each[0])[tags.CLUSTER] == self.spec.name
-        ]
+        return [self._machine(*each) for each in found if tags_of(each[0])[tags.CLUSTER] == self.spec.name]
+
+    def _with_notices(self, machines: list[Machine]) -> list[Machine]:
         doomed = self._under_notice() if any(m.is_spot and m.phase == "up" for m in machines) else {}
         return [
             replace(m, is_preempted=True, taken_at=doomed[m.id]) if m.id in doomed else m for m in machines
