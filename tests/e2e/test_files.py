@@ -79,7 +79,8 @@ def test_watch_keeps_sending_and_names_a_node_that_cannot_take_it_until_it_can(c
     worker, before = running(cluster)[1], work(cluster)
     watch = cluster.laptop.start("exec rayfleet sync cluster.yaml --watch")
     read_until(watch, "watching for changes")
-    cluster.laptop.write("project/code.py", "N = 3\n")
+    cluster.laptop.write("saved", "N = 3\n")
+    cluster.laptop.sh("mv saved project/code.py")  # Written in place, it could be sent while it is empty.
     read_until(watch, "up to date on 2 nodes")
     assert worker.read("workdir/code.py") == "N = 3\n"
 
