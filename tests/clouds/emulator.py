@@ -103,19 +103,16 @@ class Emulator:
         return self._hidden[instance_id] >= 0
 
     def power_on(self, instance_id, ip, public_ip, keys, identity):
-        def boot():
-            if instance_id not in self.hosts:
-                environment = self.environment(identity)
-                options = {"authorized": keys, "environment": environment, "public_ip": public_ip}
-                self.hosts[instance_id] = self.lab.host(
-                    instance_id, ip=ip, booted=False, **options | self.host_options
-                )
-                self.restore_disk(instance_id, self.hosts[instance_id])
-            if not self.hosts[instance_id].is_on:
-                self.hosts[instance_id].boot()
-
-        if self.with_hosts:
-            self._power.submit(boot).add_done_callback(lambda done: done.cancelled() or done.result())
+        """Only the boot comes later, so every instance that a test can list is in `hosts`."""
+        if not self.with_hosts:
+            return
+        if not (host := self.hosts.get(instance_id)):
+            options = {"authorized": keys, "environment": self.environment(identity), "public_ip": public_ip}
+            host = self.lab.host(instance_id, ip=ip, booted=False, **options | self.host_options)
+            self.restore_disk(instance_id, host)
+            self.hosts[instance_id] = host
+        booted = self._power.submit(lambda: host.is_on or host.boot())
+        booted.add_done_callback(lambda done: done.cancelled() or done.result())
 
     def save_disk(self, instance_id, image):
         """All that a host keeps over a boot. Its /etc is the lab's, and so its host key is never copied."""
@@ -131,8 +128,8 @@ class Emulator:
             host.write(".ssh/authorized_keys", host.read(".ssh/authorized_keys") + given)
 
     def power_off(self, instance_id):
-        if self.with_hosts:
-            self._power.submit(lambda: instance_id in self.hosts and self.hosts[instance_id].power_off())
+        if instance_id in self.hosts:
+            self._power.submit(self.hosts[instance_id].power_off)
 
 
 def public_twin(ip):

@@ -251,9 +251,7 @@ def test_a_machine_that_is_deleted_at_any_stage_is_replaced(cloud):
     up = user.begin_up()
     seen = set()
     for stages in ([], ["setup"], ["setup", "start"]):
-        (name,) = until(
-            lambda: {vm.id for vm in of_kind(cloud, "worker") if vm.id in cloud.hosts} - seen, seconds=180
-        )
+        (name,) = until(lambda: {vm.id for vm in of_kind(cloud, "worker")} - seen, seconds=180)
         seen.add(name)
         for n, each in enumerate(stages, 1):
             until((cloud.hosts[name].home / each).exists)
@@ -265,7 +263,7 @@ def test_a_machine_that_is_deleted_at_any_stage_is_replaced(cloud):
     until(lambda: {vm.id for vm in of_kind(cloud, "worker")} - seen and len(cloud.instances()) == 2)
     assert (user.status()["barred"], "failed" in user.log()) == ({}, False)
 
-    (last,) = until(lambda: [cloud.hosts[vm.id] for vm in of_kind(cloud, "worker") if vm.id in cloud.hosts])
+    (last,) = until(lambda: [cloud.hosts[vm.id] for vm in of_kind(cloud, "worker")])
     for each in ("setup", "start"):
         last.write(f"go-{each}", "")
     up.stdout.read()

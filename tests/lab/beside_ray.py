@@ -46,7 +46,7 @@ class Side(Launcher):
         return [vm for vm in mine if vm.tags["ray-node-type"] == kind]
 
     def hosts(self, kind):
-        return [self.cloud.hosts[vm.id] for vm in self.machines(kind) if vm.id in self.cloud.hosts]
+        return [self.cloud.hosts[vm.id] for vm in self.machines(kind)]
 
     @property
     def head(self):

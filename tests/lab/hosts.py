@@ -276,6 +276,8 @@ class Host(Namespace):
         (self.disk / "passwd").write_text(users.replace(f"{HOME}:/bin/bash", f"{HOME}:{shutil.which(shell)}"))
         file, export = _OTHER_SHELLS[shell]
         self.write(file, "echo a chatty start-up file\n" * chatty + f"{export}\n")
+        if shell == "fish":  # Or its first terminal leaves a Python that reads all this machine's man pages.
+            self.write(".local/share/fish/generated_completions/none", "")
 
     def _use_busybox(self):
         """For whatever comes through sshd. The test's own commands keep this machine's programs."""
