@@ -3,7 +3,6 @@
 import pytest
 
 from tests.lab.cluster import Cluster
-from tests.waiting import until
 
 FROM_PYTHON = """
 from orchestrator import sdk
@@ -30,4 +29,4 @@ def test_a_typo_in_worker_setup_is_met_at_once_and_the_host_is_given_back_either
     cluster.edit(worker_setup_commands=["echo hello"])
     assert "got a node ready: local.cluster.node" in cluster.up("--check-workers")
     assert (host.read("starts"), cluster.workers_now(), host.ray_processes()) == ("start\n", [], {})
-    until(lambda: not host.processes())
+    host.until_no_processes()

@@ -386,4 +386,5 @@ def test_every_command_takes_another_cluster_name(lab):
     assert not cluster.head.processes("internal coordinate")
     named("down", "-y")
     until(lambda: not cluster.head.processes("sshd"))
-    assert cluster.head.processes() == {}
+    assert cluster.head.ray_processes() == {}
+    cluster.head.until_no_processes()

@@ -146,7 +146,6 @@ def test_a_serve_application_keeps_the_cluster_and_the_actors_of_rays_libraries_
     stays_up_only_for(box, "ServeReplica:default:greeter")
     box.rayfleet("exec", "python -c 'import ray; from ray import serve; ray.init(); serve.shutdown()'")
     until(lambda: not box.laptop.ray_processes(), "the cluster to take itself down", 120)
-    until(lambda: not box.laptop.processes("internal (supervise|coordinate)"))
     assert "is not running" in box.rayfleet("status", expect=1).stderr
 
 

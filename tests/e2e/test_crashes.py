@@ -75,6 +75,6 @@ def test_a_released_host_is_used_again_and_its_release_commands_run_each_time(la
         assert worker.read("releases") == f"left {cluster.head.ip}\n" * times
         assert worker.ray_processes() == {}
         worker.write(".bashrc", plain)
-    until(lambda: not worker.processes())  # An SSH connection ends a moment later, or when it has been idle.
+    worker.until_no_processes()  # An SSH connection ends a moment later, or when it has been idle.
     assert worker.read("setups") == "setup\n"
     assert "release command 2/2 exited with status 1" in cluster.log()

@@ -6,7 +6,6 @@ from tests.demands import DEMANDS, NODE_TYPES, PRELUDE
 from tests.e2e.test_team import by_name
 from tests.lab import older_ray
 from tests.lab.cluster import Sandbox
-from tests.waiting import until
 
 
 @pytest.mark.long
@@ -32,5 +31,5 @@ def test_on_ray_2_9_jobs_are_followed_stopped_and_end_the_cluster(lab):
     assert "job waits (sleep 300, " in box.rayfleet("status").stdout
     assert by_name(box, "job", "stop", "box", "waits").stdout == "job waits was stopped\n"
     by_name(box, "job", "submit", "box", "--detach", "--stop", "exit 6")
-    until(lambda: not box.laptop.processes())
+    box.laptop.until_no_processes()
     assert "exit status 6, and was given --stop" in box.rayfleet("history").stdout

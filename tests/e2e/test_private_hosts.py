@@ -172,7 +172,8 @@ def test_down_from_a_launcher_with_no_state_leaves_nothing(cluster):
     stranger.down()
     for host in (cluster.head, *cluster.workers):
         until(lambda host=host: not host.processes("sshd"))
-        assert host.processes() == {}
+        assert host.ray_processes() == {}
+        host.until_no_processes()
         assert host.sh("ls .rayfleet/clusters") == ""
     assert "lab is not running" in stranger.rayfleet("status", expect=1).stderr
     stranger.down()

@@ -52,7 +52,7 @@ def test_start_makes_this_machine_the_head_and_stop_can_leave_ray_running_and_re
     assert raylet
     assert (head.raylet(), head.processes("rayfleet internal")) == (raylet, {})
     assert "No machine was released" in head.sh("rayfleet stop")
-    until(lambda: not head.processes())
+    head.until_no_processes()
     assert worker.raylet()
 
 
@@ -61,7 +61,7 @@ def test_with_block_it_stays_until_a_signal_and_leaves_nothing(cluster):
     read_until(blocking, f"{cluster.workers[0].ip}: ready")
     cluster.head.signal("TERM", *cluster.head.processes("--block"))
     assert blocking.wait() == 0
-    until(lambda: not cluster.head.processes())
+    cluster.head.until_no_processes()
 
 
 def test_with_address_it_joins_a_head_that_has_no_auth_and_leaves_that_ray_alone(cluster):

@@ -38,7 +38,7 @@ def test_from_up_to_down(lab, head, worker):
     assert "`noexec`; set `rayfleet.state_dir`" in cluster.up(expect=1)
 
     cluster.edit(rayfleet={"state_dir": "/var/tmp/a folder"})
-    worker.listen(8076)
+    squatter = worker.listen(8076)
     assert "squatter.py" in cluster.up()
     assert [host.read("steps").strip() for host in hosts] == shells
     assert contents(head.home / TEXT) == contents(worker.home / TEXT) == contents(laptop.home / "app")
@@ -64,7 +64,8 @@ def test_from_up_to_down(lab, head, worker):
     assert "nothing restarts" in cluster.up()
     assert [host.raylet() for host in hosts] == raylets
     cluster.down()
-    until(lambda: not head.processes() and list(worker.processes().values()) == ["python squatter.py 8076"])
+    head.until_no_processes()
+    worker.until_no_processes(but=[squatter])
     for host in hosts:
         assert (
             host.sh(f"find .rayfleet/clusters '/var/tmp/a folder/rayfleet-{UID}/clusters' -mindepth 1") == ""

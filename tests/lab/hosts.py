@@ -22,6 +22,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from tests.lab import bare_ray, forked_command
 from tests.lab.busybox import link_busybox
 from tests.lab.environments import link_environment
+from tests.waiting import until
 
 PROJECT = Path(__file__).parents[2]
 USER, UID = "tester", 4242
@@ -392,6 +393,12 @@ class Host(Namespace):
         listed = self.as_root(f"ps -ww -u {USER} -o pid=,stat=,args= || true").splitlines()
         rows = (line.split(None, 2) for line in listed)
         return {int(pid): args for pid, stat, args in rows if stat[0] != "Z" and containing in args}
+
+    def until_no_processes(self, but=()):
+        """The shell of an SSH connection ends a moment after its sshd. A failure shows what is left."""
+        with contextlib.suppress(AssertionError):
+            until(lambda: self.processes().keys() == set(but))
+        assert (left := self.processes()).keys() == set(but), f"{self.name} runs {left}"
 
     def ray_processes(self):
         """Ray's and ours, but for the shells of SSH connections, which end a moment after their job."""
