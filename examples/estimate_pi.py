@@ -2,6 +2,7 @@
 
 import random
 import signal
+import subprocess
 
 signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it quietly, also during Ray's slow import.
 
@@ -24,4 +25,5 @@ places = [PlacementGroupSchedulingStrategy(group, index) for index in range(NODE
 results = ray.get([throw_darts.options(scheduling_strategy=place).remote() for place in places])
 for address, hits in sorted(results):
     print(f"{address}: {hits:,} of {DARTS:,} darts hit")
-print(f"pi is about {4 * sum(hits for _, hits in results) / (DARTS * NODES):.4f}")
+print(f"pi is about {4 * sum(hits for _, hits in results) / (DARTS * NODES):.4f}\n", flush=True)
+subprocess.run(["rayfleet", "status"], check=True)  # The group holds its nodes until this script ends.

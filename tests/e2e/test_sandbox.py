@@ -1,5 +1,6 @@
 """The sandbox and the demo, as an ordinary user."""
 
+import re
 import shlex
 
 import pytest
@@ -32,8 +33,7 @@ def test_the_demo_scales_up_and_down_beside_another_ray_and_leaves_nothing(lab, 
         ": 1 ready",
         "is down",
     ]
-    positions = [said.index(words) for words in moments]
-    assert positions == sorted(positions)
+    assert re.search(".*".join(map(re.escape, moments)), said, re.DOTALL), said
     assert said.count("darts hit") == 3
     assert laptop.processes() == before[0]
     assert laptop.sh("cat /tmp/ray/ray_current_cluster; ls -AR") == before[1]
