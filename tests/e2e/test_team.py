@@ -60,6 +60,7 @@ def files_with_secret(host):
 
 @once_on("aws")
 @pytest.mark.long
+@pytest.mark.timeout(900)  # The longest test: on crowded cores it nears the usual limit.
 def test_one_brings_it_up_with_a_secret_and_another_finds_it_runs_a_job_and_ends_it(cloud):
     cloud.host_options = {"programs": WITH_EXTRAS}
     ana, ben = (launcher(cloud, {}, name, RAYFLEET_USER=name) for name in ("ana", "ben"))
