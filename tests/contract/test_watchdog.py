@@ -9,6 +9,7 @@ from orchestrator.model.machines import Machine
 from orchestrator.remote.session import Line, Session
 from orchestrator.remote.ssh import Login, SshShell
 from procs.worker import JobContext
+from tests.lab.busy import make_busy
 from tests.lab.hosts import USER
 from tests.lab.power import install_stand_ins
 from tests.reading import AWS, LOCAL, read
@@ -17,7 +18,6 @@ from tests.waiting import until
 SETTINGS = {"orphan_minutes": 0.03, "busy_cpu_percent": 3}
 HOLDERS = {
     "raylet": "cp /bin/sleep raylet; exec ./raylet 200",
-    "process": "exec timeout 200 sha256sum /dev/zero",
     "gpu": "touch gpu-is-busy; exec sleep 200",
 }
 
@@ -58,16 +58,21 @@ def let_a_period_pass(new_host, word):
 
 
 def test_it_powers_off_only_once_there_is_no_raylet_and_nothing_is_busy(new_host, word):
-    hosts = {(name, busybox): new_host(busybox) for name in HOLDERS for busybox in (False, True)}
+    hosts = {
+        (name, busybox): new_host(busybox) for name in (*HOLDERS, "process") for busybox in (False, True)
+    }
     for (name, _), host in hosts.items():
-        host.start(f"echo; {HOLDERS[name]}").stdout.readline()
-        until(lambda host=host: host.processes(" 200"))
+        if name == "process":
+            make_busy(host)
+        else:
+            host.start(f"echo; {HOLDERS[name]}").stdout.readline()
+            until(lambda host=host: host.processes(" 200"))
         word(host)
     let_a_period_pass(new_host, word)
     assert [name for name, host in hosts.items() if host.read("powered-off")] == []
     for host in hosts.values():
         host.sh("rm -f gpu-is-busy")
-        host.signal("TERM", *host.processes(" 200"))
+        host.signal("TERM", *host.processes(" 200"), *host.processes("busy.py"))
     for host in hosts.values():
         assert until(lambda host=host: host.read("powered-off")).startswith("-h now\n")
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.lab import busy
 from tests.lab.cluster import Sandbox, read_until
 from tests.waiting import until
 
@@ -14,17 +15,7 @@ HOLDERS = {
     "object": "MiB of objects that are still referenced",
     "process": "busy.py) is busy",
 }
-# Far from a whole core, which the other tests need. Beside them it can get under the default 10% of one.
-STARVED = {"busy_cpu_percent": 2}
-BUSY = """
-import time
-for _ in range(1500):
-    due = time.process_time() + 0.045
-    ends = time.monotonic() + 0.2
-    while time.process_time() < due: pass
-    time.sleep(max(ends - time.monotonic(), 0))
-"""
-DRIVER = """
+DRIVER = f"""
 import os, subprocess, time, ray
 ray.init()
 DONE = os.path.expanduser("~/done")
@@ -34,16 +25,16 @@ def wait():
         time.sleep(0.2)
 
 def on(kind, function):
-    return ray.remote(num_cpus=0, resources={kind: 1})(function).remote()
+    return ray.remote(num_cpus=0, resources={{kind: 1}})(function).remote()
 
 @ray.remote(num_cpus=0)
 class Keeper:
     def ping(self): pass
 
 task = on("task", wait)
-group = ray.util.placement_group([{"group": 1}], name="spare")
+group = ray.util.placement_group([{{"group": 1}}], name="spare")
 value = on("object", lambda: b"x" * 5_000_000)
-busy = on("process", lambda: subprocess.Popen("setsid -f python /home/tester/busy.py".split()).pid)
+busy = on("process", lambda: subprocess.Popen("{busy.START}".split()).pid)
 node = ray.get(on("actor", lambda: ray.get_runtime_context().get_node_id()))
 pin = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
 keeper = Keeper.options(name="keeper", scheduling_strategy=pin).remote()
@@ -59,10 +50,11 @@ print("intact", len(ray.get(value)), flush=True)
 
 def check_holders(lab, host_options=None):
     types = {kind: {"resources": {"CPU": 0, kind: 1}, "idle_timeout_s": 8} for kind in (*HOLDERS, "control")}
-    box = Sandbox(lab, types, host_options, rayfleet=STARVED)
-    box.laptop.write("busy.py", BUSY)
+    box = Sandbox(lab, types, host_options, rayfleet=busy.SETTINGS)
+    busy.install(box.laptop)
     box.up()
     driver = box.begin_python(DRIVER)
+    busy.favour(box.laptop)
     read_until(driver, "placed")
 
     # The control node fell idle last, so once it has gone, all of the others are past their timeout.

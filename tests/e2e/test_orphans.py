@@ -4,7 +4,7 @@ import pytest
 
 from tests.clouds.files import cluster_file
 from tests.e2e.test_clouds import LIGHT, launcher, of_kind
-from tests.e2e.test_idle import BUSY, STARVED
+from tests.lab.busy import SETTINGS, make_busy
 from tests.lab.power import install_stand_ins
 from tests.waiting import until
 
@@ -13,16 +13,14 @@ from tests.waiting import until
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["gcp"])
 def test_no_worker_node_bills_for_long_without_ray_or_without_a_head(cloud):
-    settings = {"orphan_minutes": 0.2, "eager_launch": True, **STARVED}
+    settings = {"orphan_minutes": 0.2, "eager_launch": True, **SETTINGS}
     user = launcher(cloud, cluster_file(cloud, 2, **LIGHT, rayfleet=settings, idle_timeout_minutes=0.05))
     said = user.up()
     assert ("taking over 2 nodes" in said, "launching 2 nodes" in said) == (True, False)
     head, quiet, busy = (cloud.hosts[vm.id] for vm in of_kind(cloud, "head") + of_kind(cloud, "worker"))
     assert "cannot power themselves off if the head vanishes" in user.rayfleet("status").stdout
     install_stand_ins(busy)
-    busy.write("busy.py", BUSY)
-    busy.start("exec python busy.py")
-    until(lambda: busy.processes("busy.py"))
+    make_busy(busy)
 
     head.signal("KILL", *head.processes("gcs_server"))
     until(lambda: user.peek()["orphaned_at"])
