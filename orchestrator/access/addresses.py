@@ -16,7 +16,7 @@ def head_address(cluster: Cluster) -> str:
 
 
 def worker_addresses(cluster: Cluster) -> list[str]:
-    return [usual_address(cluster.spec, m) or m.ip for m in _machines(cluster) if not m.is_head]
+    return [usual_address(cluster.spec, m) or m.ip for m in _machines(cluster) if m.ip and not m.is_head]
 
 
 def _machines(cluster: Cluster) -> list[Machine]:

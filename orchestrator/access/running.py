@@ -124,7 +124,7 @@ def run_everywhere(head: Head, run: Run, show: Callable[[str, bytes, bool], None
 
 
 def running_nodes(head: Head) -> list[NodeRow]:
-    return [node for node in head.status().nodes if node.state not in ("requested", "releasing")]
+    return [node for node in head.status().nodes if (node.ip or node.head) and node.state != "releasing"]
 
 
 @contextlib.contextmanager

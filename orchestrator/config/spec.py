@@ -1,5 +1,6 @@
 """The cluster as the rest of rayfleet sees it: every default filled in, every list merged."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from orchestrator.config.frozen import Frozen, FrozenDict, FrozenMap
@@ -61,6 +62,21 @@ class Commands(Frozen):
     container: Container | None
 
 
+class Layout(Frozen):
+    """The hosts of one machine, and what Ray will find on them by itself."""
+
+    hosts: int = 1
+    resources: FrozenMap[float] = FrozenDict()  # On each.
+    labels: FrozenMap[str] = FrozenDict()
+    first_only: FrozenMap[float] = FrozenDict()  # Resources that no host but the first has.
+    number_label: str = ""  # Its value is the host's number.
+    name_label: str = ""  # Its value is the machine's id. Each host has one of a resource of that name too.
+
+    def on_host(self, number: int, resources: Mapping[str, float]) -> dict[str, float]:
+        shared = {name: amount for name, amount in resources.items() if name not in self.first_only}
+        return shared if number else {**self.first_only, **resources}
+
+
 class NodeType(Frozen):
     name: str
     min_workers: int
@@ -72,6 +88,7 @@ class NodeType(Frozen):
     node_config: FrozenMap[Any]
     commands: Commands  # For worker nodes of this type. The head has its own.
     detected: FrozenMap[float] = FrozenDict()  # What the cloud says of the machine type.
+    layout: Layout = Layout()
 
     @property
     def all_resources(self) -> dict[str, float]:

@@ -90,7 +90,7 @@ class Accounts(Duty):
             if not self._alike[group]:
                 del self._alike[group]
         node = self._view.nodes.get(machine_id)
-        if node is None or node.is_head:
+        if node is None or node.is_head or node.machine.making:
             return None
         self._group_of[machine_id] = group = phase(self._view, node), price_class(node.machine)
         self._alike.setdefault(group, {})[machine_id] = node.machine

@@ -70,13 +70,16 @@ class Intents:
 
     def note_listing(self, machines: Iterable[Machine], asked_at: float) -> None:
         made: dict[str, set[str]] = {token: set() for token in self.everything}
+        unfinished = set()  # The cloud may yet fail at these, and only the launch's reply leads elsewhere.
         for machine in machines:
             if machine.token in made and (machine.phase == "up" or machine.is_spot):
                 made[machine.token].add(machine.id)
+                unfinished.update([machine.token] * bool(machine.making))
         self.open.update({t: replace(each, arrived=each.arrived | made[t]) for t, each in self.open.items()})
         for token in [each for each in made if each not in self.in_flight]:
             intent = self.open.get(token) or self._answered[token]
             is_listed = len(made[token]) >= intent.request.count
+            is_listed &= token not in unfinished or intent.withdrawn_at is not None
             if is_listed or asked_at > (intent.withdrawn_at or asked_at) + self._lag:
                 self.end([token])
 

@@ -42,10 +42,13 @@ class Lessons(Duty):
             if bar and old.cluster_id is None and (bar.is_setup or node.lease.created_at > bar.since):
                 self._bars.put(node_type, None)
         elif node.lease.is_replaced and not old.lease.is_replaced and not node.host.number:
+            why = old.reason if old.trouble.failure else node.reason
             if view.spec.traits.fixed_hosts:
                 self._failed_hosts.put(node.id, now)  # One host's trouble says nothing of the next.
+            elif old.machine.making:  # The cloud has none to give. That is no fault of the file's.
+                view.sold_out[node_type, node.machine.zone] = now
+                self.refused(node_type, why, now)
             elif node.cluster_id is None:
-                why = old.reason if old.trouble.failure else node.reason
                 self._bar(node_type, backoff.bar_after_failed_node(view.bars.get(node_type), why, now), now)
 
     def _learn_shape(self, node: Node) -> None:

@@ -25,6 +25,7 @@ from orchestrator.policy.node.transitions import what_next
 from orchestrator.policy.rollout import rollout, shortfall
 from orchestrator.policy.trials import are_under_way
 
+_SETTLED = (State.READY, State.DRAINING)
 Rows = dict[str, tuple[object, NodeRow]]  # By node, each with all that it was made from.
 
 
@@ -101,13 +102,18 @@ def _running_jobs(view: View) -> tuple[RayJob, ...]:
 
 
 def _coming(view: View) -> Iterator[Resources]:
-    counts = Counter(
-        node.machine.node_type for node in census(view).nodes(lambda kind: kind.state in PIPELINE)
-    )
+    types, counts = view.spec.node_types, Counter[tuple[str, int]]()  # By type and host's number.
+    unmade = Counter[str]()
+    for node in census(view).nodes(lambda kind: kind.state in PIPELINE):
+        counts[node.machine.node_type, node.host.number] += bool(node.host.ip)
+        unmade[node.machine.node_type] += not node.host.ip
     for intent in view.intents.values():
-        counts[intent.request.node_type] += intent.outstanding
-    types = view.spec.node_types
-    return (each for name in +counts if name in types for each in [types[name].all_resources] * counts[name])
+        unmade[intent.request.node_type] += intent.outstanding
+    for name in unmade.keys() & types.keys():
+        counts.update({(name, number): unmade[name] for number in range(types[name].layout.hosts)})
+    for (name, number), count in counts.items():
+        if each := types.get(name):
+            yield from [each.layout.on_host(number, {**each.layout.resources, **each.all_resources})] * count
 
 
 def _total(amounts: Iterable[Resources]) -> dict[str, float]:
@@ -117,7 +123,22 @@ def _total(amounts: Iterable[Resources]) -> dict[str, float]:
     return total
 
 
-def _held_by(view: View, plan: Plan, node: Node, room: Leeway, now: float) -> str | None:
+def _held_by(view: View, plan: Plan, room: Leeway, now: float) -> dict[str, str | None]:
+    """By node. One that nothing holds stays with any other host of its machine."""
+    own = {node_id: _own_holder(view, plan, node, room, now) for node_id, node in view.nodes.items()}
+    by_machine: dict[str, str] = {}
+    for node_id, node in reversed(view.nodes.items()):
+        if node.machine.more_hosts and (why := own[node_id] or node.reason * (node.state not in _SETTLED)):
+            by_machine[node.machine.id] = f"it goes only with {node_id}, on the same machine: {why}"
+    for node_id, node in view.nodes.items():
+        if own[node_id] is None and node.state in _SETTLED:
+            is_due = node.state is State.READY and node.machine.node_type in view.spec.node_types
+            usual = "the disruption budget is used up" if is_due and not view.is_orphaned else None
+            own[node_id] = by_machine.get(node.machine.id, usual)
+    return own
+
+
+def _own_holder(view: View, plan: Plan, node: Node, room: Leeway, now: float) -> str | None:
     if node.is_head:
         return "it is the head" if node.state is State.READY else None
     if view.is_orphaned and node.state is not State.RELEASING:
@@ -127,8 +148,7 @@ def _held_by(view: View, plan: Plan, node: Node, room: Leeway, now: float) -> st
         return f"{node.reason}, and it goes when it is empty: {work}" if work else None
     if node.state is not State.READY or node.machine.node_type not in view.spec.node_types:
         return None
-    held = holder(view, plan, node, room, now) or doubt(view) or quiet.hold(view, node, now)
-    return held or "the disruption budget is used up"
+    return holder(view, plan, node, room, now) or doubt(view) or quiet.hold(view, node, now)
 
 
 def _pending(pending: Pending) -> DemandRow:
@@ -145,10 +165,10 @@ def _pending(pending: Pending) -> DemandRow:
 
 
 def _nodes(view: View, plan: Plan, now: float, rows: Rows) -> list[NodeRow]:
-    earlier, room = dict(rows), leeway(view)
+    earlier, holders = dict(rows), _held_by(view, plan, leeway(view), now)
     rows.clear()
     for node_id, node in view.nodes.items():
-        held_by, price = _held_by(view, plan, node, room, now), view.prices.of_machine(node.machine)
+        held_by, price = holders[node_id], view.prices.of_machine(node.machine)
         grounds = (
             node,
             live_raylet(view, node),

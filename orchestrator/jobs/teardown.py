@@ -183,7 +183,7 @@ class Teardown:
     def _vacate(self, machines: list[Machine]) -> None:
         """A machine that bills goes all the same. Any other would only be forgotten with its Ray running."""
         bills, has_commands = self._traits.bills, bool(self.client.spec.settings.release_commands)
-        due = [m for m in machines if m.phase == "up" and m.use not in self._vacated]
+        due = [m for m in machines if m.phase == "up" and (m.ip or m.is_head) and m.use not in self._vacated]
         self._vacated.update(machine.use for machine in due)
         if due := [machine for machine in due if machine.is_head or has_commands or not bills]:
             self.not_vacated |= self.hosts.vacate(due)

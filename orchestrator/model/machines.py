@@ -4,7 +4,7 @@ import enum
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from orchestrator.config.spec import ClusterSpec, ListedHost
@@ -53,10 +53,13 @@ class Machine:
     account: str = ""
     key_name: str = ""
     network: str = ""  # Or its subnet, where that leads to the network.
-    spot_request: str = ""
+    spot_request: str = ""  # Or any other request to the cloud that must be cancelled with it.
     lasting_disks: tuple[str, ...] = ()
     more_hosts: tuple[str, ...] = ()  # Their addresses.
     baked: str = ""  # As in the request that made it, if it did boot from that image.
+    making: str = ""  # What the cloud says of one that it has yet to make. That may fail, and does not bill.
+    due_at: float = 0.0  # How long that may take.
+    bills_when_off: bool = False  # A shutdown from within does not end its cost.
 
     @classmethod
     def listed(cls, host: ListedHost, node_type: str = "") -> "Machine":
@@ -79,6 +82,21 @@ class Machine:
     def hosts(self) -> list["Host"]:
         return [Host(self, number) for number in range(1 + len(self.more_hosts))]
 
+    def with_hosts_of(self, earlier: "Machine") -> "Machine":
+        """A cloud may stop listing the hosts of a machine in trouble, whose nodes are still to be ended."""
+        if not (unlisted := earlier.more_hosts[len(self.more_hosts) :]):
+            return self
+        return replace(self, ip=self.ip or earlier.ip, more_hosts=self.more_hosts + unlisted)
+
+
+def host_id(machine_id: str, number: int) -> str:
+    return f"{machine_id}/{number}" if number else machine_id
+
+
+@lru_cache(1024)
+def host_ids(machine_id: str, count: int) -> tuple[str, ...]:
+    return tuple(host_id(machine_id, number) for number in range(count))
+
 
 @dataclass(frozen=True)
 class Host:
@@ -89,7 +107,7 @@ class Host:
 
     @cached_property
     def id(self) -> str:
-        return f"{self.machine.id}/{self.number}" if self.number else self.machine.id
+        return host_id(self.machine.id, self.number)
 
     @property
     def ip(self) -> str:

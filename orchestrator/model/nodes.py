@@ -82,6 +82,7 @@ class Trip:
     drain_again_at: float = 0.0
     drain_deadline: float | None = None  # The last that Ray has accepted.
     vacated: bool = False
+    unwanted_since: float | None = None  # Of a machine that the cloud has not made yet.
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,8 @@ class Node:
 
     @property
     def is_vacated(self) -> bool:
-        return self.trip.vacated or self.lease.is_lost
+        is_unmade = self.state is State.RELEASING and not self.host.ip
+        return self.trip.vacated or self.lease.is_lost or is_unmade
 
     def but(self, **changes: Any) -> "Node":
         return changed(self, changes)

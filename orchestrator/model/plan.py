@@ -53,6 +53,7 @@ class Load(NamedTuple):
     node_type: str
     needs: Sequence[tuple[Need, int]]
     nodes: int = 1
+    host_number: int = 0
 
 
 @dataclass(frozen=True)

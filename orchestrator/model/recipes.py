@@ -121,7 +121,7 @@ def start_recipe(deployment: Deployment, host: Host) -> StartRecipe:
     resources = node_type.all_resources
     if has_other_hardware(spec, machine):  # The type no longer describes it, so Ray looks for itself.
         resources = {k: n for k, n in node_type.resources.items() if k not in ("CPU", "GPU", "memory")}
-    if resources:
+    if resources := node_type.layout.on_host(host.number, resources):
         whole = {name: int(n) if n.is_integer() else n for name, n in resources.items()}
         environment["RAY_OVERRIDE_RESOURCES"] = json.dumps(whole, sort_keys=True)
     environment["RAYFLEET_NODE_IP"] = host.ip

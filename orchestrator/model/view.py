@@ -10,7 +10,7 @@ from orchestrator.model.demand import Request, Resources, Shape
 from orchestrator.model.deployment import Deployment
 from orchestrator.model.images import ImageBook
 from orchestrator.model.jobs import NodeJob, OnNode
-from orchestrator.model.machines import Intent, Machine, ProviderError
+from orchestrator.model.machines import Intent, Machine, ProviderError, host_ids
 from orchestrator.model.node_table import Changes, NodeTable
 from orchestrator.model.nodes import Node
 from orchestrator.model.prices import PriceBook
@@ -121,8 +121,8 @@ class View:
         """It, and the others on its machine."""
         if not node.machine.more_hosts:
             return [node]
-        others = (self.nodes.get(host.id) for host in node.machine.hosts if host.id != node.id)
-        return [node, *filter(None, others)]
+        ids, number = host_ids(node.machine.id, 1 + len(node.machine.more_hosts)), node.host.number
+        return [node, *filter(None, map(self.nodes.get, ids[:number] + ids[number + 1 :]))]
 
     def counts_toward_limits(self) -> Counter[str]:
         """By node type. A machine that is being taken away, or is off the list, holds up no successor."""

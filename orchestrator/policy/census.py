@@ -140,4 +140,5 @@ def mass_silence(view: View) -> str | None:
 
 
 def _was_in_use(kind: Kind) -> bool:
-    return kind.was_ready and kind.state is not State.RELEASING
+    """By machine, since the hosts of one are lost together."""
+    return kind.is_first and kind.was_ready and kind.state is not State.RELEASING

@@ -49,7 +49,10 @@ def _groups(view: View) -> tuple[Group, ...]:
         expected = [shapes.expect(name, host) for host in hosts] if most else []
         if any(not each.is_seen and "CPU" not in each.declared for each in expected):
             return ()
-        for resources, count in Counter(tuple(each.shape.resources.items()) for each in expected).items():
-            limit = min(count, most) if spec.traits.fixed_hosts else most
-            groups.append(Group(name, dict(resources), min(node_type.min_workers, limit), limit))
+        of_hosts = (each.on_host(n).resources for each in expected for n in range(each.layout.hosts))
+        for resources, count in Counter(tuple(each.items()) for each in of_hosts).items():
+            least, limit = node_type.min_workers * count, most * count
+            if spec.traits.fixed_hosts:
+                least, limit = node_type.min_workers, min(count, most)
+            groups.append(Group(name, dict(resources), min(least, limit), limit))
     return tuple(groups)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from orchestrator.model.failures import Cause
 from orchestrator.model.jobs import NO_HURRY, Drain, Measure, Start
+from orchestrator.model.machines import host_ids
 from orchestrator.model.nodes import DEADLINES, LEAVING, Node, State
 from orchestrator.model.plan import Plan
 from orchestrator.model.ray_state import RayNode
@@ -13,7 +14,7 @@ from orchestrator.model.view import View
 from orchestrator.policy import backoff
 from orchestrator.policy.census import census
 from orchestrator.policy.leaving import quiet
-from orchestrator.policy.leaving.holders import Leeway, budget_left, holder
+from orchestrator.policy.leaving.holders import Leeway, budget_left, holder, staying_counts
 from orchestrator.policy.leaving.surplus import has_surplus, is_outdated, surplus, worth
 from orchestrator.policy.node.health import Health, doubt, health, is_shut_out, live_raylet
 from orchestrator.policy.node.transitions import drain, release
@@ -49,13 +50,32 @@ def retire(view: View, plan: Plan, node: Node, leeway: Leeway, now: float) -> No
     )
     if node.state is State.READY or (is_beyond_repair and _has_stand_in(view, now)):
         return _idle_node(view, plan, node, leeway, now)
-    return node
+    return _cancel_if_unwanted(view, plan, node, now) if _is_unmade(node) else node
+
+
+def _is_unmade(node: Node) -> bool:
+    return node.state is State.BOOTING and bool(node.machine.making) and not node.host.ip
+
+
+def _cancel_if_unwanted(view: View, plan: Plan, node: Node, now: float) -> Node:
+    """A machine may wait in a queue for hours, and would then bill for work that has long given up."""
+    node_type, since = view.spec.node_types[node.machine.node_type], node.trip.unwanted_since
+    hosts = host_ids(node.id, node_type.layout.hosts)
+    is_counted_on = not (plan.wanted.isdisjoint(hosts) and plan.reserved.isdisjoint(hosts))
+    is_in_minimum = staying_counts(view)[node_type.name] <= node_type.min_workers
+    if is_counted_on or is_in_minimum or node.lease.is_trial:
+        return node if since is None else node.with_trip(unwanted_since=None)
+    if since is None:
+        return node.with_trip(unwanted_since=now)
+    reason = "the cloud has not made it yet, and no work waits for it"
+    return release(node, reason, now) if now - since > node_type.idle_timeout_s else node
 
 
 def rests_until(view: View, node: Node, now: float) -> float:
     """`retire` has left it as it is, and will until then, unless it, the plan or the leeway changes."""
     if node.state not in (State.READY, State.DRAINING):
-        return now if node.state is State.FAILED and _may_hold_work(view, node) else backoff.NEVER
+        is_watched = _is_unmade(node) or (node.state is State.FAILED and _may_hold_work(view, node))
+        return now if is_watched else backoff.NEVER
     if node.lease.is_trial or node.machine.more_hosts:
         return now
     moments, raylet = quiet.moments(view, node), live_raylet(view, node)

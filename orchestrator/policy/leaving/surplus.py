@@ -6,6 +6,7 @@ from orchestrator.model.nodes import LEAVING, Node
 from orchestrator.model.view import View
 from orchestrator.policy.census import census, is_outdated, why_not_in_file
 from orchestrator.policy.node.health import live_raylet
+from orchestrator.policy.scaling.packing import accelerators_in
 from orchestrator.policy.scaling.weights import size
 
 __all__ = ["has_surplus", "is_outdated", "surplus", "worth"]
@@ -51,11 +52,12 @@ def surplus(view: View) -> dict[str, str]:
 
 def worth(view: View, node: Node) -> tuple[object, ...]:
     """Of those that hold as much, the dearest is worth least."""
-    raylet, price = live_raylet(view, node), view.prices.of_machine(node.machine)
-    node_type = view.spec.node_types.get(node.machine.node_type)
-    resources = raylet.total if raylet else node_type.all_resources if node_type else {}
-    cheapness = price is not None, -(price or 0), -size(resources)
-    if raylet is None:
+    raylets = list(filter(None, (live_raylet(view, each) for each in view.nodes_with(node))))
+    price, node_type = view.prices.of_machine(node.machine), view.spec.node_types.get(node.machine.node_type)
+    hosts = [each.total for each in raylets] or [node_type.all_resources if node_type else {}]
+    cheapness = price is not None, -(price or 0), -sum(map(size, hosts))
+    if not raylets:
         return 0, cheapness, -node.lease.created_at, node.id
-    used = raylet.used
-    return 1 + (raylet.idle_since is None), (used.get("GPU", 0), used.get("CPU", 0)), cheapness, node.id
+    used = [each.used for each in raylets]
+    held = sum(map(accelerators_in, used)), sum(each.get("CPU", 0) for each in used)
+    return 1 + any(each.idle_since is None for each in raylets), held, cheapness, node.id

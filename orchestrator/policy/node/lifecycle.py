@@ -21,8 +21,10 @@ from orchestrator.policy.node.health import (
     live_raylet,
     was_started_by_ray,
 )
-from orchestrator.policy.node.starting import head_is_down, standing_start, steer_start
+from orchestrator.policy.node.starting import awaits_other_hosts, head_is_down, standing_start, steer_start
 from orchestrator.policy.node.transitions import HEALTHY, become_ready, drain, fail, start_over
+
+_NO_ADDRESS = "the cloud has given it no private address"
 
 
 def steer(view: View, node: Node, now: float) -> Node:
@@ -31,7 +33,8 @@ def steer(view: View, node: Node, now: float) -> Node:
     decided = _next_step(view, node, now)
     if decided is node and _is_overdue(view, node, now):
         if not node.host.ip:
-            return fail(node, Failure(Cause.UNREACHABLE, "the cloud has given it no private address"), now)
+            why = f"it took too long: {making}" if (making := node.machine.making) else _NO_ADDRESS
+            return fail(node, Failure(Cause.UNREACHABLE, why), now)
         return fail(node, Failure(Cause.INTERNAL, f"it got no further than: {node.reason}"), now)
     return decided
 
@@ -60,12 +63,14 @@ def rests_until(view: View, node: Node, now: float) -> float:
 
 
 def _is_overdue(view: View, node: Node, now: float) -> bool:
-    """A wait for the head, or for a turn at a home, is one for the user's own commands."""
+    """A wait for the head, for other hosts, or for a turn at a home, is one for the user's own commands."""
     has_recipe = node.machine.node_type in view.spec.node_types
     if node.job or node.trip.home or node.state not in PIPELINE or not has_recipe:
         return False
     is_late = now - max(node.since, node.result_at, node.trouble.retry_at) > DEADLINES[node.state]
-    return is_late and (node.is_head or not node.host.ip or head_is_up(view))
+    if not node.host.ip:
+        return is_late and now > node.machine.due_at
+    return is_late and (node.is_head or head_is_up(view)) and not awaits_other_hosts(view, node)
 
 
 def _next_step(view: View, node: Node, now: float) -> Node:
@@ -90,7 +95,9 @@ def _next_step(view: View, node: Node, now: float) -> Node:
 
 
 def _prepare(view: View, node: Node, now: float) -> Node:
-    if now < node.trouble.retry_at or not node.host.ip:
+    if not node.host.ip:
+        return node.because(node.machine.making or node.reason) if node.state in PIPELINE else node
+    if now < node.trouble.retry_at:
         return node
     ahead_of_head = not node.is_head and not head_is_up(view)
     if ahead_of_head and (node.trip.waits_for_head or _may_need_head(view, node)):

@@ -140,10 +140,13 @@ def after_release(node: Node, refusal: ProviderError | None, now: float) -> Node
 
 def after_listing(view: View, listed: Machine | None, asked_at: float, now: float, node: Node) -> Node:
     lease, lag = node.lease, view.spec.traits.longest_lag
+    is_launching = (intent := view.intents.get(lease.token)) and intent.withdrawn_at is None
+    if is_launching and node.machine.making and not (listed and listed.phase == "up"):
+        return node  # The reply to its launch will say why, and where to ask next.
     # A stopped machine that we start again may still be listed as stopped. No spot machine is reused.
     is_fresh = lease.listed_at is None and asked_at <= lease.created_at + lag
     if listed and not (is_fresh and listed.phase == "stopped" and not listed.is_spot):
-        node = replace(node, host=listed.host).with_lease(listed_at=now)
+        node = replace(node, host=listed.with_hosts_of(node.machine).host).with_lease(listed_at=now)
     machine, verdict = node.machine, health(view, node)
     is_missing = listed is None and not is_fresh and asked_at > (lease.listed_at or 0) + _MISSING_SECONDS
     has_ended = machine.phase in ("ending", "gone")

@@ -7,7 +7,7 @@ from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.failures import Cause, Failure
 from orchestrator.model.inspection import Moves, Record, StartRecord, Versions
 from orchestrator.model.jobs import Diagnose, Inspect, Start, StopRay
-from orchestrator.model.nodes import Node
+from orchestrator.model.nodes import Node, State
 from orchestrator.model.ray_state import Answer
 from orchestrator.model.recipes import StartRecipe, setup_recipe, start_digest, start_recipe
 from orchestrator.model.text import digest
@@ -55,8 +55,22 @@ def steer_start(view: View, node: Node, record: Record, now: float) -> Node:
             return decided
     if not node.is_head and not head_is_up(view):
         waiting = node.because("waiting for the head's Ray")
-        return waiting.with_trip(inspection=None, ports_busy_since=None) if node.trip.inspection else waiting
-    return _claim_ports(view, node, recipe, now)
+    elif awaits_other_hosts(view, node):
+        waiting = node.because("waiting for the other hosts of its machine to be prepared")
+    else:
+        return _claim_ports(view, node, recipe, now)
+    return waiting.with_trip(inspection=None, ports_busy_since=None) if node.trip.inspection else waiting
+
+
+def awaits_other_hosts(view: View, node: Node) -> bool:
+    """Work that lands on one host counts on all, so none starts Ray before all are prepared."""
+    return node.state is State.STARTING and not all(map(_is_prepared, view.nodes_with(node)[1:]))
+
+
+def _is_prepared(node: Node) -> bool:
+    """A host whose Ray runs holds up no other's repair just because its record cannot be read."""
+    is_unread = node.state is State.READY and node.trouble.cause not in (None, Cause.SETUP)
+    return node.record is not None or is_unread
 
 
 def _judge_earlier_start(view: View, node: Node, recipe: StartRecipe, now: float) -> Node | None:

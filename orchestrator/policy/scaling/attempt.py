@@ -7,11 +7,11 @@ from orchestrator.model.demand import Need, Purpose
 from orchestrator.model.plan import Choice, Plan
 from orchestrator.policy.scaling import reasons
 from orchestrator.policy.scaling.bins import JUST_ORDERED, Bin
-from orchestrator.policy.scaling.packing import Room, accelerators_in, hardest_first
+from orchestrator.policy.scaling.packing import accelerators_in, hardest_first
 from orchestrator.policy.scaling.placement import Placement
 from orchestrator.policy.scaling.purchase import Item, Purchase, worth_buying
 from orchestrator.policy.scaling.shapes import Expectation, Shapes
-from orchestrator.policy.scaling.supply import Offer, Stock, may_fit
+from orchestrator.policy.scaling.supply import Offer, Stock, may_fit, room_of
 
 _MOST_AT_HAND = 4
 _MOST_VAIN_SEARCHES = 3
@@ -58,11 +58,15 @@ class Attempt:
         else:
             self.items, choice = purchase.cheapest([at_hand, start], effort)
         for item in self.items:
-            where, self._has_bought = item.source, True
-            if isinstance(where, Offer):
-                where = self.launch(where, reason(item.load[0][0]), item.nodes)
-            for need, count in item.load:
-                placement.count(where, need, count)
+            source, self._has_bought = item.source, True
+            if isinstance(source, Offer):
+                hosts = self.launch(source, reason(item.load[0][0]), item.nodes)
+                loads = source.loads_by_host(item.load)
+            else:
+                hosts, loads = [source], [item.load]
+            for where, load in zip(hosts, loads, strict=True):
+                for need, count in load:
+                    placement.count(where, need, count)
         return choice
 
     def _any_that_serves(self, purchase: Purchase, at_hand: Sequence[Item]) -> list[Item]:
@@ -77,12 +81,14 @@ class Attempt:
             failed.add(problem)
         return items
 
-    def launch(self, offer: Offer, reason: str, nodes: int = 1) -> Bin:
+    def launch(self, offer: Offer, reason: str, nodes: int = 1) -> list[Bin]:
+        """Gives a bin for each host of the machine."""
         self.stock.take(offer, reason, nodes)
-        new = Bin.expected(offer.node_type, offer.expectation, JUST_ORDERED)
-        new.is_ordered, new.nodes = True, nodes
-        self.bins.append(new)
-        return new
+        hosts = Bin.of_new_machine(offer.node_type, offer.expectation, JUST_ORDERED)
+        for each in hosts:
+            each.is_ordered, each.nodes = True, nodes
+        self.bins += hosts
+        return hosts
 
     def explore(self, need: Need) -> Bin | None:
         """One node at a time is launched to learn what its type has."""
@@ -105,7 +111,7 @@ class Attempt:
             )
 
         self.explorers.append((max(offers, key=merit), f"to learn whether it has {Need(need.resources)}"))
-        return self.launch(*self.explorers[-1])
+        return self.launch(*self.explorers[-1])[0]
 
 
 def _on_existing(ground: Ground, needs: Mapping[Need, int]) -> Placement:
@@ -146,4 +152,4 @@ def _is_worth_a_look(expectation: Expectation | None, need: Need) -> bool:
     """It may fit, and is not already expected to."""
     if expectation is None or not may_fit(expectation, need):
         return False
-    return Room(dict(expectation.shape.resources), expectation.shape.labels).capacity(need, 1) == 0
+    return room_of(expectation).capacity(need, 1) == 0

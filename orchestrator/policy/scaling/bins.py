@@ -5,6 +5,7 @@ from typing import cast
 
 from orchestrator.model.demand import ACCELERATORS
 from orchestrator.model.failures import Cause
+from orchestrator.model.machines import host_id
 from orchestrator.model.nodes import LEAVING, PIPELINE, Node, State
 from orchestrator.model.ray_state import RayNode
 from orchestrator.model.view import View
@@ -34,15 +35,25 @@ class Bin:
     is_stuck: bool = False
     is_ordered: bool = False  # By this plan. Such a bin stands for all the `nodes` that have the same load.
     nodes: int = 1
+    host_number: int = 0
 
     @classmethod
     def expected(
-        cls, node_type: str, expectation: Expectation, coming: str, node: Node | None = None
+        cls, node_type: str, expectation: Expectation, coming: str, number: int, node: Node | None = None
     ) -> "Bin":
-        shape = expectation.shape
+        """`node` is on the same machine."""
+        shape = expectation.on_host(number, node.machine.id if node else "")
         own = {f"node:{node.host.ip}": 1.0} if node and node.host.ip else {}
-        room, name = Room({**shape.resources, **own}, shape.labels), f"a new {node_type} node"
-        return cls(node.id if node else name, node_type, room, room, coming, expectation, node is not None)
+        room = Room({**shape.resources, **own}, shape.labels)
+        name = host_id(node.machine.id, number) if node else f"a new {node_type} node"
+        return cls(name, node_type, room, room, coming, expectation, node is not None, host_number=number)
+
+    @classmethod
+    def of_new_machine(
+        cls, node_type: str, expectation: Expectation, coming: str, first: Node | None = None
+    ) -> list["Bin"]:
+        numbers = range(expectation.layout.hosts)
+        return [cls.expected(node_type, expectation, coming, number, first) for number in numbers]
 
     def apart(self) -> list["Bin"]:
         return [replace(self, nodes=1) for _ in range(self.nodes)]
@@ -60,7 +71,7 @@ def bins(view: View, shapes: Shapes, now: float) -> list[Bin]:
     """The head and busy nodes come first and then the cheap, which leaves dear idle ones free to go."""
     busy: list[tuple[Node | None, RayNode]] = []
     idle: list[tuple[Node, RayNode]] = []
-    coming = []
+    coming: list[Bin] = []
     ours, types = set(), view.spec.node_types
     for node in view.nodes.values():
         raylet, node_type = live_raylet(view, node), node.machine.node_type
@@ -70,7 +81,11 @@ def bins(view: View, shapes: Shapes, now: float) -> list[Bin]:
         if raylet and health(view, node) is not Health.DEAD:
             (busy if raylet.idle_since is None or node.is_head else idle).append((node, raylet))
         elif is_on_its_way(view, node) and not node.is_head and node_type in types:
-            coming.append(Bin.expected(node_type, shapes.expect(node_type, node.id), node.state.value, node))
+            expected = node_type, shapes.expect(node_type, node.id), node.state.value
+            if node.host.ip:
+                coming.append(Bin.expected(*expected, node.host.number, node))
+            else:  # Its other hosts become nodes once they have addresses.
+                coming += Bin.of_new_machine(*expected, node)
     if view.ray:
         strangers = (n for n in view.ray.nodes if not n.instance_id and n.id not in ours)
         busy += [(None, n) for n in strangers if n.alive and not n.draining]
@@ -80,7 +95,7 @@ def bins(view: View, shapes: Shapes, now: float) -> list[Bin]:
         for n in range(intent.outstanding if request.node_type in types else 0):
             expectation = shapes.expect(request.node_type, hosts[n] if n < len(hosts) else None)
             doing = f"requested; {intent.error}" if intent.error else "requested"
-            coming.append(Bin.expected(request.node_type, expectation, doing))
+            coming += Bin.of_new_machine(request.node_type, expectation, doing)
     running = [_running(view, *each, now) for each in sorted(busy, key=lambda each: not each[1].is_head)]
     return running + [_running(view, *each, now) for each in cheapest_first(view, idle)] + coming
 
@@ -89,6 +104,7 @@ def _running(view: View, node: Node | None, raylet: RayNode, now: float) -> Bin:
     available, total = cast(dict[str, float], raylet.available), cast(dict[str, float], raylet.total)
     name, node_type = (node.id, node.machine.node_type) if node else (raylet.ip, "")
     found = Bin(name, node_type, Room(available, raylet.labels, raylet.marks), Room(total, raylet.labels))
+    found.host_number = node.host.number if node else 0
     found.is_idle = raylet.idle_since is not None and not raylet.is_head
     found.is_stuck = is_stuck(view, raylet, now)
     return found

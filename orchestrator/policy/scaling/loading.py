@@ -21,7 +21,7 @@ Rooms = tuple[Room, Room]  # For work, and for the floor, which counts the same 
 
 @dataclass(frozen=True)
 class Option:
-    """A kind of node that may be bought, or one that is at hand."""
+    """A kind of machine that may be bought, or a node that is at hand."""
 
     free: Room
     size: Room
@@ -256,7 +256,7 @@ def _most_of(resource: str, options: Sequence[tuple[Option, int]], limits: Mappi
     """With all of each option that can be had, or one limit all spent on what gives most for it."""
     total, under, best = 0.0, defaultdict[str, float](float), defaultdict[str, float](float)
     for option, nodes in options:
-        amount = option.free.left.get(resource, 1)  # Each node has one of a mark.
+        amount = option.free.left.get(resource, option.free.hosts)  # Each host has one of a mark.
         total += amount * nodes
         for limit, use in option.uses:
             under[limit] += amount * nodes

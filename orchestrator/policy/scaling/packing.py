@@ -19,6 +19,10 @@ class Room:
     # By accelerator: what is left on each device that is partly taken. Ray puts a fraction on one device.
     shared: Mapping[str, tuple[float, ...]] | None = None
 
+    @property
+    def hosts(self) -> int:
+        return 1
+
     def copy(self) -> "Room":
         return Room(dict(self.left), self.labels, self.marks, self.shared)
 

@@ -26,11 +26,12 @@ class Placement:
     def repeat(self, loads: Sequence[Load], bins: Sequence[Bin]) -> "Placement":
         """Counts on each node what an earlier plan did. New nodes are known there only by their type."""
         by_name, named = {each.name: each for each in bins if each.is_named}, {load.node for load in loads}
-        spare: dict[str, list[Bin]] = {}
+        spare: dict[tuple[str, int], list[Bin]] = {}
         for each in (each for each in bins if not (each.is_named and each.name in named)):
-            spare.setdefault(each.node_type, []).append(each)
+            spare.setdefault((each.node_type, each.host_number), []).append(each)
         for load in loads:
-            others = [by_name[load.node]] if load.node in by_name else spare.get(load.node_type, [])
+            kind = load.node_type, load.host_number
+            others = [by_name[load.node]] if load.node in by_name else spare.get(kind, [])
             for _ in range(min(load.nodes, len(others))):
                 each = others.pop()  # Those on their way, and then the idle.
                 rooms = each.free.copy(), each.size.copy()
@@ -66,7 +67,8 @@ class Placement:
         return found
 
     def summary(self) -> tuple[Load, ...]:
-        return tuple(Load(b.name, b.node_type, load, b.nodes) for b, load in self.loads.items())
+        loads = self.loads.items()
+        return tuple(Load(b.name, b.node_type, load, b.nodes, b.host_number) for b, load in loads)
 
     def _fit(
         self, needs: list[Need], bins: Sequence[Bin], is_floor: bool, unplaceable: Collection[Need]

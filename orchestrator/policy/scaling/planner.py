@@ -39,7 +39,7 @@ def plan(view: View, now: float, earlier: Plan = Plan()) -> Plan:  # noqa: B008 
     minimum, short = _meet_minimums(stock, missing) if may_launch else ([], {})
     if view.ray is None or not has_demand:
         return Plan(_orders(stock.launched), short=short)
-    ordered = [Bin.expected(offer.node_type, offer.expectation, JUST_ORDERED) for offer in minimum]
+    ordered = [each for o in minimum for each in Bin.of_new_machine(o.node_type, o.expectation, JUST_ORDERED)]
     ground = Ground(bins(view, shapes, now) + ordered, stock, shapes, earlier, _overdue(view, now))
     allowed = 0 if paused else _ramp(view)
     planner = _Planner(ground, view.ray.demand, effort=1 if allowed else 0)
@@ -103,8 +103,8 @@ def _ramp(view: View) -> float:
     speed = view.spec.upscaling_speed
     if speed >= 1:
         return math.inf
-    ready = census(view).count(lambda kind: kind.state is State.READY)
-    under_way = census(view).count(lambda kind: kind.state in PIPELINE)
+    ready = census(view).count(lambda kind: kind.is_first and kind.state is State.READY)
+    under_way = census(view).count(lambda kind: kind.is_first and kind.state in PIPELINE)
     under_way += sum(intent.outstanding for intent in view.intents.values())
     return max(max(math.ceil(speed * ready), 1) - under_way, 0)
 

@@ -22,7 +22,7 @@ _SIDE_EFFORT = 0.3  # Of the searches beside the main one.
 class Item:
     source: Offer | Bin  # A bin is a node at hand, whose load is chosen together with the new nodes'.
     nodes: int
-    load: tuple[tuple[Need, int], ...]  # Of each node.
+    load: tuple[tuple[Need, int], ...]  # Of each node, or of each new machine.
 
 
 def worth_buying(stock: Stock, needs: Collection[Need], excused: Collection[Need]) -> list[Offer]:
@@ -166,13 +166,13 @@ def _options(stock: Stock, offers: Sequence[Offer]) -> list[Option]:
     view = stock.view
     keys = [(view.failed_hosts.get(offer.host or "", 0), -offer.priority) for offer in offers]
     ranks = {key: n for n, key in enumerate(sorted(set(keys)))}
-    weighed = weights((view.prices.of_type(offer.node_type), offer.shape.resources) for offer in offers)
+    weighed = weights((view.prices.of_type(offer.node_type), offer.room.left) for offer in offers)
     return [
-        Option(o.room, o.room, ranks[key], weight, stock.uses(o), accelerators_in(o.shape.resources))
+        Option(o.room, o.room, ranks[key], weight, stock.uses(o), accelerators_in(o.room.left))
         for o, key, weight in zip(offers, keys, weighed, strict=True)
     ]
 
 
 def _accelerators(items: Sequence[Item]) -> float:
     bought = ((item.source, item.nodes) for item in items if isinstance(item.source, Offer))
-    return sum(accelerators_in(offer.shape.resources) * nodes for offer, nodes in bought)
+    return sum(accelerators_in(offer.room.left) * nodes for offer, nodes in bought)

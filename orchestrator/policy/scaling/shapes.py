@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from orchestrator.config.spec import NodeType
-from orchestrator.model.demand import Resources, Shape
+from orchestrator.config.spec import Layout, NodeType
+from orchestrator.model.demand import Labels, Resources, Shape
 from orchestrator.model.nodes import Node
 from orchestrator.model.ray_state import RayNode
 from orchestrator.model.text import digest
@@ -16,10 +16,26 @@ _DETECTED = ("memory", "object_store_memory")
 
 @dataclass(frozen=True)
 class Expectation:
-    shape: Shape
+    shape: Shape  # Of its machine's first host.
     is_seen: bool  # A real node had this shape.
     is_open: bool  # It may turn out to have anything that the file does not rule out.
     declared: Resources
+    layout: Layout
+
+    def on_host(self, number: int, machine_id: str = "") -> Shape:
+        layout = self.layout
+        resources, labels = layout.on_host(number, self.shape.resources), dict(self.shape.labels)
+        if layout.number_label:
+            labels[layout.number_label] = str(number)
+        if layout.name_label and machine_id:
+            resources[machine_id], labels[layout.name_label] = 1.0, machine_id
+        return Shape(resources, labels)
+
+    @property
+    def total(self) -> dict[str, float]:
+        """Of a whole machine."""
+        hosts, first_only = self.layout.hosts, self.layout.first_only
+        return {name: n * (1 if name in first_only else hosts) for name, n in self.shape.resources.items()}
 
     def may_turn_out_to_have(self, name: str, amount: float) -> bool:
         if self.is_seen or name in self.declared:
@@ -46,18 +62,28 @@ class Shapes:
         per_host = view.spec.traits.fixed_hosts
         own = view.shapes.get(f"{key}/{host}" if per_host else key)
         seen = own or view.shapes.get(key)
-        shape = seen or Shape(declared.all_resources, {_TYPE_LABEL: node_type, **declared.labels})
-        is_open = own is None and (per_host or "CPU" not in declared.all_resources)
-        return Expectation(shape, own is not None, is_open, declared.all_resources)
+        layout = declared.layout
+        resources = layout.on_host(0, {**layout.resources, **declared.all_resources})
+        labels = {_TYPE_LABEL: node_type, **layout.labels, **declared.labels}
+        is_open = own is None and (per_host or "CPU" not in resources)
+        shape = seen or _as_first_host(layout, resources, labels)
+        return Expectation(shape, own is not None, is_open, resources, layout)
 
     def lessons(self, node: Node, raylet: RayNode) -> dict[str, Shape]:
         """The entries of `view.shapes` that this ready node adds or corrects."""
         key = self._keys[node.machine.node_type]
         labels = {name: value for name, value in raylet.labels.items() if name not in _MACHINE_LABELS}
-        shape = Shape(raylet.own_resources, labels)
+        layout = self._view.spec.node_types[node.machine.node_type].layout
+        name = labels.pop(layout.name_label, node.machine.id) if layout.name_label else None
+        shape = _as_first_host(layout, {k: n for k, n in raylet.own_resources.items() if k != name}, labels)
         if not self._view.spec.traits.fixed_hosts:
             return {key: shape}
         return ({} if key in self._view.shapes else {key: shape}) | {f"{key}/{node.id}": shape}
+
+
+def _as_first_host(layout: Layout, resources: Resources, labels: Labels) -> Shape:
+    number = {layout.number_label: "0"} if layout.number_label else {}
+    return Shape(layout.on_host(0, resources), {**labels, **number})
 
 
 def _keys(view: View) -> dict[str, str]:

@@ -9,6 +9,7 @@ from orchestrator.model.demand import Need, Shape
 from orchestrator.model.plan import Wait
 from orchestrator.model.text import duration
 from orchestrator.model.view import View
+from orchestrator.policy.scaling.machine_room import Load, MachineRoom
 from orchestrator.policy.scaling.packing import Room, accelerators_in, could_be_anywhere
 from orchestrator.policy.scaling.shapes import Expectation, Shapes
 from orchestrator.policy.spending import cap_obstacle, headroom
@@ -27,6 +28,13 @@ def may_fit(expectation: Expectation, need: Need) -> bool:
     return all(t.holds(labels) or (expectation.is_open and t.key not in labels) for t in need.selector)
 
 
+def room_of(expectation: Expectation) -> Room:
+    """Of a whole machine."""
+    if expectation.layout.hosts > 1:
+        return MachineRoom.of(expectation)
+    return Room(dict(expectation.shape.resources), expectation.shape.labels)
+
+
 @dataclass(frozen=True)
 class Offer:
     node_type: str
@@ -41,7 +49,10 @@ class Offer:
 
     @cached_property
     def room(self) -> Room:
-        return Room(dict(self.shape.resources), self.shape.labels)
+        return room_of(self.expectation)
+
+    def loads_by_host(self, load: Load) -> list[Load]:
+        return self.room.loads_by_host(load) if isinstance(self.room, MachineRoom) else [load]
 
     def fits(self, need: Need) -> bool:
         return self.room.capacity(need, 1) == 1
