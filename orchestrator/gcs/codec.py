@@ -34,7 +34,9 @@ _HOUSEKEEPING = {
 def read_identity(info: Any) -> RayNode:
     """All that there is to know of a dead raylet."""
     alive = info.state == 0
-    identity = (info.id.hex(), info.instance_id, info.ip, info.port, alive, info.is_head, info.started_ms)
+    # Ray's launcher gives all hosts of a TPU slice the slice's path, so only their addresses tell them apart.
+    instance_id = "" if "/nodes/" in info.instance_id else info.instance_id
+    identity = (info.id.hex(), instance_id, info.ip, info.port, alive, info.is_head, info.started_ms)
     if alive:
         return RayNode(*identity, labels=_pairs(info.labels))
     return RayNode(*identity, _DEATHS.get(info.death.reason, ""), _NOTHING, _NOTHING, _NOTHING)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.config.frozen import FrozenDict, freeze, thaw
-from orchestrator.config.spec import ClusterSpec
+from orchestrator.config.spec import ClusterSpec, Layout
 from orchestrator.model.checks import Check
 from orchestrator.model.images import BASES
 from orchestrator.model.jobs import ProviderReply
@@ -157,7 +157,8 @@ class Cloud(Client):
     def release(self, machines: Sequence[Machine], disk: Disk = "usual") -> dict[str, Outcome]:
         """Stops those that may be used again, and terminates the rest."""
         existing = [machine for machine in machines if machine.phase not in ("ending", "gone")]
-        kept = {m.id for m in existing if not m.is_spot and (disk == "keep" or self._would_keep(m, disk))}
+        stoppable = filter(self._can_stop, existing)
+        kept = {machine.id for machine in stoppable if disk == "keep" or self._would_keep(machine, disk)}
         outcomes = {machine.id: Outcome(is_kept=machine.id in kept) for machine in machines}
         for act, chosen in (
             (self._terminate, [machine for machine in existing if machine.id not in kept]),
@@ -166,6 +167,10 @@ class Cloud(Client):
             errors = zip(chosen, act(chosen) if chosen else (), strict=True)
             outcomes |= {machine.id: Outcome(error) for machine, error in errors if error}
         return outcomes
+
+    def _can_stop(self, machine: Machine) -> bool:
+        """And be started again."""
+        return not machine.is_spot
 
     def _would_keep(self, machine: Machine, disk: Disk) -> bool:
         """A head's disk holds the user's own work, so it is kept even when it will not be used again."""
@@ -180,13 +185,15 @@ class Cloud(Client):
             return False
         if machine.launch_digest:
             return machine.launch_digest == launch_digest(node_type)
-        wanted = node_type.node_config.get("InstanceType") or node_type.node_config.get("machineType")
-        return str(wanted).rpartition("/")[2] == machine.machine_type
+        return self._machine_type(node_type.node_config) == machine.machine_type
+
+    def _machine_type(self, config: Mapping[str, Any]) -> str:
+        return str(config.get("InstanceType") or config.get("machineType")).rpartition("/")[2]
 
     def _reuse(self, request: LaunchRequest) -> list[Machine]:
         wanted = (request.node_type, request.is_head)
         of_type = (machine for machine in self.machines() if (machine.node_type, machine.is_head) == wanted)
-        alike = [machine for machine in of_type if not machine.is_spot and self.is_current(machine)]
+        alike = [machine for machine in of_type if self._can_stop(machine) and self.is_current(machine)]
         if request.is_head and any(machine.phase == "stopping" for machine in alike):
             raise ProviderError(Refusal.RETRY, "the old head is still stopping")
         running = [machine for machine in alike if machine.token == request.token and machine.phase == "up"]
@@ -293,10 +300,16 @@ def used_types(spec: ClusterSpec) -> dict[str, Config]:
 
 
 def resolved_spec(
-    spec: ClusterSpec, key_file: str | None, detected: Mapping[str, Mapping[str, float]], **resolved: Any
+    spec: ClusterSpec,
+    key_file: str | None,
+    detected: Mapping[str, Mapping[str, float]],
+    layouts: Mapping[str, Layout] = FrozenDict(),
+    **resolved: Any,
 ) -> ClusterSpec:
     types = {
-        name: each.model_copy(update={"detected": FrozenDict(detected.get(name, {}))})
+        name: each.model_copy(
+            update={"detected": FrozenDict(detected.get(name, {})), "layout": layouts.get(name, each.layout)}
+        )
         for name, each in spec.node_types.items()
     }
     filled_in = {"node_types": FrozenDict(types), "resolved": freeze(resolved)}

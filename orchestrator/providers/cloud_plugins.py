@@ -1,6 +1,6 @@
-"""How both clouds' plug-ins read a cluster file: what they fill in, and what they check."""
+"""How the clouds' plug-ins read a cluster file: what they fill in, and what they check."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -8,7 +8,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from orchestrator.config.defaults import INSTALL_RAY, STUB_CONFIG, Defaults
 from orchestrator.config.diagnostics import Findings, KeyPath
 from orchestrator.config.schema import Auth
-from orchestrator.config.spec import ClusterSpec
+from orchestrator.config.spec import NodeType
 
 _Section = dict[str, Any]
 _NamedType = tuple[str, _Section]
@@ -74,24 +74,17 @@ def cloud_defaults(head: _NamedType, worker: _NamedType, python_folder: str) -> 
 
 
 def is_launchable(config: Mapping[str, Any]) -> bool:
-    return not (_is_tpu(config) or _misshapen(config))
+    return not _misshapen(config)
 
 
 def _misshapen(config: Mapping[str, Any]) -> list[str]:
     return [key for key in _SHAPES if config.get(key) is not None and not _has_shape(config[key], key)]
 
 
-def _is_tpu(config: Mapping[str, Any]) -> bool:
-    return bool({"acceleratorType", "acceleratorConfig"} & config.keys())
-
-
-def check_node_configs(spec: ClusterSpec, findings: Findings) -> None:
+def check_node_configs(node_types: Iterable[NodeType], findings: Findings) -> None:
     """Only the entries that rayfleet reads itself. The rest is the cloud's to judge."""
-    for name, node_type in spec.node_types.items():
-        where, config = ("available_node_types", name, "node_config"), node_type.node_config
-        if _is_tpu(config):
-            findings.block(where[:2], "TPU node types are not supported", "remove the type")
-            continue
+    for node_type in node_types:
+        where, config = ("available_node_types", node_type.name, "node_config"), node_type.node_config
         wrong = _misshapen(config)
         for key in wrong:
             findings.block((*where, key), f"expected {_SHAPES[key][1]}", "see the cloud's API for its form")

@@ -1,14 +1,13 @@
 """What the clouds' look-ups of prices have in common."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, TypeVar
 
-from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.machines import ProviderError
 from orchestrator.model.prices import Price, PriceList
-from orchestrator.providers.cloud import Config, used_types
+from orchestrator.providers.cloud import Config
 from orchestrator.providers.contract import fatal
 
 Result = TypeVar("Result")
@@ -16,10 +15,10 @@ _MOST_PAGES = 100
 
 
 def price_each(
-    spec: ClusterSpec, node_types: Collection[str], look_up: Callable[[Config], Price]
+    configs: Mapping[str, Config], node_types: Collection[str], look_up: Callable[[Config], Price]
 ) -> PriceList:
     found, why_unknown = dict[str, Price](), {}
-    for name, config in used_types(spec).items():
+    for name, config in configs.items():
         try:
             found |= {name: look_up(config)} if name in node_types else {}
         except ProviderError as error:

@@ -11,7 +11,8 @@ _TYPES = {"string": (str, int), "integer": (int, str), "number": (int, float), "
 
 @functools.cache
 def document(service):
-    return json.loads(get_static_doc(service, "v1"))
+    name, _, version = service.partition("/")
+    return json.loads(get_static_doc(name, version or "v1"))
 
 
 @functools.cache
@@ -27,7 +28,7 @@ def _methods(service):
 
 
 def find_method(verb, path):
-    for service in ("compute", "iam", "cloudresourcemanager", "cloudbilling"):
+    for service in ("compute", "iam", "cloudresourcemanager", "cloudbilling", "tpu/v2", "tpu/v2alpha1"):
         for pattern, method in _methods(service):
             is_near = method["httpMethod"] == verb and pattern.count("/") - pattern.count(
                 "[^/"

@@ -1,6 +1,7 @@
-"""What both emulators share: a server in the lab, faults to inject, and hosts behind instances."""
+"""What the emulators share: a server in the lab, faults to inject, and hosts behind instances."""
 
 import contextlib
+import math
 import random
 import subprocess
 import threading
@@ -23,6 +24,8 @@ class Emulator:
 
     An identity is True for the launcher's, an instance's id for its own, or False for none.
     """
+
+    per_call = math.inf  # How many machines one call can make.
 
     def __init__(self, lab, port, tls=None, with_hosts=True):
         self.lab, self.with_hosts = lab, with_hosts
@@ -85,6 +88,9 @@ class Emulator:
             raise Dropped
         return reply
 
+    def worker_config(self, size=0, spot=False):
+        return self.node_config(size, spot)
+
     def allowance(self, zone, machine_type, wanted):
         """How many may be made, and what is short if none."""
         room = {key: self.capacity.get(key, wanted) for key in (zone, machine_type)}
@@ -102,12 +108,13 @@ class Emulator:
         self._hidden[instance_id] -= 1
         return self._hidden[instance_id] >= 0
 
-    def power_on(self, instance_id, ip, public_ip, keys, identity):
+    def power_on(self, instance_id, ip, public_ip, keys, identity, variables=()):
         """Only the boot comes later, so every instance that a test can list is in `hosts`."""
         if not self.with_hosts:
             return
         if not (host := self.hosts.get(instance_id)):
-            options = {"authorized": keys, "environment": self.environment(identity), "public_ip": public_ip}
+            environment = self.environment(identity) | dict(variables)
+            options = {"authorized": keys, "environment": environment, "public_ip": public_ip}
             host = self.lab.host(instance_id, ip=ip, booted=False, **options | self.host_options)
             self.restore_disk(instance_id, host)
             self.hosts[instance_id] = host
@@ -168,7 +175,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
             self.close_connection = False
 
-    do_GET = do_POST = do_PUT = do_DELETE = _serve
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
 
     def log_message(self, *_):
         pass

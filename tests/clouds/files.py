@@ -8,7 +8,7 @@ HEAD, WORKER = "ray.head.default", "ray.worker.default"
 
 
 def cluster_file(cloud, min_workers=0, spot=False, provider=None, worker=None, **keys):
-    own = {"node_config": cloud.node_config(spot=spot) | (worker or {}), "min_workers": min_workers}
+    own = {"node_config": cloud.worker_config(spot=spot) | (worker or {}), "min_workers": min_workers}
     return {
         "cluster_name": "Lab.1",
         "provider": cloud.provider(**provider or {}),

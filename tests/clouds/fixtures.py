@@ -1,10 +1,13 @@
 import contextlib
 import os
+import pkgutil
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from orchestrator.providers.gcp import api
+
+EMULATED = {"aws": "ec2:Ec2", "gcp": "gce:Gce", "tpu": "tpu:Tpu"}
 
 
 @pytest.fixture(params=["aws", "gcp"])
@@ -15,10 +18,8 @@ def kind(request):
 @contextlib.contextmanager
 def emulated(lab, kind, **options):
     # Imported here, as moto takes seconds to import and most runs of pytest do not need it.
-    from tests.clouds.ec2 import Ec2
-    from tests.clouds.gce import Gce
-
-    with contextlib.closing({"aws": Ec2, "gcp": Gce}[kind](lab, **options)) as emulator:
+    emulator_class = pkgutil.resolve_name(f"tests.clouds.{EMULATED[kind]}")
+    with contextlib.closing(emulator_class(lab, **options)) as emulator:
         yield emulator
 
 

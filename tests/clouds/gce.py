@@ -22,19 +22,19 @@ from tests.clouds.google_storage import Storage
 
 _NAMES = [
     f"{name}.googleapis.com"
-    for name in ("compute", "iam", "cloudresourcemanager", "cloudbilling", "oauth2", "storage")
+    for name in ("compute", "iam", "cloudresourcemanager", "cloudbilling", "oauth2", "storage", "tpu")
 ]
 _PAGE = 500
 
 
-def _json(status, value):
+def json_reply(status, value):
     return status, {"Content-Type": "application/json"}, json.dumps(value).encode()
 
 
-def _error(status, reason, message, detail=None):
+def error_reply(status, reason, message, detail=None):
     details = [{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": detail}] if detail else []
     error = {"code": status, "message": message, "errors": [{"reason": reason}], "details": details}
-    return _json(status, {"error": error})
+    return json_reply(status, {"error": error})
 
 
 @functools.cache
@@ -66,7 +66,7 @@ class Gce(Project, OwnImages, Catalogue, Storage, Emulator):
         self.open_storage()
         self.vms, self.identities, self.violations = {}, {}, []
         self.checks_up_front = True  # Or every launch is accepted, and its VMs are listed until it fails.
-        self.zones_down, self.disabled_apis = set(), set()
+        self.zones_down, self.disabled_apis = set(), set() if self.kind == "tpu" else {"tpu"}
         self.has_too_many_operations = False  # How throttling is worded.
         self._failing, self._kept_disks = {}, {}  # By operation; by name.
         self.profile_lag = 0  # So many launches do not know the service account yet.
@@ -123,6 +123,7 @@ class Gce(Project, OwnImages, Catalogue, Storage, Emulator):
             "CLOUDRESOURCEMANAGER": "",
             "CLOUDBILLING": "",
             "STORAGE": "storage/v1/",
+            "TPU": "",
         }
         endpoints = {
             f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{k}": f"https://{ADDRESS}/{base}" for k, base in bases.items()
@@ -156,37 +157,41 @@ class Gce(Project, OwnImages, Catalogue, Storage, Emulator):
     def throttle(self):
         if self.has_too_many_operations:
             message = "Quota on concurrent operations exceeded."
-            return _error(403, "rateLimitExceeded", message, "CONCURRENT_OPERATIONS_QUOTA_EXCEEDED")
-        return _error(403, "rateLimitExceeded", "Rate Limit Exceeded")
+            return error_reply(403, "rateLimitExceeded", message, "CONCURRENT_OPERATIONS_QUOTA_EXCEEDED")
+        return error_reply(403, "rateLimitExceeded", "Rate Limit Exceeded")
 
     def deny(self, name):
-        return _error(403, "forbidden", f"Required 'compute.{name}' permission")
+        return error_reply(403, "forbidden", f"Required 'compute.{name}' permission")
 
     def route(self, request):
         url = urlsplit(request.path)
         if url.path == "/token":
             claims = dict(parse_qsl(request.body.decode()))["assertion"].split(".")[1]
             who = json.loads(base64.urlsafe_b64decode(claims + "=="))["iss"].partition("@")[0]
-            granted = _json(
+            granted = json_reply(
                 200, {"access_token": "lab-token" if who == "launcher" else who, "expires_in": 3600}
             )
-            return "token", lambda: _json(400, {"error": "invalid_grant"}) if self.expired else granted
+            return "token", lambda: json_reply(400, {"error": "invalid_grant"}) if self.expired else granted
         if "/storage/v1/" in url.path:
             return self._route_to_storage(request)
         service, method, where = discovery.find_method(request.command, unquote(url.path))
         query, body = dict(parse_qsl(url.query)), json.loads(request.body) if request.body else None
         name = ".".join(method["id"].split(".")[-2:])
+        if service.startswith("tpu/"):
+            name, where["version"] = f"tpu.{name}", last(service)
 
         def serve():
             self.violations += discovery.violations(service, method, query, body)
             token = request.headers["Authorization"].removeprefix("Bearer ")
             if token != "lab-token" and token not in self.identities:
-                return _error(401, "authError", "Invalid Credentials")
-            if service in self.disabled_apis:
+                return error_reply(401, "authError", "Invalid Credentials")
+            if service.partition("/")[0] in self.disabled_apis:
                 message = f"{service} has not been used in project {PROJECT} before or it is disabled."
-                return _error(403, "accessNotConfigured", message, "SERVICE_DISABLED")
+                return error_reply(403, "accessNotConfigured", message, "SERVICE_DISABLED")
             if where.get("project", PROJECT) != PROJECT and not name.startswith("images."):
-                return _error(404, "notFound", f"The resource 'projects/{where['project']}' was not found")
+                return error_reply(
+                    404, "notFound", f"The resource 'projects/{where['project']}' was not found"
+                )
             try:
                 self.authorize(token if token in self.identities else None, method["id"], where, query, body)
                 request_id = query.get("requestId") or object()
@@ -194,9 +199,9 @@ class Gce(Project, OwnImages, Catalogue, Storage, Emulator):
                     self._by_request[request_id] = getattr(self, f"_{name.replace('.', '_')}")(
                         body, query, **where
                     )
-                return _json(200, self._by_request[request_id])
+                return json_reply(200, self._by_request[request_id])
             except Refused as refusal:
-                return _error(*refusal.args)
+                return error_reply(*refusal.args)
 
         return name, serve
 
@@ -211,7 +216,7 @@ class Gce(Project, OwnImages, Catalogue, Storage, Emulator):
                 )
                 return self.serve_storage(request)
             except Refused as refusal:
-                return _error(*refusal.args)
+                return error_reply(*refusal.args)
 
         return f"objects.{verb}", serve
 

@@ -65,6 +65,8 @@ class Catalogue:
         self.spot_price = dollars
 
     def _skus_list(self, body, query, servicesId, **_):
+        if servicesId == "E000-3F24-B8AA":
+            return {"skus": self.tpu_skus}
         assert servicesId == "6F81-5844-456A"
         start = int(query.get("pageToken", 0))
         end = start + self.price_page

@@ -13,6 +13,7 @@ DEFAULT_SCOPES = [_SCOPE + each for each in ("devstorage.read_only", "logging.wr
 _ROLES = {
     "roles/editor": ("compute.*", "iam.serviceAccounts.actAs"),
     "roles/compute.admin": ("compute.*",),
+    "roles/tpu.admin": ("tpu.*",),
     "roles/compute.viewer": ("compute.*.get", "compute.*.list"),
     "roles/storage.objectAdmin": ("storage.objects.*",),
     "roles/iam.serviceAccountUser": ("iam.serviceAccounts.actAs",),
@@ -23,6 +24,8 @@ _KNOWN_PERMISSIONS = [
     *("compute.disks.create", "compute.subnetworks.use", "compute.subnetworks.useExternalIp"),
     *("compute.images.list", "compute.images.useReadOnly"),
     *("compute.zoneOperations.get", "compute.instanceTemplates.useReadOnly", "iam.serviceAccounts.actAs"),
+    *(f"tpu.nodes.{verb}" for verb in ("create", "delete", "list", "get")),
+    *("tpu.operations.get", "tpu.operations.list"),
 ]
 # By project and family, in GB. Those that Google has retired, such as common-cpu, are not found.
 _FAMILIES = {
@@ -109,6 +112,9 @@ class Project:
             template = query.get("sourceInstanceTemplate") or body.get("sourceInstanceTemplate")
             own = body.get("instanceProperties", body)
             return _needs_to_create((self.templates[last(template)] if template else {}) | own, template)
+        if service == "tpu":  # A queued resource has no permissions of its own.
+            acts = ["iam.serviceAccounts.actAs"] * (verb == "create")
+            return [f"tpu.{kind.replace('queuedResources', 'nodes').lower()}.{verb}", *acts]
         verb = {"aggregatedList": "list"}.get(verb, verb)
         more = ["iam.serviceAccounts.actAs"] * (verb == "setCommonInstanceMetadata")
         return [f"{service.removeprefix('cloud')}.{kind}.{verb}", *more]
@@ -135,7 +141,7 @@ class Project:
         return {"name": region, "quotas": [*self._quotas(*_REGIONAL_QUOTAS, *_DISK_QUOTAS), unused]}
 
     def _quotas(self, *metrics):
-        cpus = sum(self.cpus_of(vm.machine_type) for vm in self.running())
+        cpus = sum(self.cpus_of(vm.machine_type) for vm in self.running() if vm.id in self.vms)
         usage = {"CPUS": cpus, "CPUS_ALL_REGIONS": cpus, "INSTANCES": len(self.vms)}
         return [{"metric": m, "limit": self.limits.get(m, 10_000), "usage": usage.get(m, 0)} for m in metrics]
 

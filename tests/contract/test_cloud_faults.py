@@ -1,73 +1,25 @@
 """The real engine and the real SDKs against faulty clouds, on virtual time and with no hosts."""
 
+import math
+import re
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 
-from orchestrator.coordinator.engine import Engine
-from orchestrator.coordinator.journal import Journal
-from orchestrator.jobs.handler import call_provider
-from orchestrator.model import jobs
-from orchestrator.model.deployment import Deployment
-from orchestrator.model.failures import Cause, Failure
-from orchestrator.model.inspection import Versions
-from orchestrator.model.machines import Expected, LaunchRequest, Machine, ProviderError
-from orchestrator.model.ray_state import RayNode, RayState
+from orchestrator.model.machines import Expected, LaunchRequest, ProviderError
 from orchestrator.providers.gcp.api import _sorted_errors
-from procs.messages import Done
-from tests.clouds.files import HEAD, WORKER, cluster_file, resolved
-
-NO_ANSWER = Failure(Cause.UNREACHABLE, "no answer on its SSH port 22")
+from tests.clouds.files import WORKER
+from tests.contract.coordinator import Coordinator, ids
 
 
-class Coordinator:
-    """Its head is the user's own and healthy, and its worker nodes boot for ever."""
-
-    def __init__(self, cloud, **keys):
-        self.provider, self.now, self.journal = resolved(cluster_file(cloud, **keys)), 0, Journal(None)
-        head = Machine("head", HEAD, "head", is_head=True)
-        self.deployment = Deployment(id="d", spec=self.provider.spec, head=head, manages_head=False)
-        cloud.calls.clear()
-        self.restart()
-
-    def restart(self):
-        self.queue = []
-        self.engine = Engine(self.deployment, self.journal, self, self._ray(), self.now)
-
-    def submit(self, job_id, job, key, timeout):
-        if not isinstance(job, jobs.OnNode) or isinstance(job.job, jobs.Vacate | jobs.Measure):
-            self.queue.append((job_id, job))
-
-    def cancel(self, job_id):
-        pass
-
-    forget = announce = cancel
-
-    def run(self, seconds, until=lambda: False):
-        for _ in range(seconds):
-            self.now += 1
-            self.engine.observe(self._ray(), self.now)
-            self.engine.decide(self.now)
-            while self.queue:
-                job_id, job = self.queue.pop(0)
-                result = NO_ANSWER if isinstance(job, jobs.OnNode) else call_provider(self.provider, job)
-                if until():
-                    return
-                self.engine.observe(Done(job_id, result), self.now)
-                self.engine.decide(self.now)
-
-    def nodes(self):
-        return {node.id for node in self.engine.view.workers}
-
-    def _ray(self):
-        return RayState(
-            self.now, "gcs", "", Versions("2.61.0"), (RayNode("h", "head", "head", 1, True, True),)
-        )
+def only(*kinds):
+    return pytest.mark.parametrize("kind", kinds)
 
 
-def ids(vms):
-    return {vm.id for vm in vms}
+@pytest.fixture(params=["aws", "gcp", "tpu"])
+def kind(request):
+    return request.param
 
 
 FAULTS = {
@@ -94,11 +46,9 @@ def test_a_fault_ends_with_exactly_the_right_instances(bare_cloud, fault):
     in_first_zone = 0 if "sold-out" in fault else 2 if "partial" in fault else 5
     assert Counter(vm.zone for vm in bare_cloud.running())[bare_cloud.zones[0]] == in_first_zone
     if fault == "none":
-        writes = {
-            name for name in bare_cloud.calls if "Describe" not in name and not name.endswith(("get", "List"))
-        }
-        writes.discard(bare_cloud.price_call)
-        assert (writes, bare_cloud.calls[bare_cloud.bulk_call]) == ({bare_cloud.bulk_call}, 1)
+        writes = {name for name in bare_cloud.calls if not re.search("Describe|get$|[Ll]ist$|token", name)}
+        assert writes - {bare_cloud.price_call} == {bare_cloud.bulk_call}
+        assert bare_cloud.calls[bare_cloud.bulk_call] == max(math.ceil(5 / bare_cloud.per_call), 1)
 
 
 def test_a_crash_right_after_the_create_call_doubles_nothing_though_the_first_zone_recovers(bare_cloud):
@@ -119,13 +69,16 @@ def test_a_quota_gives_what_it_allows_one_message_and_no_storm_and_the_rest_come
     assert len(bare_cloud.running()) == 2
     assert coordinator.engine.view.bars[WORKER].reason.startswith("over quota: ")
     launches = sum(bare_cloud.calls[name] for name in {bare_cloud.bulk_call, bare_cloud.create_call})
-    assert launches == (1 if fills else 2) + 3 * 2  # For the other three, 3 and then 1, at 0, 30 and 90 s.
+    if bare_cloud.per_call > 5:  # For the other three, 3 and then 1, at 0, 30 and 90 s.
+        assert launches == (1 if fills else 2) + 3 * 2
+    else:
+        assert launches <= 5 + 3 * (3 * len(bare_cloud.zones) + 1)
     bare_cloud.quota = None
     coordinator.run(130)
     assert len(bare_cloud.instances()) == 5
 
 
-@pytest.mark.parametrize("kind", ["gcp"])
+@only("gcp")
 @pytest.mark.parametrize(("count", "room"), [(1, 0), (3, 0), (3, 1)])
 def test_machines_that_are_listed_and_then_fail_for_capacity_are_launched_in_the_next_zone(
     bare_cloud, monkeypatch, count, room
@@ -148,7 +101,7 @@ def test_machines_that_are_listed_and_then_fail_for_capacity_are_launched_in_the
     assert coordinator.nodes() == ids(bare_cloud.running())
 
 
-@pytest.mark.parametrize("kind", ["aws"])
+@only("aws")
 @pytest.mark.parametrize("code", ["VolumeTypeNotAvailableInZone", "InvalidParameterCombination", "Unheard"])
 def test_a_refusal_that_may_hold_for_one_zone_only_leads_to_the_next(bare_cloud, code):
     coordinator = Coordinator(bare_cloud, min_workers=2, provider={"cache_stopped_nodes": False})
@@ -162,7 +115,7 @@ def test_a_refusal_that_may_hold_for_one_zone_only_leads_to_the_next(bare_cloud,
     assert [vm.zone for vm in bare_cloud.running()] == [bare_cloud.zones[1]] * 2
 
 
-@pytest.mark.parametrize("kind", ["aws"])
+@only("aws")
 @pytest.mark.parametrize("is_crash", [False, True])
 def test_a_refused_repeat_of_a_launch_that_worked_leads_to_no_other_zone(bare_cloud, is_crash):
     coordinator = Coordinator(bare_cloud, min_workers=3, provider={"cache_stopped_nodes": False})
@@ -175,7 +128,7 @@ def test_a_refused_repeat_of_a_launch_that_worked_leads_to_no_other_zone(bare_cl
     assert (len(bare_cloud.instances()), coordinator.nodes()) == (3, ids(bare_cloud.running()))
 
 
-@pytest.mark.parametrize("kind", ["gcp"])
+@only("gcp")
 def test_a_zone_that_is_down_elsewhere_stops_no_launch_and_hides_no_machine(bare_cloud, monkeypatch):
     monkeypatch.setattr("tenacity.nap.time.sleep", lambda seconds: None)
     coordinator = Coordinator(bare_cloud, min_workers=2)
@@ -206,7 +159,7 @@ def test_a_machine_that_disappears_is_replaced(bare_cloud):
     assert coordinator.engine.view.bars == {}
 
 
-@pytest.mark.parametrize("kind", ["gcp"])
+@only("gcp")
 def test_a_preempted_machine_that_is_listed_without_its_network_is_replaced(bare_cloud):
     coordinator = Coordinator(bare_cloud, min_workers=1, spot=True)
     coordinator.run(7)
@@ -218,7 +171,7 @@ def test_a_preempted_machine_that_is_listed_without_its_network_is_replaced(bare
     assert (successor.id != doomed.id, coordinator.engine.view.bars) == (True, {})
 
 
-@pytest.mark.parametrize("kind", ["aws"])
+@only("aws")
 def test_a_listing_reads_no_instance_that_ended_earlier_and_asks_again_only_for_what_is_missing(bare_cloud):
     provider = Coordinator(bare_cloud, provider={"cache_stopped_nodes": False}).provider
     old, lost, running = (provider.launch(LaunchRequest(token, WORKER, 1)).machines[0] for token in "abc")
@@ -259,6 +212,7 @@ def test_instances_that_nobody_owns_are_adopted_up_to_the_limit_and_collected_be
     assert coordinator.nodes() == ids(bare_cloud.instances()) < ids(strays)
 
 
+@only("aws", "gcp")
 def test_a_stopped_machine_is_used_again_unless_its_node_config_has_changed(bare_cloud):
     caching = {"min_workers": 2, "provider": {"cache_stopped_nodes": True}}
     first = Coordinator(bare_cloud, **caching)
@@ -283,7 +237,7 @@ def test_one_machine_that_is_already_gone_keeps_no_other_running(bare_cloud):
     assert bare_cloud.instances() == []
 
 
-@pytest.mark.parametrize("kind", ["gcp"])
+@only("gcp", "tpu")
 def test_a_delete_that_never_finishes_delays_no_launch(bare_cloud):
     coordinator = Coordinator(bare_cloud, min_workers=1, max_workers=1)
     coordinator.run(7)
@@ -298,7 +252,8 @@ def test_a_delete_that_never_finishes_delays_no_launch(bare_cloud):
 
 
 @pytest.mark.parametrize(  # The emulated EC2 puts five launches on a page, whatever their size.
-    ("kind", "count"), [("gcp", 1200), ("aws", 60), pytest.param("aws", 1200, marks=pytest.mark.slow)]
+    ("kind", "count"),
+    [("gcp", 1200), ("tpu", 48), ("aws", 60), pytest.param("aws", 1200, marks=pytest.mark.slow)],
 )
 def test_every_page_of_instances_is_listed(bare_cloud, count):
     provider = Coordinator(bare_cloud, provider={"cache_stopped_nodes": False}).provider
@@ -308,6 +263,7 @@ def test_every_page_of_instances_is_listed(bare_cloud, count):
     assert (len(ids(made)), bare_cloud.calls[bare_cloud.list_call] > 1) == (count, True)
 
 
+@only("aws", "gcp")
 def test_300_nodes_under_latency_and_a_rate_limit_take_a_handful_of_calls(bare_cloud):
     coordinator = Coordinator(bare_cloud, min_workers=300)
     bare_cloud.latency = 0.2

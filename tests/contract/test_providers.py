@@ -10,6 +10,7 @@ from orchestrator.model.machines import Expected, LaunchRequest, Outcome
 from orchestrator.providers.registry import connect
 from orchestrator.providers.sandbox import plugin as sandbox
 from tests.clouds.files import WORKER, cluster_file, resolved
+from tests.clouds.fixtures import EMULATED
 from tests.reading import LOCAL, read
 
 
@@ -17,8 +18,7 @@ from tests.reading import LOCAL, read
     params=[
         "local",
         "sandbox",
-        pytest.param("aws", marks=pytest.mark.lab),
-        pytest.param("gcp", marks=pytest.mark.lab),
+        *(pytest.param(each, marks=pytest.mark.lab) for each in EMULATED),
     ]
 )
 def kind(request):
@@ -31,7 +31,7 @@ def new_client(kind, request, tmp_path, monkeypatch):
     monkeypatch.setattr(sandbox, "sandbox_root", lambda cluster: tmp_path / "private" / cluster)
 
     def make(cluster="one"):
-        if kind in ("aws", "gcp"):
+        if kind in EMULATED:
             cloud = request.getfixturevalue("bare_cloud")
             return resolved(
                 cluster_file(cloud, cluster_name=cluster, provider={"cache_stopped_nodes": False})

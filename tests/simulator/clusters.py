@@ -14,6 +14,11 @@ def kind(max_workers=20, min_workers=0, options=None, **resources):
     return {"resources": resources, "max_workers": max_workers, "min_workers": min_workers, **(options or {})}
 
 
+def slices(accelerator, max_workers=20, min_workers=0):
+    config = {"acceleratorType": accelerator, "runtimeVersion": "any"}
+    return kind(max_workers, min_workers, {"node_config": config}, CPU=1)
+
+
 def hosts(count):
     return {
         "provider": {"type": "local", "head_ip": "head", "worker_ips": [f"h{n + 1}" for n in range(count)]}

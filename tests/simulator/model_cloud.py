@@ -43,6 +43,7 @@ class Instance:
     disk: object = None  # A head's.
     people: tuple = ()
     visits: int = 0
+    made_at: float = 0  # Until then it waits in the cloud's queue.
     sent: tuple | None = None  # Of the call that made it: its number, and the cap and the prices known then.
 
     @property
@@ -76,6 +77,7 @@ class ModelCloud:
         self.instances, self.heads = [], []
         self.sold_out, self.throttled, self.protected = set(), set(), set()  # By type or zone; type; id.
         self.over_quota, self.without_address, self.hosts_of = set(), set(), {}  # By type.
+        self.queue_seconds = {}  # By type.
         self.failing_until, self.failure = 0, ProviderError(Refusal.RETRY, "the API is down")
         self.calls = Counter()
         self._tokens, self._by_key, self._latest = {}, {}, {}
@@ -113,10 +115,16 @@ class ModelCloud:
         now, shown = self.world.now, {}
         for each in (each for each in self.heads + self.instances if each.listed_from <= now):
             if now < each.ended_at + self.listing_lag:
-                shown[each.machine.id] = each.machine
+                shown[each.machine.id] = self._as_told(each)
             else:
                 shown[each.machine.id] = replace(each.machine, phase="stopped") if each.is_stopped else None
         return list(filter(None, shown.values()))
+
+    def _as_told(self, instance):
+        machine = instance.machine
+        if self.world.now >= instance.made_at:
+            return machine
+        return replace(machine, ip="", more_hosts=(), making="it is queued", due_at=machine.created_at + 3600)
 
     def tag(self, machine, values):
         if tags.CLOSING in values:
@@ -170,7 +178,7 @@ class ModelCloud:
         made = self._tokens[request.token]
         if made is None:
             raise ProviderError(Refusal.ELSEWHERE, "InsufficientInstanceCapacity")
-        return [each.machine for each in made if each.ended_at == NEVER]
+        return [self._as_told(each) for each in made if each.ended_at == NEVER]
 
     def restart(self, request, machine, spec):
         old = self._latest[machine.id]
@@ -187,6 +195,7 @@ class ModelCloud:
     def boot(self, name, request, spec):
         now, node_type = self.world.now, spec.node_types[request.node_type]
         assert name not in self._latest or self._latest[name].ended_at != NEVER, f"{name} is doubled"
+        hosts = self.hosts_of.get(request.node_type, node_type.layout.hosts)
         machine = Machine(
             name,
             request.node_type,
@@ -198,16 +207,20 @@ class ModelCloud:
             created_at=now,
             started_at=now,
             is_spot=request.node_type in self.spot,
-            more_hosts=tuple(f"ip-{name}-{n}" for n in range(1, self.hosts_of.get(request.node_type, 1))),
+            more_hosts=tuple(f"ip-{name}-{n}" for n in range(1, hosts)),
         )
         hardware = self.world.hardware.get(name) or self.world.hardware.get(request.node_type, {})
-        booted_at = now + (self.head_boot_seconds if request.is_head else self.boot_seconds)
+        made_at = now + self.queue_seconds.get(request.node_type, 0)
+        booted_at = made_at + (self.head_boot_seconds if request.is_head else self.boot_seconds)
         listed_from = now + self.world.random.uniform(0, self.listing_lag)
         first, *more = (
             Instance(machine, hardware | node_type.resources, booted_at, listed_from, host.number)
             for host in machine.hosts
         )
-        first.more, first.sent = more, self.sent
+        first.more, first.sent, first.made_at = more, self.sent, made_at
+        if kind := node_type.node_config.get("acceleratorType"):  # What Ray finds on a TPU's hosts.
+            for each in (first, *more):
+                each.resources |= {"TPU": 4, name: 1} | ({} if each.number else {f"TPU-{kind}-head": 1})
         self.add(first)
         self.world.check_limits(spec)
         return first

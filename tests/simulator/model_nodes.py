@@ -79,7 +79,7 @@ def _prepare(world, instance, job, report):
         return Record(prepared=False)
     is_over = instance.setup and world.now >= instance.setup[1]
     if recorded != digest or (is_over and failed_in not in (None, job.attempt)):
-        is_broken = bool({instance.machine.node_type, instance.machine.id} & world.broken)
+        is_broken = bool({instance.machine.node_type, instance.machine.id, instance.host.id} & world.broken)
         instance.setup = digest, world.now + world.setup_seconds, job.attempt if is_broken else None
         instance.setup_runs[digest] += not is_broken
         instance.start = instance.start if world.head.disk and world.deployment.keeps_ray else None
@@ -93,6 +93,10 @@ def _prepare(world, instance, job, report):
     return Record(True, instance.start)
 
 
+def _is_set_up(world, instance):
+    return instance.setup is not None and world.now >= instance.setup[1] and not instance.setup[2]
+
+
 def _start(world, instance, job, report):
     digest, ends_at, failed_in = instance.setup or (None, 0, None)
     is_prepared = digest == job.setup.digest and world.now >= ends_at and not failed_in
@@ -100,6 +104,11 @@ def _start(world, instance, job, report):
         return Failure(Cause.SETUP, "its record no longer shows its setup as done")  # A `down` has wiped it.
     assert is_prepared, f"{instance.machine.id} was told to start unprepared"
     if instance.start is None or instance.start.token != job.token:
+        first = world.cloud.find(instance.machine.host)
+        unprepared = [e for e in (first, *first.more) if not e.starts and not _is_set_up(world, e)]
+        assert not unprepared or world.commands, (
+            f"{instance.host.id} was told to start beside an unprepared host"
+        )
         instance.start = StartRecord(job.recipe.digest, job.token, "running", {})
         instance.starts += 1
         instance.start_began = world.now

@@ -12,7 +12,7 @@ from orchestrator.model.inspection import Record
 from orchestrator.policy.leaving import quiet, retirement
 from orchestrator.policy.node import outcomes, transitions
 from orchestrator.policy.scaling import supply
-from tests.simulator.clusters import CPU, hosts, kind, types
+from tests.simulator.clusters import CPU, hosts, kind, slices, types
 from tests.simulator.world import Faults, World
 
 SEEDS = range(int(os.environ.get("RAYFLEET_TEST_SEEDS", "30")))
@@ -26,9 +26,21 @@ WORK = [
 ]
 
 
-def chaos(seed):
-    on_cloud = seed % 3 != 0
-    if on_cloud:
+WITH_SLICES = types(small=slices("v4-16", 2, 1), large=slices("v6e-16", 1), gpu=kind(1, CPU=2, GPU=1))
+SLICE_WORK = [
+    ([CPU], None),
+    ([{"TPU": 4}], None),
+    ([{"TPU": 4}] * 4, "STRICT_SPREAD"),
+    ([{"TPU-v6e-16-head": 1}], None),
+]
+
+
+def chaos(seed, has_slices=False):
+    on_cloud = has_slices or seed % 3 != 0
+    if has_slices:
+        world = World(seed, cloud={"listing_lag": 20}, max_workers=4, idle_timeout_minutes=0.2, **WITH_SLICES)
+        world.cloud.queue_seconds["large"] = 40 * (seed % 2)
+    elif on_cloud:
         world = World(seed, cloud={"listing_lag": 20}, max_workers=5, idle_timeout_minutes=0.2, **CLOUD)
     else:
         hardware = {"local.cluster.node": {"CPU": 2}}
@@ -36,7 +48,7 @@ def chaos(seed):
     world.run_until(lambda: world.status()["rollout"] == "ready")
     world.faults = Faults(fail=0.04, delay=0.1, lose=0.04, repeat=0.05, ambush=0.3, crash=0.02)
     for _ in range(25):
-        disturb(world, WORK + [([{"GPU": 1}], None)] * on_cloud)
+        disturb(world, (SLICE_WORK if has_slices else WORK) + [([{"GPU": 1}], None)] * on_cloud)
         world.run(world.random.uniform(1, 25))
 
     world.faults = Faults()
@@ -45,18 +57,19 @@ def chaos(seed):
     world.tick = 4  # From here on it is mostly waiting.
     minimum = {name: each.min_workers for name, each in world.spec.node_types.items() if each.min_workers}
     world.run_until(lambda: not world.ray.work, seconds=4500)  # A type whose setup failed waits an hour.
-    world.run_until(lambda: world.types() == minimum and world.states() == {"ready": 1}, seconds=4500)
+    at_rest = {"ready": 1 + has_slices}
+    world.run_until(lambda: world.types() == minimum and world.states() == at_rest, seconds=4500)
     world.run(60)
-    assert (len(world.cloud.running), world.states()) == (1, {"ready": 1}), (
-        f"a machine is leaked\n{world.story()}"
-    )
-    assert all(runs <= 1 for each in world.cloud.instances for runs in each.setup_runs.values())
+    assert (len(world.cloud.running), world.states()) == (1, at_rest), f"a machine is leaked\n{world.story()}"
+    every_host = (host for each in world.cloud.instances for host in (each, *each.more))
+    assert all(runs <= 1 for each in every_host for runs in each.setup_runs.values())
     assert world.head.starts == 1
 
 
 def disturb(world, kinds_of_work):
     random, running = world.random, world.cloud.running
     roll, victim = random.random(), random.choice(running) if running else None
+    host = random.choice([victim, *victim.more]) if victim and victim.more else victim
     if roll < 0.55:
         bundles, strategy = random.choice(kinds_of_work)
         process = random.choice([0, 0, 60])
@@ -64,12 +77,12 @@ def disturb(world, kinds_of_work):
             bundles, random.uniform(2, 30), strategy, random.randint(1, 4), leaves_process_for=process
         )
     elif roll < 0.62 and victim:
-        victim.processes = []
-        world.ray.end(victim.raylet, random.choice(["killed", "silent"]))
+        host.processes = []
+        world.ray.end(host.raylet, random.choice(["killed", "silent"]))
     elif roll < 0.68 and victim and not world.spec.traits.fixed_hosts:
         world.cloud.end(victim)
     elif roll < 0.74 and victim:
-        victim.cut_off_until = world.now + random.uniform(5, 50)
+        host.cut_off_until = world.now + random.uniform(5, 50)
     elif roll < 0.80:
         world.cloud.sold_out ^= {random.choice(["small", "large"])}
     elif roll < 0.85:
@@ -85,6 +98,11 @@ def disturb(world, kinds_of_work):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_promises_hold_through_any_faults(seed):
     chaos(seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
+def test_the_promises_hold_with_machines_of_several_hosts(seed):
+    chaos(seed, has_slices=True)
 
 
 def _release_without_draining(view, node, now):

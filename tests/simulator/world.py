@@ -21,7 +21,7 @@ from orchestrator.model.ray_state import Probe
 from orchestrator.model.recipes import launch_digest
 from orchestrator.policy.node.health import probe_targets
 from procs.messages import Done, Failed, Progress
-from tests.reading import AWS, read
+from tests.reading import AWS, read, with_layouts
 from tests.simulator.commands import OwnTeardown
 from tests.simulator.model_cloud import NEVER, HeadDisk, Instance, ModelClient, ModelCloud
 from tests.simulator.model_nodes import run_job
@@ -119,7 +119,7 @@ class Coordinator:
 
 @cache
 def _spec(keys):
-    return read(**json.loads(keys)).spec
+    return with_layouts(read(**json.loads(keys)).spec)
 
 
 class World:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from orchestrator.model.failures import Cause
 from orchestrator.model.jobs import NO_HURRY, Drain, Measure, Start
 from orchestrator.model.machines import host_ids
-from orchestrator.model.nodes import DEADLINES, LEAVING, Node, State
+from orchestrator.model.nodes import DEADLINES, LEAVING, PIPELINE, Node, State
 from orchestrator.model.plan import Plan
 from orchestrator.model.ray_state import RayNode
 from orchestrator.model.text import duration
@@ -32,11 +32,20 @@ def give_up(view: View, now: float) -> Iterator[Node]:
         yield from (release(node, "the head did not come up", now) for node in unused)
     failed = census(view).nodes(lambda kind: kind.state is State.FAILED and not kind.is_in_ray)
     for node in failed if failed and not doubt(view) and _has_stand_in(view, now) else ():
-        if view.nodes[node.id] is node and _is_replaceable(view, node):
+        if view.nodes[node.id] is node and _is_replaceable(view, node) and not _awaits_logins(view, node):
             # Where Ray has run, a process of the user's may have outlived it.
             is_empty = node.lease.is_unused or all(is_shut_out(view, each) for each in view.nodes_with(node))
             leave = release if is_empty else drain
             yield leave(node, f"replaced after: {node.reason}", now, is_replaced=True)
+
+
+def _awaits_logins(view: View, node: Node) -> bool:
+    """To its machine's other hosts. If they fail too, there is nothing to drain."""
+    others = view.nodes_with(node)[1:] if is_shut_out(view, node) and not node.lease.is_unused else ()
+    return any(
+        each.job and not each.trouble.failure and not each.reached and each.state in PIPELINE
+        for each in others
+    )
 
 
 def retire(view: View, plan: Plan, node: Node, leeway: Leeway, now: float) -> Node:
@@ -182,6 +191,7 @@ def _undrained(view: View, node: Node, now: float) -> RayNode | None:
 
 def _is_still(view: View, node: Node, now: float) -> bool:
     is_out_of_reach = node.activity is not None and node.activity.is_blind
+    is_out_of_reach |= bool(node.machine.more_hosts) and node.record is None and is_shut_out(view, node)
     return is_out_of_reach or node.lease.is_doomed or not quiet.hold(view, node, now)
 
 

@@ -33,7 +33,7 @@ class Aws(Plugin):
         if not spec.provider.region:
             fix = "add one, such as `region: us-west-2`"
             findings.block(("provider", "region"), "no region is given", fix)
-        check_node_configs(spec, findings)
+        check_node_configs(spec.node_types.values(), findings)
         check_detected_resources(spec, findings)
 
     def secrets(self, spec: ClusterSpec) -> list[str]:

@@ -27,7 +27,7 @@ from orchestrator.providers.aws.listing import (
 from orchestrator.providers.aws.outline import outline
 from orchestrator.providers.aws.prices import price_lookup
 from orchestrator.providers.aws.resolve import look, resolve
-from orchestrator.providers.cloud import Cloud, Config, Errors, kind_of
+from orchestrator.providers.cloud import Cloud, Config, Errors, kind_of, used_types
 from orchestrator.providers.errors import ApiError, ignoring
 from orchestrator.providers.image_tags import image_name, image_tags
 from orchestrator.providers.pricing import price_each
@@ -109,7 +109,7 @@ class AwsProvider(Cloud):
         ]
 
     def prices(self, node_types: Collection[str]) -> PriceList:
-        return price_each(self._written, node_types, price_lookup(self._api, self.spec.provider))
+        return price_each(used_types(self._written), node_types, price_lookup(self._api, self.spec.provider))
 
     def outline(self) -> Outline:
         return outline(self._api, Survey(self._written, self.machines, self._lasting_head, goes_on=True))

@@ -88,11 +88,12 @@ def roles_of(policy: Any, email: str) -> set[str]:
     return {each["role"] for each in bindings if f"serviceAccount:{email}" in each.get("members", ())}
 
 
-def missing_roles(policy: Any, email: str) -> list[str]:
-    return [role for role in (f"roles/{name}" for name in _ROLES) if role not in roles_of(policy, email)]
+def missing_roles(policy: Any, email: str, has_slices: bool) -> list[str]:
+    needed = (f"roles/{name}" for name in (*_ROLES, *["tpu.admin"] * has_slices))
+    return [role for role in needed if role not in roles_of(policy, email)]
 
 
-def ensure_service_account(api: Api) -> bool:
+def ensure_service_account(api: Api, has_slices: bool) -> bool:
     """Whether it had to be granted roles."""
     email, is_new, lacked_roles = usual_email(api), not exists(api), False
     if is_new:
@@ -103,7 +104,7 @@ def ensure_service_account(api: Api) -> bool:
     def grant() -> bool:
         nonlocal lacked_roles
         policy = project_policy(api)
-        if not (missing := missing_roles(policy, email)):
+        if not (missing := missing_roles(policy, email, has_slices)):
             return True
         lacked_roles, members = True, [f"serviceAccount:{email}"]
         policy.setdefault("bindings", []).extend({"role": role, "members": members} for role in missing)

@@ -6,13 +6,13 @@ import http.client
 import json
 import os
 import queue
+import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from datetime import datetime
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import google.auth
 import google_auth_httplib2
@@ -30,12 +30,9 @@ from orchestrator.providers.contract import fatal
 from orchestrator.providers.errors import ApiError, is_denial, patiently
 from orchestrator.providers.read_ahead import ReadAhead
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
+TPU_ALPHA = "tpu/v2alpha1"  # As the service in a method's name.
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _TIMEOUT_SECONDS = 30
-_AT_ONCE = 16
 _LIFECYCLE = ("insert", "bulkInsert", "delete", "start", "resume", "stop")
 # Building all of the Compute API costs each process a second and 100 MB.
 _USED: dict[str, dict[str, tuple[str, ...]]] = {
@@ -63,6 +60,14 @@ _USED: dict[str, dict[str, tuple[str, ...]]] = {
         "organizations.roles": ("get",),
     },
     "cloudresourcemanager": {"projects": ("getIamPolicy", "setIamPolicy", "testIamPermissions")},
+    "tpu": {
+        "projects.locations": ("list",),
+        "projects.locations.nodes": ("create", "list", "get", "delete"),
+        "projects.locations.queuedResources": ("create", "list", "get", "delete"),
+        "projects.locations.operations": ("list", "get"),
+        "projects.locations.acceleratorTypes": ("get",),
+        "projects.locations.runtimeVersions": ("get",),
+    },
 }
 _LATE_ROLES = "the roles that `up` has just granted take up to 10 minutes to apply"
 _THROTTLED = {"rateLimitExceeded", "userRateLimitExceeded", "resourceNotReady", "RATE_LIMIT_EXCEEDED"}
@@ -154,17 +159,6 @@ def own_project() -> str | None:
     return project
 
 
-def each_at_once(act: Callable[[Item], Result], items: Iterable[Item]) -> list[Result | ProviderError]:
-    def guarded(item: Item) -> Result | ProviderError:
-        try:
-            return act(item)
-        except ProviderError as error:
-            return error
-
-    with ThreadPoolExecutor(_AT_ONCE) as threads:
-        return list(threads.map(guarded, items))
-
-
 def has_method(method: str) -> bool:
     """An older release of Google's client lacks the newest."""
     service, *path, name = method.split(".")
@@ -176,7 +170,10 @@ def last_part(link: str) -> str:
 
 
 def seconds_of(timestamp: str) -> float:
-    return datetime.fromisoformat(timestamp.replace("Z", "+00:00")).timestamp()
+    """Python 3.10 takes neither a Z nor nanoseconds."""
+    return datetime.fromisoformat(
+        re.sub(r"(\.\d{6})\d+", r"\1", timestamp).replace("Z", "+00:00")
+    ).timestamp()
 
 
 def error_in(operation: Any) -> ApiError | None:
@@ -191,6 +188,18 @@ def error_in(operation: Any) -> ApiError | None:
         refusal = Refusal.QUOTA if code == "QUOTA_EXCEEDED" else Refusal.FATAL
     text = f"Google {operation.get('operationType', 'operation')}: {code}: {message}"
     return ApiError(refusal, text, operation.get("httpErrorStatusCode", 0))
+
+
+def tpu_refusal(message: str) -> Refusal | None:
+    """That API has one code for capacity, quota and throttling, so only its words tell them apart."""
+    for words, refusal in (
+        ("per ?minute|unable to queue", Refusal.RETRY),
+        ("capacity|PREEMPTED", Refusal.ELSEWHERE),
+        ("ForTPUAPI|quota limit", Refusal.QUOTA),
+    ):
+        if re.search(words, message, re.IGNORECASE):
+            return refusal
+    return None
 
 
 def _is_not_sold_there(message: str) -> bool:
@@ -219,9 +228,10 @@ def _collection(service: str, path: tuple[str, ...]) -> Any:
 
 
 @cache
-def _service(name: str) -> Any:
+def _service(service: str) -> Any:
     """Only builds requests. They are sent over a connection that is passed to each."""
-    document = json.loads(discovery_cache.get_static_doc(name, "v1"))
+    name, _, version = service.partition("/")
+    document = json.loads(discovery_cache.get_static_doc(name, version or ("v2" if name == "tpu" else "v1")))
     trimmed: dict[str, Any] = {}
     for path, methods in _USED[name].items():
         source, target = document, trimmed
@@ -241,8 +251,9 @@ def _sorted_errors(method: str) -> Iterator[None]:
     except HttpError as error:
         message = f"Google {method}: {error.status_code}: {error.reason}"
         is_off = b"SERVICE_DISABLED" in error.content or b"accessNotConfigured" in error.content
-        fix = f"run `gcloud services enable {method.partition('.')[0]}.googleapis.com`" * is_off
-        raise ApiError(_refusal(error), message, error.status_code, fix) from error
+        fix = f"run `gcloud services enable {re.split('[./]', method)[0]}.googleapis.com`" * is_off
+        refusal = tpu_refusal(str(error.reason)) if method.startswith("tpu") else None
+        raise ApiError(refusal or _refusal(error), message, error.status_code, fix) from error
     except auth_errors.DefaultCredentialsError as error:
         advice = "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS"
         raise fatal("no Google credentials were found", advice) from error

@@ -4,10 +4,12 @@ import re
 from typing import Any
 
 from orchestrator.config.frozen import thaw
+from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.text import digest
-from orchestrator.providers.cloud import Config
+from orchestrator.providers.cloud import Config, used_types
 from orchestrator.providers.gcp.api import last_part
 from orchestrator.providers.gcp.network import region_of
+from orchestrator.providers.gcp.tpu.slice_types import is_slice
 
 _ONLY_FOR_ONE = {
     *("hostname", "deletionProtection", "displayDevice", "params", "instanceEncryptionKey"),
@@ -24,9 +26,14 @@ def label(text: str) -> str:
     return f"{re.sub(r'[^a-z0-9_-]', '-', text.lower())[:54]}-{digest(text)[:8]}"
 
 
-def instance_name(cluster: str, kind: str, token: str, number: int) -> str:
+def instance_name(cluster: str, kind: str, token: str, number: int, ending: str = "-compute") -> str:
     """The same for a repeated request. Ray's tools tell a VM from a TPU by the ending."""
-    return f"ray-{label(cluster).replace('_', '-')[:35]}-{kind}-{digest(token, number)[:8]}-compute"
+    return f"ray-{label(cluster).replace('_', '-')[:35]}-{kind}-{digest(token, number)[:8]}{ending}"
+
+
+def instance_configs(spec: ClusterSpec) -> dict[str, Config]:
+    """Of the types that are VMs."""
+    return {name: normalized(config) for name, config in used_types(spec).items() if not is_slice(config)}
 
 
 def normalized(config: Config) -> Config:

@@ -28,11 +28,15 @@ def check(api: Api, survey: Survey) -> None:
         check_permissions(api, survey, found, needs_key)
     with survey.optional("quota"):
         check_quotas(api, survey, found)
+    if found.slices:
+        survey.unknown(
+            "quota", "TPUs", "the Cloud TPU API does not report it", "see the console's Quotas page"
+        )
 
 
 def _check_network(api: Api, survey: Survey, found: Found) -> None:
     region, subnets = network.region_of(survey.spec.provider.zones[0]), {}
-    for name, config in found.seen.items():
+    for name, config in found.networked.items():
         if link := network.link_in(config):
             with survey.optional("network", name, if_missing="name a subnetwork that exists"):
                 subnets[name] = network.subnet_near(api, region, link)
@@ -43,7 +47,7 @@ def _check_network(api: Api, survey: Survey, found: Found) -> None:
     head = survey.spec.head_node_type
     if head in subnets:
         accounts = found.head_accounts or [{"email": account.usual_email(api)}]
-        configs = found.seen | {head: found.seen[head] | {"serviceAccounts": accounts}}
+        configs = found.networked | {head: found.seen[head] | {"serviceAccounts": accounts}}
         with survey.optional("firewall"):
             network.check_firewall(api, survey, configs, subnets)
 
@@ -57,7 +61,7 @@ def _check_key(survey: Survey, found: Found) -> bool:
         is_new = not (line and line in shared.get("ssh-keys", ""))
         survey.ok("key", "", f"`up` will add {path} to the project" if is_new else f"the project has {path}")
         return is_new
-    for name, config in found.seen.items():
+    for name, config in found.networked.items():
         own = metadata_of(config.get("metadata", {}))
         sources = [own] if account.is_on(own, "block-project-ssh-keys") else [own, shared]
         if account.is_on(shared | own, "enable-oslogin"):

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from orchestrator.config.spec import ClusterSpec
-from orchestrator.providers import cloud
 from orchestrator.providers.gcp import account, images
 from orchestrator.providers.gcp.api import Api, has_method, last_part
-from orchestrator.providers.gcp.bodies import normalized
+from orchestrator.providers.gcp.bodies import instance_configs
 from orchestrator.providers.gcp.network import region_of, subnet_near
 from orchestrator.providers.gcp.resolve import in_zone
 from orchestrator.providers.read_ahead import Look
@@ -17,7 +16,7 @@ def first_reads(api: Api, spec: ClusterSpec) -> Iterator[Look]:
     """Only those that it would make, as the user may lack the right to others."""
     has_method("compute.projects.get")  # Or each thread would build the API for itself.
     yield partial(account.project, api)
-    configs = {name: normalized(config) for name, config in cloud.used_types(spec).items()}
+    configs = instance_configs(spec)
     plain = {name: config for name, config in configs.items() if "sourceInstanceTemplate" not in config}
     types = {last_part(config["machineType"]) for config in configs.values() if "machineType" in config}
     for zone in spec.provider.zones:

@@ -1,18 +1,14 @@
 """Lists a cluster's instances, even while a zone that it does not use is down; or all of a project's."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from orchestrator.config.schema import Provider
 from orchestrator.model.machines import Machine, Phase, ProviderError, Refusal
-from orchestrator.model.outline import Sighting
 from orchestrator.providers import tags
-from orchestrator.providers.cloud import sighting, tagged
-from orchestrator.providers.contract import fatal
+from orchestrator.providers.cloud import tagged
 from orchestrator.providers.errors import ApiError
 from orchestrator.providers.gcp import bodies
-from orchestrator.providers.gcp.api import Api, last_part, own_project, seconds_of
+from orchestrator.providers.gcp.api import Api, last_part, seconds_of
 from orchestrator.providers.gcp.bodies import label
 from orchestrator.providers.gcp.network import link_in
 
@@ -90,18 +86,3 @@ def machine_of(instance: Any, node_types: Iterable[str] = (), ssh_port: int = 22
         network=link_in(instance),
         lasting_disks=tuple(last_part(disk["source"]) for disk in lasting if "source" in disk),
     )
-
-
-def discover(projects: Sequence[str]) -> list[Sighting]:
-    if not (projects := projects or list(filter(None, [own_project()]))):
-        raise fatal("the Google credentials name no project", "give --project")
-    clusters = defaultdict(list)
-    for project in projects:
-        for each in Listing(Api(Provider(type="gcp", project_id=project)), None, ()).everywhere():
-            clusters[project, home_of(each), each["labels"][tags.CLUSTER]].append(
-                (machine_of(each), each["labels"])
-            )
-    return [
-        sighting(name, {"type": "gcp", "project_id": project, "availability_zone": zone}, found)
-        for (project, zone, name), found in clusters.items()
-    ]

@@ -2,11 +2,13 @@
 
 from orchestrator.model.machines import ProviderError
 from orchestrator.model.outline import Outline
+from orchestrator.model.text import counted
 from orchestrator.providers.cloud import USUAL_USER
 from orchestrator.providers.gcp import account, network
 from orchestrator.providers.gcp.api import Api, last_part
 from orchestrator.providers.gcp.bodies import is_spot
 from orchestrator.providers.gcp.resolve import accelerators, look
+from orchestrator.providers.gcp.tpu import slice_types
 from orchestrator.providers.survey import Survey, or_unknown
 
 
@@ -17,7 +19,8 @@ def outline(api: Api, survey: Survey) -> Outline:
 
     def identity() -> str:
         is_made = found.head_accounts is None and not account.exists(api)
-        made = ", which `up` makes, as an admin of Compute Engine and of stored objects" * is_made
+        what = f"Compute Engine{', of TPUs' * bool(found.slices)} and of stored objects"
+        made = f", which `up` makes, as an admin of {what}" * is_made
         return f"the service account {', '.join(str(each.get('email')) for each in accounts)}{made}"
 
     try:
@@ -29,6 +32,9 @@ def outline(api: Api, survey: Survey) -> Outline:
     for name, config in found.seen.items():
         added = "".join(f" with {count} x {model}" for model, count in accelerators(config, {}).items())
         types[name] = last_part(config["machineType"]) + added + " spot" * is_spot(config)
+    for name, kind in found.slice_types.items():
+        spot = " spot" * slice_types.is_spot(found.slices[name])
+        types[name] = f"{kind.name}{spot}, of {counted(kind.hosts, 'host')}"
     return Outline(
         account=f"the project {api.project}, as {or_unknown(api.identity)}",
         region=f"{region} ({', '.join(spec.provider.zones)})",

@@ -7,6 +7,7 @@ from orchestrator.providers.errors import ignoring
 from orchestrator.providers.gcp import account
 from orchestrator.providers.gcp.api import Api
 from orchestrator.providers.gcp.resolve import Found
+from orchestrator.providers.gcp.tpu import resolve as tpu
 from orchestrator.providers.survey import Survey
 
 _FOR_A_KEY = (
@@ -25,11 +26,15 @@ def check_permissions(api: Api, survey: Survey, found: Found, needs_key: bool) -
     stops = bool(spec.provider.cache_stopped_nodes or spec.settings.archive)
     workers = (config for name, config in found.seen.items() if spec.node_types[name].max_workers)
     for_workers, own = _to_run(workers, stops), found.head_accounts
+    for_workers |= tpu.PERMISSIONS if found.slices else set()
     needed = _to_run([head | ({"serviceAccounts": [{}]} if own is None else {})], stops)
     needed |= {*_FOR_A_KEY * needs_key, *(for_workers if spec.provider.gcp_credentials else ())}
+    needed |= (
+        {"tpu.nodes.list", "tpu.nodes.get", "tpu.nodes.delete"} if found.slices else set()
+    )  # For `down`.
     if own is None:
         with survey.required("permission", "the head"):
-            needed |= _check_usual_account(api, survey)
+            needed |= _check_usual_account(api, survey, bool(found.slices))
     if spec.provider.gcp_credentials:
         survey.ok("permission", "the head", "it has the credentials in the file, as this machine does")
     elif own:
@@ -67,10 +72,10 @@ def _to_create(config: Config) -> Iterator[str]:
         yield from needs if config.get(key) else ()
 
 
-def _check_usual_account(api: Api, survey: Survey) -> set[str]:
+def _check_usual_account(api: Api, survey: Survey, has_slices: bool) -> set[str]:
     """Gives the permissions that `up` needs to finish making it."""
     email, exists = account.usual_email(api), account.exists(api)
-    missing = account.missing_roles(account.project_policy(api), email)
+    missing = account.missing_roles(account.project_policy(api), email, has_slices)
     detail = f"`up` will give {email} the roles {', '.join(missing)}" if missing else f"{email} has its roles"
     survey.ok("permission", "the head", detail)
     to_grant = ["resourcemanager.projects.setIamPolicy"] * bool(missing)
@@ -87,7 +92,9 @@ def _check_own_account(api: Api, survey: Survey, email: str, needed: set[str]) -
     survey.for_baking("the head", _TO_USE_IMAGES - held)
     if needed := needed - held:
         detail = f"the project does not give {email} {', '.join(sorted(needed))}"
-        fix = "grant it roles/compute.admin and roles/iam.serviceAccountUser, unless it inherits such roles"
+        for_slices = ", roles/tpu.admin" * any(each.startswith("tpu.") for each in needed)
+        roles = f"roles/compute.admin{for_slices} and roles/iam.serviceAccountUser"
+        fix = f"grant it {roles}, unless it inherits such roles"
         survey.unknown("permission", "the head", detail, fix)
     else:
         survey.ok("permission", "the head", f"{email} may do what it needs")

@@ -8,6 +8,7 @@ from orchestrator.model.machines import Machine
 from orchestrator.model.outline import Sighting
 from orchestrator.providers.cloud_plugins import check_node_configs, cloud_defaults
 from orchestrator.providers.contract import Bucket, Client, Plugin
+from orchestrator.providers.gcp.tpu.slice_types import check_slices, is_slice
 
 # Google has retired it, and images.py knows its successor. Another name here would replace running nodes.
 _IMAGE = "projects/deeplearning-platform-release/global/images/family/common-cpu"
@@ -38,7 +39,8 @@ class Gcp(Plugin):
         if not spec.provider.zones:
             fix = "add one, such as us-west1-a"
             findings.block(("provider", "availability_zone"), "no zone is given", fix)
-        check_node_configs(spec, findings)
+        check_node_configs((e for e in spec.node_types.values() if not is_slice(e.node_config)), findings)
+        check_slices(spec, findings)
 
     def secrets(self, spec: ClusterSpec) -> list[str]:
         return [spec.provider.gcp_credentials.credentials] if spec.provider.gcp_credentials else []
@@ -48,9 +50,9 @@ class Gcp(Plugin):
         return f"{spec.provider.project_id}/{next(iter(spec.provider.zones), '')}"
 
     def discover(self, places: Sequence[str], warn: Callable[[str], None]) -> list[Sighting]:
-        from orchestrator.providers.gcp.listing import discover
+        from orchestrator.providers.gcp.discovery import discover
 
-        return discover(places)
+        return discover(places, warn)
 
     def bucket(self, name: str, provider: Provider | None) -> Bucket:
         from orchestrator.providers.gcp.bucket import GcsBucket

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -13,12 +13,13 @@ from orchestrator.model.prices import Price
 from orchestrator.providers.cloud import Config
 from orchestrator.providers.contract import fatal
 from orchestrator.providers.gcp.api import Api, has_method, last_part, seconds_of
-from orchestrator.providers.gcp.bodies import is_spot, normalized
+from orchestrator.providers.gcp.bodies import is_spot
 from orchestrator.providers.gcp.network import region_of
 from orchestrator.providers.gcp.resolve import accelerators, in_zone, over_template
+from orchestrator.providers.gcp.tpu import slice_types
 from orchestrator.providers.pricing import asked_once, bounded, only_price
 
-_SERVICE = "services/6F81-5844-456A"
+_COMPUTE, _TPU = "services/6F81-5844-456A", "services/E000-3F24-B8AA"
 _FIELDS = "nextPageToken,skus(description,category/usageType,serviceRegions,pricingInfo/pricingExpression)"
 _KEPT_SECONDS = 6 * 3600.0  # It is tens of megabytes, and spot prices move at most daily.
 # A row is known only by its description, as in "Spot Preemptible N2D AMD Instance Core running in Americas".
@@ -43,8 +44,7 @@ Rates = dict[tuple[frozenset[str], bool, str], list[Any]]  # Rows by their words
 class Prices:
     def __init__(self, api: Api, provider: Provider) -> None:
         self._api, self._zones = api, provider.zones
-        self._rates: Rates = {}
-        self._read_at = 0.0
+        self._rates: dict[str, tuple[Rates, float]] = {}  # By service, with when they were read.
 
     def lookup(self) -> Callable[[Config], Price]:
         find, advised = cache(partial(in_zone, self._api)), asked_once(self._advised)
@@ -55,7 +55,7 @@ class Prices:
             if is_spot(config) and is_whole and has_method("compute.advice.capacityHistory"):
                 with contextlib.suppress(ProviderError):  # Then the catalogue has it.
                     return only_price(advised(region, name), name)
-            rates, key = catalogue(), (is_spot(config), region)
+            rates, key = catalogue(_COMPUTE), (is_spot(config), region)
             return sum(
                 amount
                 * only_price(map(_unit_price, rates.get((_words(part), *key), ())), f"{part} in {region}")
@@ -63,7 +63,9 @@ class Prices:
             )
 
         def look_up(written: Config) -> Price:
-            config = over_template(self._api, normalized(written))
+            if slice_types.is_slice(written):
+                return _slice_price(catalogue(_COMPUTE) | catalogue(_TPU), written, self._zones)
+            config = over_template(self._api, written)
             name = last_part(config["machineType"])
             offered = {zone: info for zone in self._zones if (info := find("machineType", name, zone))}
             by_zone = {
@@ -86,12 +88,13 @@ class Prices:
         in_order = sorted(history, key=lambda each: seconds_of(each["interval"]["startTime"]))
         return [_dollars(each["listPrice"]) for each in in_order[-1:]]
 
-    def _catalogue(self) -> Rates:
-        if self._rates and time.monotonic() - self._read_at < _KEPT_SECONDS:
-            return self._rates
-        rates: Rates = {}
+    def _catalogue(self, service: str) -> Rates:
+        rates, read_at = self._rates.get(service, ({}, 0))
+        if rates and time.monotonic() - read_at < _KEPT_SECONDS:
+            return rates
+        rates = {}
         regions = set(map(region_of, self._zones))
-        query: dict[str, Any] = {"parent": _SERVICE, "fields": _FIELDS, "currencyCode": "USD"}
+        query: dict[str, Any] = {"parent": service, "fields": _FIELDS, "currencyCode": "USD"}
         for page in bounded(self._api.pages("cloudbilling.services.skus.list", **query)):
             for row in page.get("skus", ()):
                 if row.get("category", {}).get("usageType") not in ("OnDemand", "Preemptible"):
@@ -100,8 +103,32 @@ class Prices:
                 for region in regions.intersection(row.get("serviceRegions", ())):
                     # Some rows for spot GPUs call their usage type OnDemand.
                     rates.setdefault((_words(what), "preemptible" in what, region), []).append(row)
-        self._rates, self._read_at = rates, time.monotonic()
+        self._rates[service] = rates, time.monotonic()
         return rates
+
+
+def _slice_price(rates: Rates, config: Config, zones: Sequence[str]) -> Price:
+    """Up to v4 a row is for 8 cores, and after that for a chip. Either includes the hosts."""
+    kind, spot = slice_types.SliceType.of(config), slice_types.is_spot(config)
+    if kind.generation in ("v2", "v3", "v4"):
+        is_pod = kind.hosts > 1 or kind.generation == "v4"
+        wanted, units = _words(f"tpu {kind.generation} {'pod' * is_pod}"), kind.chips / 4
+    else:
+        wanted, units = _words(f"tpu{kind.generation.replace('litepod', 'e')}"), kind.chips
+    rows = {
+        zone: [
+            row
+            for words in (wanted, wanted | {"accelerator"})
+            for row in rates.get((words, spot, region_of(zone)), ())
+        ]
+        for zone in zones
+    }
+    by_zone = {
+        zone: round(units * only_price(map(_unit_price, found), f"{kind.name} in {zone}"), 9)
+        for zone, found in rows.items()
+        if found
+    }
+    return Price(only_price([max(by_zone.values(), default=0)], kind.name), kind.name, spot, by_zone)
 
 
 def _parts(name: str, config: Config, info: Any) -> Iterator[tuple[str, float]]:

@@ -1,4 +1,4 @@
-"""Launches, lists and releases Compute Engine instances."""
+"""Launches, lists and releases Compute Engine instances and TPU slices."""
 
 import re
 import time
@@ -13,18 +13,24 @@ from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, R
 from orchestrator.model.outline import Outline
 from orchestrator.model.prices import PriceList
 from orchestrator.providers import tags
+from orchestrator.providers.at_once import each_at_once
 from orchestrator.providers.cloud import Cloud, Config, Errors, kind_of
 from orchestrator.providers.errors import ignoring, until
 from orchestrator.providers.gcp import account, baking, bodies
-from orchestrator.providers.gcp.api import Api, each_at_once, error_in
+from orchestrator.providers.gcp.api import Api, error_in
 from orchestrator.providers.gcp.bodies import label
 from orchestrator.providers.gcp.check import check
+from orchestrator.providers.gcp.discovery import FOUND_IN
 from orchestrator.providers.gcp.first_reads import first_reads
 from orchestrator.providers.gcp.listing import Listing, home_of, machine_of
 from orchestrator.providers.gcp.network import region_of
 from orchestrator.providers.gcp.outline import outline
 from orchestrator.providers.gcp.prices import Prices
 from orchestrator.providers.gcp.resolve import look, resolve
+from orchestrator.providers.gcp.tpu import listing as slices
+from orchestrator.providers.gcp.tpu.launching import create_slices, delete_slice
+from orchestrator.providers.gcp.tpu.resolve import names_network
+from orchestrator.providers.gcp.tpu.slice_types import is_slice, slice_configs
 from orchestrator.providers.image_tags import image_name, image_tags
 from orchestrator.providers.pricing import price_each
 from orchestrator.providers.survey import Survey
@@ -48,19 +54,33 @@ class GcpProvider(Cloud):
         self._api = Api(spec.provider, due_at)
         self._prices = Prices(self._api, spec.provider)
         self._listing = Listing(self._api, spec.name, filter(None, (*spec.provider.zones, self._home)))
+        has_slices = any(is_slice(each.node_config) for each in spec.node_types.values())
+        found_in = (spec.provider.model_extra or {}).get(FOUND_IN, ())
+        self._slice_zones = {*spec.provider.zones * has_slices, *found_in}  # Only these are asked for slices.
 
     def look_ahead(self) -> None:
         self._api.ahead.begin([self.machines, *first_reads(self._api, self._written)])
 
     def _resolve(self, survey: Survey) -> ClusterSpec:
         with self._api.ahead.used():
-            return resolve(self._api, survey)
+            spec = resolve(self._api, survey)
+        if (marks := self._zone_marks()) and survey.head:
+            self.tag(survey.head, marks)
+        return spec
+
+    def _zone_marks(self) -> dict[str, str]:
+        """So that its slices are still found once the file has dropped their type or their zone."""
+        return {slices.ZONE_MARK + zone: "yes" for zone in self._slice_zones}
 
     def _check(self, survey: Survey) -> None:
         check(self._api, survey)
 
     def machines(self) -> list[Machine]:
-        return [self._machine(each) for each in self._listing.instances() if self._is_ours(each)]
+        instances = list(filter(self._is_ours, self._listing.instances()))
+        self._slice_zones |= slices.marked_zones(instances)
+        found = slices.slices_in(self._api, self._slice_zones, self.spec.name) if self._slice_zones else []
+        ours = (each for each in found if self._is_home(each.labels.get(tags.HOME_ZONE) or each.zone))
+        return [*map(self._machine, instances), *map(self._slice, ours)]
 
     def bake_machines(self) -> list[Machine]:
         found = Listing(self._api, self.spec.name, self.spec.provider.zones, [tags.BAKE]).instances()
@@ -84,7 +104,8 @@ class GcpProvider(Cloud):
         return [self._machine(each) for each in self._listing.everywhere() if not self._is_ours(each)]
 
     def prices(self, node_types: Collection[str]) -> PriceList:
-        return price_each(self._written, node_types, self._prices.lookup())
+        configs = bodies.instance_configs(self._written) | slice_configs(self._written)
+        return price_each(configs, node_types, self._prices.lookup())
 
     def outline(self) -> Outline:
         return outline(self._api, Survey(self._written, self.machines, self._lasting_head, goes_on=True))
@@ -105,8 +126,14 @@ class GcpProvider(Cloud):
         until(write, f"the labels of {machine.id}")
 
     def _is_ours(self, instance: Any) -> bool:
+        return self._is_home(home_of(instance))
+
+    def _is_home(self, zone: str) -> bool:
         """To Ray, the same name in another zone is another cluster. Ours say which head they belong to."""
-        return home_of(instance) in (*self.spec.provider.zones, self._home)
+        return zone in (*self.spec.provider.zones, self._home)
+
+    def _can_stop(self, machine: Machine) -> bool:
+        return not (machine.is_spot or machine.id.endswith(slices.ENDING))
 
     def _zones(self, request: LaunchRequest) -> list[str]:
         return list(self.spec.provider.zones)
@@ -117,6 +144,9 @@ class GcpProvider(Cloud):
             config["disks"] = baking.disks_from_image(self.spec, request)
         home = zone if request.is_head else self._home or zone
         config["labels"] |= self._labels(request) | {tags.HOME_ZONE: home}
+        if is_slice(config):
+            return self._create_slices(request, config, zone)
+        config["labels"] |= self._zone_marks() if request.is_head else {}
         if config.get("networkInterfaces") == []:
             subnet = self.spec.resolved["subnets"][region_of(zone)]
             access = [{"name": "External NAT", "type": "ONE_TO_ONE_NAT"}]
@@ -138,6 +168,19 @@ class GcpProvider(Cloud):
             message = f"{made} were made, and the listing shows {len(machines)} so far"
             raise ProviderError(Refusal.RETRY, message)
         return machines
+
+    def _create_slices(self, request: LaunchRequest, config: Config, zone: str) -> list[Machine]:
+        if not names_network(config):
+            first = (config.get("networkConfigs") or [config.get("networkConfig")])[0]
+            first["subnetwork"] = self.spec.resolved["subnets"][region_of(zone)]
+        name = partial(bodies.instance_name, self.spec.name, tags.WORKER, request.token, ending=slices.ENDING)
+        names = list(map(name, range(request.count)))
+        try:
+            return list(map(self._slice, create_slices(self._api, config, zone, names, request.attempt > 0)))
+        except ProviderError as error:
+            if error.refusal is Refusal.QUOTA and set(self.spec.provider.zones) - {zone, *request.tried}:
+                raise ProviderError(Refusal.NOT_HERE, f"over quota: {error}") from error  # Each has its own.
+            raise
 
     def _bulk_insert(self, token: str, config: Config, zone: str, names: list[str]) -> _Made:
         body = _template(config) | {
@@ -183,7 +226,13 @@ class GcpProvider(Cloud):
         return each_at_once(partial(self._begin, "stop", discardLocalSsd=True), machines)
 
     def _terminate(self, machines: list[Machine]) -> Errors:
-        return each_at_once(partial(self._begin, "delete"), machines)
+        def delete(machine: Machine) -> None:
+            if machine.id.endswith(slices.ENDING):
+                delete_slice(self._api, machine)
+            else:
+                self._begin("delete", machine)
+
+        return each_at_once(delete, machines)
 
     def _begin(self, verb: str, machine: Machine, **arguments: Any) -> None:
         """It is not waited for. A machine that goes on running shows in a later listing."""
@@ -207,6 +256,9 @@ class GcpProvider(Cloud):
 
     def _machine(self, instance: Any) -> Machine:
         return machine_of(instance, self.spec.node_types, self.spec.auth.ssh_port or 22)
+
+    def _slice(self, found: slices.Slice) -> Machine:
+        return slices.machine_of(found, self.spec.node_types, self.spec.auth.ssh_port or 22)
 
 
 def _template(config: Config) -> Config:

@@ -20,9 +20,11 @@ from orchestrator.providers.contract import fatal
 from orchestrator.providers.errors import ignoring
 from orchestrator.providers.gcp import account
 from orchestrator.providers.gcp.api import Api, last_part
-from orchestrator.providers.gcp.bodies import boot_disk, metadata_of, normalized, with_items
+from orchestrator.providers.gcp.bodies import boot_disk, instance_configs, metadata_of, with_items
 from orchestrator.providers.gcp.images import look_at_image
 from orchestrator.providers.gcp.network import link_in, region_of, subnet_near
+from orchestrator.providers.gcp.tpu.resolve import as_instance, completed, look_at_slice, names_network
+from orchestrator.providers.gcp.tpu.slice_types import SliceType, slice_configs
 from orchestrator.providers.survey import Survey
 
 
@@ -37,6 +39,13 @@ class Found:
     subnets: dict[str, Any] = field(default_factory=dict)  # By region, for the types that name none.
     bases: dict[str, Config] = field(default_factory=dict)  # Of those that can be worker nodes.
     head_accounts: list[Config] | None = None  # None where the head gets ours.
+    slices: dict[str, Config] = field(default_factory=dict)  # The TPU types, which the rest leaves out.
+    slice_types: dict[str, SliceType] = field(default_factory=dict)
+
+    @property
+    def networked(self) -> dict[str, Config]:
+        """Every type, in the terms of a VM."""
+        return self.seen | {name: as_instance(config) for name, config in self.slices.items()}
 
 
 def resolve(api: Api, survey: Survey) -> ClusterSpec:
@@ -56,25 +65,32 @@ def resolve(api: Api, survey: Survey) -> ClusterSpec:
     }
     if found.head_accounts is None:
         head["serviceAccounts"] = [{"email": account.usual_email(api), "scopes": [account.ALL_APIS]}]
-        more["granted_at"] = time.time() if account.ensure_service_account(api) else 0
+        more["granted_at"] = time.time() if account.ensure_service_account(api, bool(found.slices)) else 0
     detected = {name: _resources(spec, name, found.seen[name], info) for name, info in found.infos.items()}
-    return cloud.resolved_spec(spec, str(account.key_path(spec)), detected, head=head, types=configs, **more)
+    layouts = {name: kind.layout(spec.node_types[name]) for name, kind in found.slice_types.items()}
+    more["types"] = configs | {name: completed(config, key_line) for name, config in found.slices.items()}
+    return cloud.resolved_spec(spec, str(account.key_path(spec)), detected, layouts, head=head, **more)
 
 
 def look(api: Api, survey: Survey, project: Any) -> Found:
     spec = survey.spec
-    found = Found(project, {name: normalized(config) for name, config in cloud.used_types(spec).items()})
+    found = Found(project, instance_configs(spec), slices=slice_configs(spec))
     for name, config in found.configs.items():
         with survey.required("type", name):
             found.seen[name] = over_template(api, config)
-    for name, config in found.seen.items():
+    for name, config in found.networked.items():
         _look_at_login(survey, name, config, metadata_of(project.get("commonInstanceMetadata", {})))
     find = cache(partial(in_zone, api))
     for name, config in found.seen.items():
         if info := _look_at_type(find, survey, name, config):
             found.infos[name] = info
         _look_at_disks(api, survey, found, name, (info or {}).get("architecture"))
-    if any("networkInterfaces" not in config for config in found.seen.values()):
+    found.slice_types = {name: look_at_slice(api, survey, name, each) for name, each in found.slices.items()}
+    has_own = (
+        *("networkInterfaces" in e for e in found.seen.values()),
+        *map(names_network, found.slices.values()),
+    )
+    if not all(has_own):
         link = link_in(found.seen.get(spec.head_node_type, {})) or survey.network
         for region in dict.fromkeys(map(region_of, spec.provider.zones)):
             with survey.required("network"):
