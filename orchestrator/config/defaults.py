@@ -1,5 +1,6 @@
 """What a file gets from its provider for keys that it leaves out. A given key replaces its default whole."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -47,6 +48,10 @@ class ProviderRules:
     @property
     def reference(self) -> str:
         return f"{type(self).__module__}:{type(self).__qualname__}"
+
+    def for_section(self, provider: Mapping[str, object]) -> "ProviderRules":
+        """Where one `type` has several kinds: the one that this section, as written, asks for."""
+        return self
 
     def check(self, spec: ClusterSpec, findings: Findings) -> None:
         """Offline: what this provider needs of the file."""

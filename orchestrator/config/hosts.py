@@ -17,7 +17,7 @@ _WITH_PORT = re.compile(r"(?:\[(?P<bracketed>.+)\]|(?P<plain>[^:]+)):(?P<port>\d
 def read_hosts(
     provider: Provider, traits: Traits, ssh_port: int, findings: Findings
 ) -> tuple[ListedHost | None, tuple[ListedHost, ...]]:
-    if not traits.fixed_hosts or provider.coordinator_address:
+    if not traits.fixed_hosts:
         return None, ()
     if provider.head_ip is None:
         findings.error(("provider", "head_ip"), "this key is required", "give the head's address or name")

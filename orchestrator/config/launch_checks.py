@@ -10,9 +10,6 @@ from orchestrator.config.spec import ClusterSpec
 
 
 def check_launch(spec: ClusterSpec, findings: Findings) -> None:
-    if spec.provider.coordinator_address:
-        fix = "list the hosts with `head_ip` and `worker_ips`"
-        findings.block(("provider", "coordinator_address"), "Ray's host broker is not supported", fix)
     if spec.provider.cloudwatch:
         findings.warn(("provider", "cloudwatch"), "is not supported and has no effect", "remove it")
     _check_container(spec, findings)

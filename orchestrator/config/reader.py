@@ -97,7 +97,8 @@ def _resolve(
     document: Document, find_rules: FindRules, min_workers: int | None, folder: str
 ) -> ClusterSpec | None:
     findings, provider = document.findings, document.values.get("provider")
-    rules = find_rules(str(provider.get("type") if isinstance(provider, dict) else None))
+    provider = provider if isinstance(provider, dict) else {}
+    rules = find_rules(str(provider.get("type"))).for_section(provider)
     if not document.values.get("cluster_name") and document.values.get("cluster_name") != 0:
         findings.warn(("cluster_name",), "is not set, so the cluster is called `default`", "give it a name")
     legacy.upgrade(document.values, rules.defaults, findings)

@@ -13,6 +13,7 @@ class Traits(Frozen):
     bills: bool = False  # Its machines are made for us, and cost money until they are released.
     fixed_hosts: bool = False  # They come from a list, so a broken one cannot simply be replaced.
     shares_our_machine: bool = False  # Its nodes are processes beside the user's own.
+    lends_hosts: bool = False  # They come from a pool, and others use them before and after us.
     boot_seconds: float = 30.0  # How long a machine gets to answer.
     listing_lag: float = 0.0  # How long a listing may well lack a new machine, or still show an old one.
 
@@ -29,6 +30,7 @@ class Traits(Frozen):
 
 CLOUD = Traits(bills=True, boot_seconds=600, listing_lag=20)
 HOST_LIST = Traits(fixed_hosts=True)
+POOL = Traits(lends_hosts=True)
 THIS_MACHINE = Traits(shares_our_machine=True)
 
 

@@ -57,7 +57,8 @@ class Launches(Duty):
         if any(each.is_reduced and each.node_type == order.node_type for each in asked):
             return False  # Or each half that is left out would be asked for, and halved, in its turn.
         lately = (key for key, at in self._view.sold_out.items() if now - at < _SOLD_OUT_SECONDS)
-        avoid = tuple(place for node_type, place in lately if node_type == order.node_type)
+        avoid = tuple(place for node_type, place in lately if node_type == order.node_type and place)
+        avoid += tuple(self._view.failed_hosts) * self._view.spec.traits.lends_hosts
         token = TRIAL * order.is_trial + self._intents.new_token()
         request = LaunchRequest(token, order.node_type, order.count, order.reason, order.hosts, avoid=avoid)
         if self._begin(from_image(self._view, request), now):

@@ -14,6 +14,8 @@ from orchestrator.policy import backoff
 from orchestrator.policy.node.health import live_raylet
 from orchestrator.policy.scaling.shapes import Shapes
 
+_POOL_SECONDS = 30.0  # Asking a pool costs nothing, and another cluster may give a host back at any time.
+
 
 class Lessons(Duty):
     def __init__(self, shared: Shared) -> None:
@@ -25,7 +27,8 @@ class Lessons(Duty):
 
     def refused(self, node_type: str, reason: str, now: float, at_least: float = 0) -> None:
         bar = backoff.bar_after_refusal(self._view.bars.get(node_type), reason, now)
-        self._bar(node_type, replace(bar, until=max(bar.until, now + at_least)), now)
+        until = min(bar.until, now + _POOL_SECONDS) if self._view.spec.traits.lends_hosts else bar.until
+        self._bar(node_type, replace(bar, until=max(until, now + at_least)), now)
 
     def forgive(self, only_refusals: bool = False) -> None:
         for node_type in [k for k, bar in self._view.bars.items() if not (only_refusals and bar.is_setup)]:
@@ -43,8 +46,13 @@ class Lessons(Duty):
                 self._bars.put(node_type, None)
         elif node.lease.is_replaced and not old.lease.is_replaced and not node.host.number:
             why = old.reason if old.trouble.failure else node.reason
-            if view.spec.traits.fixed_hosts:
-                self._failed_hosts.put(node.id, now)  # One host's trouble says nothing of the next.
+            traits, has_failed_before = view.spec.traits, node.id in view.failed_hosts
+            if traits.fixed_hosts or traits.lends_hosts:
+                self._failed_hosts.put(node.id, now)
+            if traits.fixed_hosts or (traits.lends_hosts and not has_failed_before):
+                return  # One host's trouble says nothing of the next.
+            if traits.lends_hosts:  # The pool had no other.
+                self.refused(node_type, f"{node.id}: {why}", now)
             elif old.machine.making:  # The cloud has none to give. That is no fault of the file's.
                 view.sold_out[node_type, node.machine.zone] = now
                 self.refused(node_type, why, now)

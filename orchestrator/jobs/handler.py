@@ -125,7 +125,9 @@ class Handler:
                 sources.forget(session.host)
                 try:
                     failure, spec = vacate(session, deployment.head.ip, log), deployment.spec
-                    if spec.traits.fixed_hosts and all(h.id != session.host.id for h in spec.worker_hosts):
+                    if spec.traits.lends_hosts:
+                        session.call("leave_host")
+                    elif spec.traits.fixed_hosts and all(h.id != session.host.id for h in spec.worker_hosts):
                         session.call("keep_team_keys")  # No `down` will come here.
                     return failure
                 finally:

@@ -187,7 +187,8 @@ class Teardown:
         self._vacated.update(machine.use for machine in due)
         if due := [machine for machine in due if machine.is_head or has_commands or not bills]:
             self.not_vacated |= self.hosts.vacate(due)
-        for machine in machines if not bills and self.not_vacated else ():
+        is_given_up = self._traits.lends_hosts and self.disk == "discard"  # A dead host is not held for ever.
+        for machine in machines if self.not_vacated and not (bills or is_given_up) else ():
             if machine.id in self.not_vacated or machine.is_head:  # The head knows which hosts there are.
                 self.refused[machine.id] = self.not_vacated.get(machine.id, "")
         for head in (each for each in due if each.is_head and not self.is_on_head):

@@ -48,7 +48,7 @@ def give_head_a_key(head: Head, earlier: Deployment | None, audience: Audience) 
             audience.warn(f"the head needs {file.path} to log in to new machines, and gets it unlocked")
             audience.confirm("Go on?")
             head.write(files.ssh_key, private_text(file.key()))
-    else:
+    elif not spec.traits.lends_hosts:  # The hosts of a pool may well let each other in.
         raise LaunchError("the head needs a key to log in to worker nodes with; set `auth.ssh_private_key`")
 
 

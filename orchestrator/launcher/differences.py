@@ -64,7 +64,8 @@ def _values(spec: ClusterSpec) -> dict[str, Any]:
         container = commands.container.model_dump() if commands.container else {}
         values |= {f"docker {key} of {who}": value for key, value in container.items()}
     for name, each in spec.node_types.items():
-        values |= _flat(f"{name}.", each.model_dump(mode="json", exclude={"name", "commands", "detected"}))
+        written = each.model_dump(mode="json", exclude={"name", "commands", "detected", "layout"})
+        values |= _flat(f"{name}.", written)
     values |= _flat(
         "provider.", spec.provider.model_dump(mode="json", exclude={"worker_ips", *_OWN_TO_EACH_MACHINE})
     )

@@ -111,14 +111,17 @@ def take_down(
         raise LaunchError(f"{what}\n{choice}{alone}")
     if teardown.not_archived:
         audience.warn(f"the head's results are not in the archive: {teardown.not_archived}")
-    heads = {machine.id for machine in (*teardown.listed, *teardown.released) if machine.is_head}
-    for machine_id, problem in teardown.not_vacated.items() if spec.traits.bills else ():
-        if machine_id not in heads:
-            audience.warn(f"the release commands did not run on {machine_id}: {problem}")
+    _name_unvacated(teardown, audience)
     if refused := {machine_id: why for machine_id, why in teardown.refused.items() if why}:
         what = "could not be removed" if spec.traits.bills else "may still run Ray"
         lines = "".join(f"\n  {machine_id}: {why}" for machine_id, why in refused.items())
-        raise LaunchError(f"{counted(len(refused), 'machine')} {what}; run `down` again:{lines}")
+        again = "run `down` again" + ", with --terminate to give them back even so" * spec.traits.lends_hosts
+        raise LaunchError(f"{counted(len(refused), 'machine')} {what}; {again}:{lines}")
+    if all(machine.phase in ("ending", "gone") for machine in teardown.listed):
+        try:
+            client.clean_up()
+        except ProviderError as error:
+            audience.warn(f"what the cluster had besides machines is not removed: {error}")
     released = counted(len({m.id for m in teardown.released if m.phase == "up"}), "machine")
     if spec.traits.bills:
         audience.say(f"{spec.name} is down: {released} released, and none runs")
@@ -129,6 +132,16 @@ def take_down(
         done = f"{spec.name} is down: nothing of it runs on {released}"
         audience.say(done if teardown.released else f"{spec.name} is down already: nothing runs")
     return bool(teardown.released)
+
+
+def _name_unvacated(teardown: Teardown, audience: Audience) -> None:
+    """Those that went all the same."""
+    heads = {machine.id for machine in (*teardown.listed, *teardown.released) if machine.is_head}
+    for machine_id, problem in teardown.not_vacated.items():
+        if teardown.client.spec.traits.bills and machine_id not in heads:
+            audience.warn(f"the release commands did not run on {machine_id}: {problem}")
+        elif not teardown.client.spec.traits.bills and machine_id not in teardown.refused:
+            audience.warn(f"{machine_id} is given back, though it may still run Ray: {problem}")
 
 
 def _name_what_is_left(teardown: Teardown, audience: Audience) -> None:

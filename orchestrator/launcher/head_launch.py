@@ -194,6 +194,7 @@ class HeadLaunch:
             if note := ending_note(heads):
                 self._audience.say(f"{self._client.spec.name} has run before: {note}")
             cost = f"it costs money until `down`{f', like {others}' if others else ''}"
+            cost = cost if self._client.spec.traits.bills else "its host is held until `down`"
             self._audience.say(f"launching the head, of type {head_type}; {cost}")
             stopped = tuple(each.id for each in heads if each.phase == "stopped")
             request = LaunchRequest(self._intents.new_token(), head_type, 1, hosts=stopped, is_head=True)

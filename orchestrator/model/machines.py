@@ -83,9 +83,8 @@ class Machine:
         return [Host(self, number) for number in range(1 + len(self.more_hosts))]
 
     def with_hosts_of(self, earlier: "Machine") -> "Machine":
-        """A cloud may stop listing the hosts of a machine in trouble, whose nodes are still to be ended."""
-        if not (unlisted := earlier.more_hosts[len(self.more_hosts) :]):
-            return self
+        """A provider may leave out the addresses of a machine in trouble, whose nodes are still there."""
+        unlisted = earlier.more_hosts[len(self.more_hosts) :]
         return replace(self, ip=self.ip or earlier.ip, more_hosts=self.more_hosts + unlisted)
 
 
@@ -129,7 +128,7 @@ class LaunchRequest:
     hosts: tuple[str, ...] = ()  # Which ones: of a list, or stopped ones to start again.
     is_head: bool = False
     tried: tuple[str, ...] = ()  # Places that earlier requests for the same nodes have asked.
-    avoid: tuple[str, ...] = ()  # Places that were sold out lately, to be asked last.
+    avoid: tuple[str, ...] = ()  # Places that were sold out lately, or hosts that failed, to be asked last.
     spared: tuple[str, ...] = ()  # Machines not to start again, as a call to stop them may yet arrive.
     attempt: int = 0  # How often this very request has been sent before.
     is_reduced: bool = False  # A quota has just refused a request for more.

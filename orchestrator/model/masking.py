@@ -30,6 +30,7 @@ _SURE = re.compile(
     """
 )
 _IN_TRACE = {9: "\\t", 10: "\\n", 13: "\\r", 39: "\\'", 92: "\\\\"}  # As bash writes `$'...'`.
+_SECRET_KEY = re.compile(r"((api|access|secret)[_-]?key|token|secret|password)$", re.I)
 _TELLING_NAME = re.compile(r"(key|token|secret|password|passwd)$", re.I)
 
 
@@ -121,14 +122,24 @@ def without_assignments(text: str) -> str:
 
 
 def written_secrets(spec: "ClusterSpec") -> list[str]:
-    """Those that stand in the file's commands, or in `env`, where they do not belong."""
+    """Those that stand in the file's commands, in `env`, or in a provider's own keys."""
     settings, texts = spec.settings, list[str]()
     for commands in (spec.head_commands, *(each.commands for each in spec.node_types.values())):
         texts += (*commands.initialization, *commands.setup, *commands.start)
         texts += commands.container.run_options if commands.container else ()
     texts += (*settings.ready_commands, *settings.release_commands)
     texts += (f"{name}='{value}'" for name, value in settings.env.items())
-    return [found[found.lastgroup or 0] for text in set(texts) for found in _SURE.finditer(text)]
+    in_texts = (found[found.lastgroup or 0] for text in set(texts) for found in _SURE.finditer(text))
+    return [*in_texts, *named_secrets(spec.provider.model_extra or {})]
+
+
+def named_secrets(section: Mapping[str, object]) -> Iterator[str]:
+    """In a section whose keys are not ours, by the names of those keys."""
+    for key, value in section.items():
+        if isinstance(value, Mapping):
+            yield from named_secrets(value)
+        elif isinstance(value, str) and _SECRET_KEY.search(key) and not value.startswith(("/", "~")):
+            yield from [value] * (len(value) >= _SHORTEST_PART)
 
 
 class MaskedStream:

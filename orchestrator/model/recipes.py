@@ -87,7 +87,8 @@ def setup_recipe(deployment: Deployment, machine: Machine) -> SetupRecipe:
     variables = _if_any(given_or(deployment.set_up_variables, deployment.variables))
     init = steps("init", "initialization", commands.initialization)
     setup = steps("setup", "setup", commands.setup)
-    return SetupRecipe(digest(*work, *variables), deployment.mounts, init, container, setup)
+    loan = [machine.token] * deployment.spec.traits.lends_hosts  # Another cluster's setup may have run since.
+    return SetupRecipe(digest(*work, *variables, *loan), deployment.mounts, init, container, setup)
 
 
 def start_digest(deployment: Deployment, host: Host) -> str:

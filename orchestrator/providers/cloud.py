@@ -1,11 +1,14 @@
 """What every cloud has in common: which machines are ours, where to try next, and what to keep stopped."""
 
 import abc
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from orchestrator.config.frozen import FrozenDict, freeze, thaw
+from orchestrator.config.ray_start import only_ray_start
+from orchestrator.config.resource_checks import RESOURCE_FLAGS
 from orchestrator.config.spec import ClusterSpec, Layout
 from orchestrator.model.checks import Check
 from orchestrator.model.images import BASES
@@ -222,31 +225,40 @@ class Cloud(Client):
         config: Config = thaw(resolved["head"] if request.is_head else resolved["types"][request.node_type])
         return config
 
-    def _own_tags(self, request: LaunchRequest) -> dict[str, str]:
-        digest = launch_digest(self.spec.node_types[request.node_type])
-        baked = {tags.IMAGE: request.image, tags.BAKED: request.baked} if request.image else {}
-        return (
-            baked
-            | {
-                tags.CLUSTER: self.spec.name,
-                tags.KIND: kind_of(request),
-                tags.NODE_TYPE: request.node_type,
-                tags.STATUS: "uninitialized",
-                tags.RAY_LAUNCH_CONFIG: digest,
-                tags.LAUNCH_DIGEST: digest,
-                tags.TOKEN: request.token,
-            }
-            | self._tags_for_people(request.is_head)
-        )
 
-    def _tags_for_people(self, is_head: bool) -> dict[str, str]:
-        auth, values = self.spec.auth, {tags.OWNER: tags.owner_value(self.spec.owner)}
-        login = f"{auth.ssh_user or USUAL_USER}:{auth.ssh_port or 22}"
-        if is_head and login != f"{USUAL_USER}:22":
-            values[tags.LOGIN] = tags.packed(login)
-        return {key: value for key, value in values.items() if value} | (
-            {tags.CLOSING: ""} if is_head else {}
-        )
+def own_tags(spec: ClusterSpec, request: LaunchRequest) -> dict[str, str]:
+    digest = launch_digest(spec.node_types[request.node_type])
+    baked = {tags.IMAGE: request.image, tags.BAKED: request.baked} if request.image else {}
+    return (
+        baked
+        | {
+            tags.CLUSTER: spec.name,
+            tags.KIND: kind_of(request),
+            tags.NODE_TYPE: request.node_type,
+            tags.STATUS: "uninitialized",
+            tags.RAY_LAUNCH_CONFIG: digest,
+            tags.LAUNCH_DIGEST: digest,
+            tags.TOKEN: request.token,
+        }
+        | _tags_for_people(spec, request.is_head)
+    )
+
+
+def _tags_for_people(spec: ClusterSpec, is_head: bool) -> dict[str, str]:
+    auth, values = spec.auth, {tags.OWNER: tags.owner_value(spec.owner)}
+    login = f"{auth.ssh_user or USUAL_USER}:{auth.ssh_port or 22}"
+    if is_head and login != f"{USUAL_USER}:22":
+        values[tags.LOGIN] = tags.packed(login)
+    return {key: value for key, value in values.items() if value} | ({tags.CLOSING: ""} if is_head else {})
+
+
+def tags_for_node_provider(spec: ClusterSpec, request: LaunchRequest) -> dict[str, str]:
+    """Ray's interface adds the cluster's name itself, and tells nobody when a machine was made."""
+    values = {key: value for key, value in own_tags(spec, request).items() if value and key != tags.CLUSTER}
+    return values | {
+        tags.NODE_NAME: f"ray-{spec.name}-{kind_of(request)}",
+        tags.STARTED: str(int(time.time())),
+    }
 
 
 def kind_of(request: LaunchRequest) -> str:
@@ -263,6 +275,8 @@ def tagged(values: Mapping[str, str], **fields: Any) -> Machine:
     mark, _, cents = values.get(tags.AUTOSTOP, "").partition("-")
     was_autostopped = closing.isdecimal() and mark == closing
     ended_mark, _, status = values.get(tags.ENDED, "").partition("-")
+    started_at = float(text) if (text := values.get(tags.STARTED, "")).isdecimal() else 0.0
+    usual = {"node_type": values.get(tags.NODE_TYPE, ""), "baked": values.get(tags.BAKED, "")}
     return Machine(
         ended_after=int(status) if closing and ended_mark == closing and status.isdecimal() else None,
         is_unarchived=bool(closing) and values.get(tags.UNARCHIVED) == closing,
@@ -275,7 +289,7 @@ def tagged(values: Mapping[str, str], **fields: Any) -> Machine:
         closing_since=int(closing) if closing.isdecimal() else None,
         was_autostopped=was_autostopped,
         final_cost=int(cents) / 100 if was_autostopped and cents.isdecimal() else None,
-        **{"node_type": values.get(tags.NODE_TYPE, ""), "baked": values.get(tags.BAKED, ""), **fields},
+        **{**usual, "created_at": started_at, "started_at": started_at, **fields},
     )
 
 
@@ -326,3 +340,11 @@ def with_key(spec: ClusterSpec, key_file: str | None) -> ClusterSpec:
 def machine_resources(cpus: int, memory_mib: int, is_head_type: bool) -> dict[str, float]:
     """As Ray fills them in: 30% of the memory is left to the object store."""
     return {"CPU": float(cpus)} | ({} if is_head_type else {"memory": float(int(memory_mib * 2**20 * 0.7))})
+
+
+def without_flagged(spec: ClusterSpec, name: str, resources: dict[str, float]) -> dict[str, float]:
+    """For a cloud on which Ray detects nothing, where a flag of `ray start` has always had the last word."""
+    worker_start, head_start = spec.node_types[name].commands.start, spec.head_commands.start
+    start = only_ray_start(head_start if name == spec.head_node_type else worker_start)
+    flagged = {RESOURCE_FLAGS[flag] for flag in RESOURCE_FLAGS if start and flag in start.flags}
+    return {key: amount for key, amount in resources.items() if key not in flagged}

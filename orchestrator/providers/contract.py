@@ -106,6 +106,9 @@ class Client(abc.ABC):
         """Machines under the same cluster name that are out of this file's reach."""
         return []
 
+    def clean_up(self) -> None:  # noqa: B027 - most leave nothing that is one cluster's alone
+        """Once `down` has left no machine, not even a stopped one."""
+
     # The rest is for `bake`. A provider that has it also fills in `model.images.BASES` when it resolves.
 
     def with_bases(self) -> ClusterSpec:

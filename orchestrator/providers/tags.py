@@ -19,6 +19,7 @@ CLOSING = "rayfleet-closing"  # On the head: when `down` began, in seconds since
 AUTOSTOP = "rayfleet-autostop"  # On the head. It holds only beside the closing mark that it begins with.
 ENDED = "rayfleet-ended"  # The same, after `--stop`: the command's exit status.
 UNARCHIVED = "rayfleet-unarchived"  # The same: only its disk has the results.
+STARTED = "rayfleet-started"  # In seconds since 1970, where the provider does not say.
 HOME_ZONE = "rayfleet-home"
 OWNER = "rayfleet-owner"
 LOGIN = "rayfleet-login"  # On the head, packed: USER:PORT, where that is not the usual.

@@ -417,3 +417,8 @@ forget_node() {
     rm -rf "$node_dir" "$homes"
     remove_empty_folders
 }
+
+# Of a host that goes back to a pool while the cluster runs on. A home that others share stays as it is.
+leave_host() {
+    if compgen -G "$homes/*/shared" >/dev/null; then rm -rf "$node_dir"; else keep_team_keys && forget_node; fi
+}

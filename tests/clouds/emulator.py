@@ -1,14 +1,18 @@
 """What the emulators share: a server in the lab, faults to inject, and hosts behind instances."""
 
 import contextlib
+import functools
 import math
 import random
+import ssl
 import subprocess
+import tempfile
 import threading
 import time
 from collections import Counter, defaultdict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 ADDRESS = "10.77.0.1"
 _ON_DISK = ("home", "var-tmp", "cron")
@@ -137,6 +141,26 @@ class Emulator:
     def power_off(self, instance_id):
         if instance_id in self.hosts:
             self._power.submit(self.hosts[instance_id].power_off)
+
+
+@functools.cache
+def _certificate(names):
+    listed = ",".join([f"IP:{ADDRESS}", *(f"DNS:{name}" for name in names)])
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=lab"
+    with tempfile.TemporaryDirectory() as folder:
+        files = ["-keyout", "key", "-out", "crt", "-addext", f"subjectAltName={listed}"]
+        subprocess.run([*command.split(), *files], cwd=folder, check=True, capture_output=True)
+        return {path.name: path.read_text() for path in Path(folder).iterdir()}
+
+
+def serve_as(lab, stem, *names):
+    """Gives the names to this address in the lab, with a certificate in STEM.crt for clients to trust."""
+    lab.name_address(ADDRESS, *names)
+    for ending, text in _certificate(names).items():
+        (lab.disk / f"{stem}.{ending}").write_text(text)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(lab.disk / f"{stem}.crt", lab.disk / f"{stem}.key")
+    return tls
 
 
 def public_twin(ip):

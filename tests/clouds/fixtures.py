@@ -5,9 +5,16 @@ import pkgutil
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from orchestrator.providers.external import link
 from orchestrator.providers.gcp import api
 
-EMULATED = {"aws": "ec2:Ec2", "gcp": "gce:Gce", "tpu": "tpu:Tpu"}
+EMULATED = {
+    "aws": "ec2:Ec2",
+    "gcp": "gce:Gce",
+    "tpu": "tpu:Tpu",
+    "external": "shop:Shop",
+    "pool": "pool:Pool",
+}
 
 
 @pytest.fixture(params=["aws", "gcp"])
@@ -48,4 +55,6 @@ def bare_cloud(lab, kind, monkeypatch, tmp_path):
         api._service.cache_clear()
         api._collection.cache_clear()
         yield emulator
+        while link._links:  # Each child is in this lab's network.
+            link._links.popitem()[1].close()
         assert getattr(emulator, "violations", []) == []

@@ -5,16 +5,13 @@ import functools
 import itertools
 import json
 import re
-import ssl
 import subprocess
-import tempfile
 import time
 from datetime import datetime, timezone
-from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.clouds import discovery
-from tests.clouds.emulator import ADDRESS, Emulator, Vm, public_twin
+from tests.clouds.emulator import ADDRESS, Emulator, Vm, public_twin, serve_as
 from tests.clouds.google_images import OwnImages
 from tests.clouds.google_prices import Catalogue
 from tests.clouds.google_project import LINK, PROJECT, UBUNTU, Project, Refused, check_labels, last
@@ -38,18 +35,9 @@ def error_reply(status, reason, message, detail=None):
 
 
 @functools.cache
-def _key_files():
-    """The account's key must be RSA, and is short since every client checks it as it starts."""
-    names = ",".join([f"IP:{ADDRESS}", *(f"DNS:{name}" for name in _NAMES)])
-    commands = (
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=lab "
-        f"-keyout google.key -out google.crt -addext subjectAltName={names}",
-        "genrsa -out account.key 1024",
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        for command in commands:
-            subprocess.run(["openssl", *command.split()], cwd=folder, check=True, capture_output=True)
-        return {path.name: path.read_text() for path in Path(folder).iterdir()}
+def _account_key():
+    """It must be RSA, and is short since every client checks it as it starts."""
+    return subprocess.run(["openssl", "genrsa", "1024"], check=True, capture_output=True, text=True).stdout
 
 
 class Gce(Project, OwnImages, Catalogue, Storage, Emulator):
@@ -72,12 +60,7 @@ class Gce(Project, OwnImages, Catalogue, Storage, Emulator):
         self.profile_lag = 0  # So many launches do not know the service account yet.
         self.expired = self.deletes_hang = False
         self._operations, self._by_request, self._numbers = {}, {}, itertools.count(2)
-        lab.name_address(ADDRESS, *_NAMES)
-        for name, text in _key_files().items():
-            (lab.disk / name).write_text(text)
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(lab.disk / "google.crt", lab.disk / "google.key")
-        super().__init__(lab, 443, tls, **options)
+        super().__init__(lab, 443, serve_as(lab, "google", *_NAMES), **options)
         self._write_key("launcher", "google.json")
 
     def _write_key(self, name, file_name):
@@ -86,7 +69,7 @@ class Gce(Project, OwnImages, Catalogue, Storage, Emulator):
             "type": "service_account",
             "client_email": f"{name}@{PROJECT}.iam.gserviceaccount.com",
             "token_uri": f"https://{ADDRESS}/token",
-            "private_key": _key_files()["account.key"],
+            "private_key": _account_key(),
         }
         (self.lab.disk / file_name).write_text(json.dumps(account))
 

@@ -10,6 +10,7 @@ import pytest
 from orchestrator.model.machines import Expected, LaunchRequest, ProviderError
 from orchestrator.providers.gcp.api import _sorted_errors
 from tests.clouds.files import WORKER
+from tests.clouds.fixtures import EMULATED
 from tests.contract.coordinator import Coordinator, ids
 
 
@@ -17,7 +18,10 @@ def only(*kinds):
     return pytest.mark.parametrize("kind", kinds)
 
 
-@pytest.fixture(params=["aws", "gcp", "tpu"])
+WITH_ZONES = "aws", "gcp", "tpu"
+
+
+@pytest.fixture(params=EMULATED)
 def kind(request):
     return request.param
 
@@ -36,24 +40,33 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+ZONAL = [name for name in FAULTS if "zone" in name or "partial" in name]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault"), [(k, f) for k in EMULATED for f in FAULTS if k in WITH_ZONES or f not in ZONAL]
+)
 def test_a_fault_ends_with_exactly_the_right_instances(bare_cloud, fault):
     coordinator = Coordinator(bare_cloud, min_workers=5)
     FAULTS[fault](bare_cloud)
-    coordinator.run(60)
+    coordinator.run(60 if bare_cloud.kind != "external" else 400)  # It waits out each unknown outcome.
     assert len(bare_cloud.instances()) == 5
     assert coordinator.nodes() == ids(bare_cloud.running())
     in_first_zone = 0 if "sold-out" in fault else 2 if "partial" in fault else 5
     assert Counter(vm.zone for vm in bare_cloud.running())[bare_cloud.zones[0]] == in_first_zone
     if fault == "none":
-        writes = {name for name in bare_cloud.calls if not re.search("Describe|get$|[Ll]ist$|token", name)}
+        writes = {
+            name
+            for name in bare_cloud.calls
+            if not re.search("Describe|get$|[Ll]ist$|token|^non_|_ip$|^node_", name)
+        }
         assert writes - {bare_cloud.price_call} == {bare_cloud.bulk_call}
         assert bare_cloud.calls[bare_cloud.bulk_call] == max(math.ceil(5 / bare_cloud.per_call), 1)
 
 
 def test_a_crash_right_after_the_create_call_doubles_nothing_though_the_first_zone_recovers(bare_cloud):
     coordinator = Coordinator(bare_cloud, min_workers=3)
-    bare_cloud.capacity[bare_cloud.zones[0]], bare_cloud.late_listings = 0, 4
+    bare_cloud.capacity, bare_cloud.late_listings = dict.fromkeys(bare_cloud.zones[:-1], 0), 4
     coordinator.run(10, until=bare_cloud.running)
     bare_cloud.capacity.clear()
     coordinator.restart()
@@ -61,6 +74,7 @@ def test_a_crash_right_after_the_create_call_doubles_nothing_though_the_first_zo
     assert (len(bare_cloud.instances()), coordinator.nodes()) == (3, ids(bare_cloud.running()))
 
 
+@only(*WITH_ZONES)
 @pytest.mark.parametrize("fills", [True, False])
 def test_a_quota_gives_what_it_allows_one_message_and_no_storm_and_the_rest_comes_later(bare_cloud, fills):
     coordinator = Coordinator(bare_cloud, min_workers=5)
@@ -188,6 +202,7 @@ def test_a_listing_reads_no_instance_that_ended_earlier_and_asks_again_only_for_
     assert listed(frozenset(), {"b": 1, "c": 2}) == ({running.id: "up", lost.id: "gone"}, 2)
 
 
+@only(*WITH_ZONES)
 def test_a_spot_machine_is_replaced_on_notice_and_never_kept(bare_cloud):
     coordinator = Coordinator(
         bare_cloud, min_workers=1, max_workers=1, spot=True, provider={"cache_stopped_nodes": True}

@@ -27,7 +27,7 @@ from orchestrator.providers.aws.listing import (
 from orchestrator.providers.aws.outline import outline
 from orchestrator.providers.aws.prices import price_lookup
 from orchestrator.providers.aws.resolve import look, resolve
-from orchestrator.providers.cloud import Cloud, Config, Errors, kind_of, used_types
+from orchestrator.providers.cloud import Cloud, Config, Errors, kind_of, own_tags, used_types
 from orchestrator.providers.errors import ApiError, ignoring
 from orchestrator.providers.image_tags import image_name, image_tags
 from orchestrator.providers.pricing import price_each
@@ -61,7 +61,8 @@ class AwsProvider(Cloud):
 
     def _check(self, survey: Survey) -> None:
         def with_tags(name: str, config: Config) -> Config:
-            own = self._own_tags(LaunchRequest("check", name, 1, is_head=name == self.spec.head_node_type))
+            request = LaunchRequest("check", name, 1, is_head=name == self.spec.head_node_type)
+            own = own_tags(self.spec, request)
             return config | {"TagSpecifications": self._tag_specifications(config, own)}
 
         check(self._api, survey, with_tags)
@@ -144,7 +145,7 @@ class AwsProvider(Cloud):
             config["SubnetId"] = zone
         if request.image:
             config["ImageId"] = request.image
-        own = self._own_tags(request)
+        own = own_tags(self.spec, request)
         config |= {"MinCount": 1, "MaxCount": request.count, "ClientToken": request.token}
         config["TagSpecifications"] = self._tag_specifications(config, own)
         try:
@@ -178,7 +179,7 @@ class AwsProvider(Cloud):
     def _restart(self, request: LaunchRequest, machines: list[Machine]) -> Errors:
         ids = [machine.id for machine in machines]
         try:
-            self._api.call("ec2", "create_tags", Resources=ids, Tags=tag_list(self._own_tags(request)))
+            self._api.call("ec2", "create_tags", Resources=ids, Tags=tag_list(own_tags(self.spec, request)))
             self._api.call("ec2", "start_instances", InstanceIds=ids)
         except ProviderError as error:
             return [error] * len(ids)

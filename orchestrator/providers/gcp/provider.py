@@ -14,7 +14,7 @@ from orchestrator.model.outline import Outline
 from orchestrator.model.prices import PriceList
 from orchestrator.providers import tags
 from orchestrator.providers.at_once import each_at_once
-from orchestrator.providers.cloud import Cloud, Config, Errors, kind_of
+from orchestrator.providers.cloud import Cloud, Config, Errors, kind_of, own_tags
 from orchestrator.providers.errors import ignoring, until
 from orchestrator.providers.gcp import account, baking, bodies
 from orchestrator.providers.gcp.api import Api, error_in
@@ -248,7 +248,7 @@ class GcpProvider(Cloud):
         return {"project": self._api.project, "zone": machine.zone, "instance": machine.id}
 
     def _labels(self, request: LaunchRequest) -> dict[str, str]:
-        own = self._own_tags(request)
+        own = own_tags(self.spec, request)
         own[tags.NODE_NAME] = f"ray-{self.spec.name}-{own[tags.KIND]}"
         if request.is_head and label(self.spec.name) != self.spec.name:
             own[tags.FULL_NAME] = tags.packed(self.spec.name)

@@ -9,8 +9,6 @@ from functools import cache, partial
 from typing import Any
 
 from orchestrator.config.frozen import thaw
-from orchestrator.config.ray_start import only_ray_start
-from orchestrator.config.resource_checks import RESOURCE_FLAGS
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.model.machines import Machine
 from orchestrator.model.text import digest
@@ -206,9 +204,4 @@ def _resources(spec: ClusterSpec, name: str, config: Config, info: Any) -> dict[
     resources = cloud.machine_resources(info["guestCpus"], info["memoryMb"], name == spec.head_node_type)
     if gpus := sum(accelerators(config, info).values()):
         resources["GPU"] = float(gpus)
-    # Ray detects nothing on this cloud, so a flag of `ray start` has always had the last word here.
-    worker_start, head_start = spec.node_types[name].commands.start, spec.head_commands.start
-    start = only_ray_start(head_start if name == spec.head_node_type else worker_start)
-    for flag in RESOURCE_FLAGS.keys() & start.flags.keys() if start else ():
-        resources.pop(RESOURCE_FLAGS[flag], None)
-    return resources
+    return cloud.without_flagged(spec, name, resources)

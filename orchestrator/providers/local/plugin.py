@@ -2,7 +2,7 @@
 
 import ipaddress
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -29,6 +29,13 @@ class Local(Plugin):
         ),
         worker_start=("ray stop", "ray start --address=$RAY_HEAD_IP:6379"),
     )
+
+    def for_section(self, provider: Mapping[str, object]) -> Plugin:
+        if not provider.get("coordinator_address"):
+            return self
+        from orchestrator.providers.local.pool import Pool
+
+        return Pool()
 
     def connect(self, spec: ClusterSpec, files: HeadFiles | None, head: Machine | None) -> Client:
         return LocalProvider(spec, files, head) if spec.head_host else super().connect(spec, files, head)
@@ -69,7 +76,7 @@ class LocalProvider(Client):
         except AccessDenied as error:
             raise fatal(str(error)) from error
         # An address, or a name that leads to a tunnel's near end, is what the other nodes must use.
-        is_tunnel = settings.host == "localhost" or _is_loopback(settings.host)
+        is_tunnel = settings.host == "localhost" or is_loopback(settings.host)
         is_for_us_alone = _as_address(host.name) or is_tunnel
         is_redirected = is_for_us_alone and settings.host != host.name
         name = host.name if is_for_us_alone else settings.host
@@ -99,7 +106,7 @@ def _as_address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | No
         return None
 
 
-def _is_loopback(name: str) -> bool:
+def is_loopback(name: str) -> bool:
     address = _as_address(name)
     return address is not None and address.is_loopback
 
@@ -110,4 +117,4 @@ def address_of(name: str) -> str:
         address = socket.gethostbyname(name)
     except (OSError, UnicodeError):
         return name
-    return name if _is_loopback(address) else address
+    return name if is_loopback(address) else address

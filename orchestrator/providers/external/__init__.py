@@ -1,0 +1,1 @@
+"""Classes that are written against Ray's NodeProvider."""
