@@ -9,9 +9,10 @@ from orchestrator.model.head_files import HeadFiles
 def main() -> None:
     role, files = sys.argv[2], HeadFiles(Path(*sys.argv[3:4]))
     if role == "build":
-        from orchestrator.launcher.runtime.build import build_id
+        from orchestrator.launcher.runtime.build import build_id, has_libraries
 
-        print(f"\n@rf\tbuild\t{build_id()}\t{sys.executable}")
+        if has_libraries(sys.argv[4:]):  # It may be installed without the extra that a provider needs.
+            print(f"\n@rf\tbuild\t{build_id()}\t{sys.executable}")
     elif role == "receive":
         from orchestrator.content.receive import receive
 

@@ -10,7 +10,9 @@ from orchestrator.cli import options
 
 
 @click.command("ls")
-@click.option("--discover", metavar="aws|gcp", multiple=True, help="Find the account's other clusters first.")
+@click.option(
+    "--discover", metavar="aws|gcp|azure", multiple=True, help="Find the account's other clusters first."
+)
 @click.option("--region", "--project", "places", multiple=True, metavar="NAME", help="Discover only there.")
 @click.option("--forget", metavar="NAME", help="Take a cluster off the list. Nothing is stopped.")
 @options.as_json
@@ -28,7 +30,9 @@ def ls(discover: tuple[str, ...], places: tuple[str, ...], forget: str | None, a
     from orchestrator.providers.registry import installed
 
     if unknown := set(discover) - installed().keys():
-        raise click.UsageError(f"--discover takes aws, gcp or an installed plug-in, not {min(unknown)!r}")
+        raise click.UsageError(
+            f"--discover takes aws, gcp, azure or an installed plug-in, not {min(unknown)!r}"
+        )
     if places and len(discover) != 1:
         raise click.UsageError("--region and --project need one --discover")
     if forget is not None:
@@ -44,7 +48,8 @@ def ls(discover: tuple[str, ...], places: tuple[str, ...], forget: str | None, a
         return
     if not rows:
         say(
-            "No cluster is known here." + " `ls --discover aws` or `gcp` finds an account's." * (not discover)
+            "No cluster is known here."
+            + " `ls --discover aws`, `gcp` or `azure` finds an account's." * (not discover)
         )
         return
     cells = (

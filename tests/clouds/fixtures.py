@@ -12,6 +12,7 @@ EMULATED = {
     "aws": "ec2:Ec2",
     "gcp": "gce:Gce",
     "tpu": "tpu:Tpu",
+    "azure": "azure:Azure",
     "external": "shop:Shop",
     "pool": "pool:Pool",
 }
@@ -45,7 +46,7 @@ def _short_key(public_exponent, generate=rsa.generate_private_key, **_):
 @pytest.fixture
 def bare_cloud(lab, kind, monkeypatch, tmp_path):
     """With no hosts, for providers that run in the test's own process."""
-    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "CLOUDSDK_"))]:
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(rsa, "generate_private_key", _short_key)

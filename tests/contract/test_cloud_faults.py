@@ -18,7 +18,7 @@ def only(*kinds):
     return pytest.mark.parametrize("kind", kinds)
 
 
-WITH_ZONES = "aws", "gcp", "tpu"
+WITH_ZONES = "aws", "gcp", "tpu", "azure"
 
 
 @pytest.fixture(params=EMULATED)
@@ -202,7 +202,7 @@ def test_a_listing_reads_no_instance_that_ended_earlier_and_asks_again_only_for_
     assert listed(frozenset(), {"b": 1, "c": 2}) == ({running.id: "up", lost.id: "gone"}, 2)
 
 
-@only(*WITH_ZONES)
+@only("aws", "gcp", "tpu")  # Azure lists no notice.
 def test_a_spot_machine_is_replaced_on_notice_and_never_kept(bare_cloud):
     coordinator = Coordinator(
         bare_cloud, min_workers=1, max_workers=1, spot=True, provider={"cache_stopped_nodes": True}
@@ -227,7 +227,7 @@ def test_instances_that_nobody_owns_are_adopted_up_to_the_limit_and_collected_be
     assert coordinator.nodes() == ids(bare_cloud.instances()) < ids(strays)
 
 
-@only("aws", "gcp")
+@only("aws", "gcp", "azure")
 def test_a_stopped_machine_is_used_again_unless_its_node_config_has_changed(bare_cloud):
     caching = {"min_workers": 2, "provider": {"cache_stopped_nodes": True}}
     first = Coordinator(bare_cloud, **caching)
@@ -268,7 +268,13 @@ def test_a_delete_that_never_finishes_delays_no_launch(bare_cloud):
 
 @pytest.mark.parametrize(  # The emulated EC2 puts five launches on a page, whatever their size.
     ("kind", "count"),
-    [("gcp", 1200), ("tpu", 48), ("aws", 60), pytest.param("aws", 1200, marks=pytest.mark.slow)],
+    [
+        ("gcp", 1200),
+        ("tpu", 48),
+        ("azure", 60),
+        ("aws", 60),
+        pytest.param("aws", 1200, marks=pytest.mark.slow),
+    ],
 )
 def test_every_page_of_instances_is_listed(bare_cloud, count):
     provider = Coordinator(bare_cloud, provider={"cache_stopped_nodes": False}).provider

@@ -71,6 +71,10 @@ def libraries(own: tuple[str, ...] = ()) -> dict[str, metadata.Distribution]:
     return dict(sorted(found.items()))
 
 
+def has_libraries(requirements: Iterable[str]) -> bool:
+    return all(any(metadata.distributions(name=Requirement(each).name)) for each in requirements)
+
+
 def pins(own: tuple[str, ...] = ()) -> list[str]:
     return [f"{name}=={library.version}" for name, library in libraries(own).items()]
 

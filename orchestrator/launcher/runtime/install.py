@@ -26,7 +26,7 @@ folder=$(runtime_dir)/$1-$(uname -m); reply folder "$folder"
 if [[ -e $folder/complete ]] && "$folder/bin/python" -I -c 'import orchestrator' 2>/dev/null; then
     reply complete
 else
-    in_login_shell 'command -v rayfleet >/dev/null && rayfleet internal build'
+    in_login_shell "command -v rayfleet >/dev/null && rayfleet internal build . $2"
 fi
 return 0
 """
@@ -108,7 +108,8 @@ def install_runtime(head: Head, audience: Audience) -> Program:
     remark = f"# build {build.build_id(plugin)}\n"
     if head.session.shell().is_local:
         return Program((sys.executable,), remark)
-    (_, folder), *found = head.script(_FIND, _runtime_name(head.spec), silence=downloads.INSTALL_SECONDS)
+    name, needed = _runtime_name(head.spec), shlex.join(requirements_of(head.spec))
+    (_, folder), *found = head.script(_FIND, name, needed, silence=downloads.INSTALL_SECONDS)
     if ["complete"] not in found:
         for _, build_id, python in found:
             if build_id == build.build_id(plugin):

@@ -1,0 +1,1 @@
+"""Azure virtual machines, through Microsoft's azure-core and azure-identity."""
