@@ -185,6 +185,7 @@ class Teardown:
         bills, has_commands = self._traits.bills, bool(self.client.spec.settings.release_commands)
         due = [m for m in machines if m.phase == "up" and (m.ip or m.is_head) and m.use not in self._vacated]
         self._vacated.update(machine.use for machine in due)
+        due = [m for m in due if not (m.is_head and self.is_on_head and self.client.runs_beside_ray)]
         if due := [machine for machine in due if machine.is_head or has_commands or not bills]:
             self.not_vacated |= self.hosts.vacate(due)
         is_given_up = self._traits.lends_hosts and self.disk == "discard"  # A dead host is not held for ever.

@@ -157,6 +157,8 @@ class HeadLaunch:
     def _find_or_launch(self) -> Machine:
         while True:
             tokens, heads = set(self._intents.open), self._heads()
+            # Ours may yet fail, and only its launch's reply leads to the next zone.
+            heads = [each for each in heads if not (each.making and self._is_launching(each))]
             head = oldest_head(heads)
             if head and is_replaced(self._client.spec, head):
                 self._stop_old_head(head)
@@ -171,6 +173,10 @@ class HeadLaunch:
                 ended = (each for each in heads if each.phase != "gone" and not each.closing_since)
                 self.is_new, self._follows_a_live_one = True, bool(self._old_head) or any(ended)
                 return launched
+
+    def _is_launching(self, head: Machine) -> bool:
+        intent = self._intents.open.get(head.token)
+        return intent is not None and intent.withdrawn_at is None
 
     def _stop_old_head(self, head: Machine) -> None:
         """Its coordinator would race the new one. It keeps its disk until the new head runs."""

@@ -50,6 +50,8 @@ class Bucket(abc.ABC):
 class Client(abc.ABC):
     """One thread uses it at a time. Calls raise ProviderError, and touch only this cluster's machines."""
 
+    runs_beside_ray = False  # On the head it needs Ray's container, so that must outlast the head's release.
+
     def __init__(self, spec: ClusterSpec) -> None:
         self.spec = spec
         self.warnings: list[str] = []  # From `resolve`: what will not work, though `up` can go on.

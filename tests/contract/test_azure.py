@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from dataclasses import replace
+from importlib import metadata
 
 import pytest
 
@@ -17,6 +18,7 @@ from tests.clouds.azure import GROUP
 from tests.clouds.azure_subscription import SPOT_SHARE, SUBSCRIPTION
 from tests.clouds.files import HEAD, WORKER, cluster_file, resolved
 from tests.contract.coordinator import Coordinator, ids
+from tests.contract.test_teardown import User
 from tests.reading import read, said
 
 NO_CACHE = {"cache_stopped_nodes": False}
@@ -192,6 +194,13 @@ def test_a_listing_costs_a_call_for_each_page_of_four_lists_whatever_state_the_m
     assert list(azure.calls.values()) == [2] * 4
 
 
+def test_a_head_that_fails_slowly_in_one_zone_is_made_in_the_next(azure):
+    user, azure.is_slow, azure.capacity["1"] = User(cluster_file(azure, provider=NO_CACHE)), True, 0
+    azure.hooks[azure.list_call].append(lambda: user.waited > 100 and azure.finish())
+    (head,) = user.up()
+    assert (head.zone, ids(azure.instances()), len(azure.parts())) == ("westus2-2", {head.id}, 3)
+
+
 def test_a_stopped_head_that_cannot_start_keeps_its_disk(azure):
     client = resolved(cluster_file(azure, provider={"availability_zone": "1"}))
     (head,) = client.launch(replace(THE_HEAD, tried=("stopped machines",))).machines
@@ -314,6 +323,11 @@ def test_a_cluster_is_discovered_and_reached_from_its_tags_alone(azure, monkeypa
     (sighting,) = plugin_called("azure").discover([], pytest.fail)
     found = connect(read(**sighting.config).spec)
     assert (ids(found.machines()), found.for_head(made[0]).auth) == (ids(made), client.spec.auth)
+
+
+def test_rays_own_defaults_are_a_valid_file():
+    path = metadata.distribution("ray").locate_file("ray/autoscaler/azure/defaults.yaml")
+    assert read(path.read_bytes()).for_launch().provider.type == "azure"
 
 
 def test_without_the_sdk_the_message_says_what_to_install(monkeypatch):

@@ -14,7 +14,7 @@ from orchestrator.model.machines import ProviderError
 from orchestrator.providers import tags
 from orchestrator.providers.registry import connect
 from tests.clouds.files import cluster_file, resolved
-from tests.contract.test_cloud_faults import Coordinator
+from tests.contract.coordinator import Coordinator
 from tests.contract.test_teardown import User
 from tests.reading import read
 from tests.waiting import until
@@ -71,6 +71,14 @@ def test_a_lost_reply_and_a_full_zone_give_one_minimum_which_the_coordinator_ado
 
 def _bulk_call(cloud):
     return ["instances.bulkInsert" if cloud.kind == "gcp" else cloud.create_call]
+
+
+@pytest.mark.parametrize("kind", ["tpu", "azure", "external"])
+def test_the_coordinator_adopts_the_minimum_on_the_other_providers_too(bare_cloud):
+    user = EagerUser(eager_file(bare_cloud, 3)).launch()
+    bought, coordinator = set(workers_of(bare_cloud)), adopt(bare_cloud, user, 3)
+    coordinator.run(30)
+    assert (len(bought), coordinator.nodes(), set(workers_of(bare_cloud))) == (3, bought, bought)
 
 
 def test_a_quota_gives_what_fits_and_the_coordinator_buys_the_rest_when_it_can(bare_cloud):

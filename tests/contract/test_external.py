@@ -95,6 +95,11 @@ def test_its_secrets_are_masked():
     assert masked("a.B: abcd-1234, wxyz-5678") == "a.B: ***, ***"
 
 
+def test_with_no_key_for_the_head_nothing_is_launched(shop):
+    with pytest.raises(ProviderError, match=r"set `auth\.ssh_private_key`"):
+        client_of(shop, module="shop_provider.WithoutKey").resolve()
+
+
 def test_check_loads_the_class_and_calls_nothing(shop):
     assert [each.result for each in client_of(shop).check()] == ["ok", "unknown"]
     assert [each.result for each in client_of(shop, module="shop_provider.WithRunner").check()] == ["failed"]

@@ -15,8 +15,8 @@ from orchestrator.providers.cloud import STOPPED_MACHINES
 from orchestrator.providers.registry import connect, plugin_called
 from tests.clouds.files import HEAD, WORKER, cluster_file, on_head, resolved
 from tests.clouds.google_project import DEFAULT_SCOPES, PROJECT, UBUNTU
+from tests.contract.coordinator import Coordinator
 from tests.contract.test_accounts import NO_CACHE, ec2, launch, on_aws, on_gcp
-from tests.contract.test_cloud_faults import Coordinator
 from tests.reading import read
 
 DEEP_LEARNING = "projects/deeplearning-platform-release/global/images/family"

@@ -15,7 +15,8 @@ from orchestrator.model.audience import Audience, Clock
 from orchestrator.model.machines import LaunchRequest, Outcome, Refusal
 from orchestrator.providers.cloud import STOPPED_MACHINES
 from tests.clouds.files import HEAD, WORKER, cluster_file, resolved
-from tests.contract.test_cloud_faults import Coordinator
+from tests.clouds.fixtures import EMULATED
+from tests.contract.coordinator import Coordinator
 
 CACHING = {"provider": {"cache_stopped_nodes": True}}
 
@@ -71,6 +72,15 @@ def test_one_refusal_keeps_no_other_machine_from_being_stopped_or_terminated(bar
     assert outcomes.pop(protected.id).error.refusal is Refusal.FATAL
     assert outcomes == {head.id: Outcome(is_kept=True), other.id: Outcome()}
     assert states(bare_cloud) == {head.id: "stopped", protected.id: "running"}
+
+
+@pytest.mark.parametrize("kind", EMULATED)
+def test_down_leaves_nothing_on_any_provider_though_replies_are_lost(bare_cloud):
+    user = User(cluster_file(bare_cloud))
+    user.up(3)
+    bare_cloud.drop_chance = 0.1
+    user.down(terminate=True)
+    assert (bare_cloud.instances(), getattr(bare_cloud, "parts", list)()) == ([], [])
 
 
 def test_down_releases_the_rest_names_the_one_and_finishes_when_it_is_run_again(bare_cloud):

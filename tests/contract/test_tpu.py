@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.jobs.watchdog import word_for
-from orchestrator.model.machines import LaunchRequest, Refusal
+from orchestrator.model.machines import LaunchRequest, ProviderError, Refusal
 from orchestrator.providers.gcp.tpu import launching
 from orchestrator.providers.registry import connect, plugin_called
 from orchestrator.remote.session import Session
@@ -215,3 +215,15 @@ def test_check_and_plan_speak_of_slices_and_create_nothing(tpu):
     tpu.disabled_apis.add("tpu")
     assert "gcloud services enable tpu.googleapis.com" in checked()["type", "failed"]
     assert (tpu.instances(), tpu.accounts) == ([], set())
+
+
+def test_an_api_that_is_off_for_these_credentials_is_never_taken_for_no_slices(tpu):
+    provider, _ = launched(tpu)
+    tpu.disabled_apis.add("tpu")
+    with pytest.raises(ProviderError, match="gcloud services enable"):
+        provider.machines()
+
+
+def test_a_zone_without_tpus_holds_up_no_listing_while_the_heads_roles_are_new(tpu, monkeypatch):
+    tpu.closed_zones.add(tpu.zones[1])
+    assert len(on_head(tpu, resolved(cluster_file(tpu)), monkeypatch).machines()) == 1

@@ -5,6 +5,8 @@ import pytest
 from tests.clouds.files import HEAD, cluster_file
 from tests.clouds.shop import MODULE
 from tests.e2e.test_clouds import FILL, LIGHT, launcher
+from tests.lab.containers import docker_section, install_engine, publish_image
+from tests.lab.hosts import ENVIRONMENT
 from tests.waiting import until
 
 
@@ -32,3 +34,22 @@ def test_it_goes_up_scales_both_ways_and_leaves_nothing(cloud):
     assert "1 machine released, and none runs" in user.down()
     assert (cloud.instances(), cloud.calls["clean_up"]) == ([], 1)
     until(lambda: not user.laptop.processes("call.lock"), "the launcher's children to end")
+
+
+@pytest.mark.parametrize("kind", ["external"])
+@pytest.mark.light
+@pytest.mark.slow
+def test_a_class_that_is_only_in_the_heads_container_takes_that_head_down(cloud):
+    def with_engine():
+        (host,) = cloud.hosts.values()
+        until(lambda: host.is_on and host.run("ip addr show eth0 | grep -q inet").returncode == 0)
+        install_engine(host, "docker")
+
+    publish_image(cloud.lab, "ray-a", ENVIRONMENT)
+    cloud.hooks["create"].append(with_engine)
+    keys = {"docker": docker_section("docker"), "file_mounts": {"~/site": str(MODULE)}}
+    keys["head_setup_commands"] = ["echo 'export PYTHONPATH=~/site' >> ~/.bashrc"]
+    user = launcher(cloud, cluster_file(cloud, rayfleet={"autostop_minutes": 0.1}, **LIGHT, **keys))
+    assert "is ready" in user.up()
+    until(lambda: not cloud.instances(), "the head to release itself", 120)
+    assert "shopper-on-head" in cloud.accounts

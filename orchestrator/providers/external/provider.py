@@ -31,6 +31,8 @@ _USE_RAY = "use `ray up` for this file"
 
 
 class ExternalProvider(Client):
+    runs_beside_ray = True
+
     def __init__(self, spec: ClusterSpec, files: HeadFiles | None, head: Machine | None) -> None:
         super().__init__(spec)
         self._written, self._is_on_head, self._folder = spec, files is not None, own_folder(spec, files)
@@ -43,6 +45,8 @@ class ExternalProvider(Client):
             changed = ", ".join(f"`{key}`" for key in keys)
             self.warnings.append(f"the provider's changes to {changed} have no effect; make them in the file")
         self.spec = spec = with_config(self._written, config)
+        if spec.max_workers and not spec.auth.ssh_private_key:
+            raise fatal("the head needs a key to log in to worker nodes with", "set `auth.ssh_private_key`")
         for_head = self._settled("for_head", config, provider=config["provider"])["provider"]
         self.spec = spec.model_copy(update={"resolved": freeze({**spec.resolved, _ON_HEAD: for_head})})
         return self.spec

@@ -69,6 +69,7 @@ _USED: dict[str, dict[str, tuple[str, ...]]] = {
         "projects.locations.runtimeVersions": ("get",),
     },
 }
+_ENABLE = "run `gcloud services enable"
 _LATE_ROLES = "the roles that `up` has just granted take up to 10 minutes to apply"
 _THROTTLED = {"rateLimitExceeded", "userRateLimitExceeded", "resourceNotReady", "RATE_LIMIT_EXCEEDED"}
 _SOLD_OUT = ("ZONE_RESOURCE_POOL_EXHAUSTED", "IP_SPACE_EXHAUSTED", "RESOURCE_POOL_EXHAUSTED")
@@ -95,7 +96,7 @@ class Api:
                 request = getattr(_collection(service, tuple(path)), name)(**arguments)
                 return request.execute(http=connection)
         except ApiError as error:
-            if is_denial(error) and time.time() < self._roles_due_at:
+            if is_denial(error) and not is_closed_zone(error) and time.time() < self._roles_due_at:
                 raise ProviderError(Refusal.RETRY, error.cause, _LATE_ROLES, is_awaited=True) from error
             raise
 
@@ -190,6 +191,15 @@ def error_in(operation: Any) -> ApiError | None:
     return ApiError(refusal, text, operation.get("httpErrorStatusCode", 0))
 
 
+def is_closed_zone(error: ApiError) -> bool:
+    """The project can have no TPU there."""
+    return error.code == 403 and "is not found or access is unauthorized" in error.cause
+
+
+def is_api_off(error: ProviderError) -> bool:
+    return error.fix.startswith(_ENABLE)
+
+
 def tpu_refusal(message: str) -> Refusal | None:
     """That API has one code for capacity, quota and throttling, so only its words tell them apart."""
     for words, refusal in (
@@ -251,7 +261,7 @@ def _sorted_errors(method: str) -> Iterator[None]:
     except HttpError as error:
         message = f"Google {method}: {error.status_code}: {error.reason}"
         is_off = b"SERVICE_DISABLED" in error.content or b"accessNotConfigured" in error.content
-        fix = f"run `gcloud services enable {re.split('[./]', method)[0]}.googleapis.com`" * is_off
+        fix = f"{_ENABLE} {re.split('[./]', method)[0]}.googleapis.com`" * is_off
         refusal = tpu_refusal(str(error.reason)) if method.startswith("tpu") else None
         raise ApiError(refusal or _refusal(error), message, error.status_code, fix) from error
     except auth_errors.DefaultCredentialsError as error:

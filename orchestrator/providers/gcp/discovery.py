@@ -9,8 +9,7 @@ from orchestrator.model.outline import Sighting
 from orchestrator.providers import tags
 from orchestrator.providers.cloud import Config, sighting
 from orchestrator.providers.contract import fatal
-from orchestrator.providers.errors import ApiError
-from orchestrator.providers.gcp.api import Api, own_project
+from orchestrator.providers.gcp.api import Api, is_api_off, own_project
 from orchestrator.providers.gcp.listing import Listing, home_of, machine_of
 from orchestrator.providers.gcp.tpu import listing as slices
 
@@ -38,7 +37,7 @@ def _everything(api: Api, warn: Callable[[str], None]) -> Iterator[tuple[str, _S
         for found in slices.slices_in(api, zones, None):
             yield found.labels.get(tags.HOME_ZONE) or found.zone, (slices.machine_of(found), found.labels)
     except ProviderError as error:
-        if not (isinstance(error, ApiError) and slices.is_closed(error)):
+        if not is_api_off(error):  # As in most projects.
             warn(f"the TPUs of {api.project} could not be looked at: {error}")
 
 

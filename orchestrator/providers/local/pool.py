@@ -89,20 +89,24 @@ class PoolProvider(Client):
         try:
             with locked(self._lock):
                 held = self._machines(own)
-                if len(held) < request.count:
+                if (missing := request.count - len(held)) > 0:
                     values = tags_for_node_provider(self.spec, request) | self._ours
-                    self._ask("create_node", {}, values, request.count - len(held) + len(request.avoid))
-                    held = self._machines(own)
-                held.sort(key=lambda each: (each.id not in request.spared, each.id in request.avoid))
-                if spare := [machine.id for machine in held[request.count :]]:
-                    self._ask("terminate_nodes", spare)
+                    self._ask("create_node", {}, values, missing + len(request.avoid))
+                    # Only these go back: a listing may have shown the others, whose setup has then begun.
+                    new = [
+                        machine for machine in self._machines(own) if machine.id not in {m.id for m in held}
+                    ]
+                    new.sort(key=lambda machine: machine.id in request.avoid)
+                    if spare := [machine.id for machine in new[missing:]]:
+                        self._ask("terminate_nodes", spare)
+                    held += new[:missing]
         except ProviderError as error:
             return ProviderReply(error=error)
         if not held:
             return ProviderReply(
                 error=ProviderError(Refusal.ELSEWHERE, f"every host of {self._name} is in use")
             )
-        return ProviderReply(tuple(held[: request.count]))
+        return ProviderReply(tuple(held))
 
     def release(self, machines: Sequence[Machine], disk: Disk = "usual") -> dict[str, Outcome]:
         try:

@@ -94,3 +94,9 @@ class AddsToSetup(ShopProvider):
         config["worker_setup_commands"].append("mount the shop's disk")
         config["file_mounts"]["~/token"] = "~/token"
         return ShopProvider.bootstrap_config(config)
+
+
+class WithoutKey(ShopProvider):
+    @staticmethod
+    def bootstrap_config(config):
+        return config

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from orchestrator.cli.main import rayfleet
 from orchestrator.launcher.mounts import Mounts
 from orchestrator.model.audience import Audience
+from orchestrator.providers.registry import installed
 from tests.lab.hosts import PROJECT
 from tests.reading import read, said
 from tests.trees import write
@@ -21,7 +22,7 @@ def run(*arguments, **options):
     return CliRunner().invoke(rayfleet, arguments, prog_name="rayfleet", **options)
 
 
-@pytest.mark.parametrize("provider", ["sandbox", "local", "aws", "gcp"])
+@pytest.mark.parametrize("provider", installed())
 def test_a_starter_file_is_valid_fits_the_schema_and_overwrites_nothing(provider, tmp_path):
     path = tmp_path / "cluster.yaml"
     assert run("init", provider, str(path)).exit_code == 0
@@ -34,7 +35,7 @@ def test_a_starter_file_is_valid_fits_the_schema_and_overwrites_nothing(provider
     assert (run("init", provider, str(path)).exit_code, path.read_text()) == (2, "mine")
 
 
-@pytest.mark.parametrize("provider", ["sandbox", "local", "aws", "gcp"])
+@pytest.mark.parametrize("provider", installed())
 def test_a_starter_sends_the_project_without_its_secrets_and_never_a_home(provider, tmp_path, monkeypatch):
     for name, text in {
         "main.py": "",

@@ -1,7 +1,11 @@
 import tracemalloc
 
+from orchestrator.gcs.codec import read_identity
 from orchestrator.gcs.raylets import Raylets
 from orchestrator.gcs.wire import MESSAGES
+from orchestrator.model.inspection import Versions
+from orchestrator.model.machines import Machine
+from orchestrator.model.ray_state import RayState
 
 RUNNING, DEAD, IDLE = 1, 2, 3
 Info, State = MESSAGES["NodeInfo"], MESSAGES["NodeState"]
@@ -52,3 +56,11 @@ def test_a_dead_raylet_takes_under_a_kilobyte_and_nothing_once_the_gcs_has_forgo
         assert tracemalloc.get_traced_memory()[0] < 10 * len(ids)
     finally:
         tracemalloc.stop()
+
+
+def test_the_hosts_of_a_slice_that_ray_launched_are_told_apart_by_address():
+    shared = "projects/p/locations/z/nodes/ray-c-worker-1-tpu"
+    infos = [Info(id=bytes([n]), ip=f"ip-{n}", instance_id=shared) for n in range(2)]
+    state = RayState(0, "gcs", "", Versions("2.61.0"), tuple(map(read_identity, infos)))
+    hosts = Machine("ray-c-worker-1-tpu", "slice", "ip-0", more_hosts=("ip-1",)).hosts
+    assert [state.node_on(host).id for host in hosts] == ["00", "01"]

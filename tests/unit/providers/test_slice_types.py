@@ -48,6 +48,7 @@ def test_a_topology_gives_the_type(generation, topology, name):
     ("config", "words"),
     [
         ({"acceleratorType": "tpu7x-8"}, "no generation tpu7x"),
+        ({"acceleratorType": "v4-8", "machineType": "n2-standard-2"}, "and `machineType` a VM's"),
         ({"acceleratorType": "v4"}, "names no size"),
         ({"acceleratorType": "v4-6"}, "no slice has 3 chips"),
         ({"acceleratorType": "v6e-999996"}, "no slice has 999996 chips"),

@@ -9,13 +9,12 @@ from orchestrator.model.machines import Machine, ProviderError, Refusal
 from orchestrator.providers.at_once import each_at_once, made_of
 from orchestrator.providers.cloud import Config
 from orchestrator.providers.errors import ApiError, ignoring
-from orchestrator.providers.gcp.api import TPU_ALPHA, Api, last_part, seconds_of, tpu_refusal
+from orchestrator.providers.gcp.api import TPU_ALPHA, Api, is_closed_zone, last_part, seconds_of, tpu_refusal
 from orchestrator.providers.gcp.tpu.listing import (
     CREATE_SECONDS,
     QUEUE_SECONDS,
     TPU,
     Slice,
-    is_closed,
     parent,
 )
 from orchestrator.providers.gcp.tpu.slice_types import QUEUE, is_spot
@@ -67,7 +66,7 @@ def _send(api: Api, kind: str, body: Config, zone: str, **keys: str) -> Any:
     except ApiError as error:
         if error.code == 409 and error.refusal is not Refusal.RETRY:
             return None
-        if error.code == 400 or (is_closed(error) and not error.fix):  # Types and runtimes differ by zone.
+        if error.code == 400 or is_closed_zone(error):  # Types and runtimes differ by zone.
             raise ProviderError(Refusal.NOT_HERE, error.cause) from error
         raise
 

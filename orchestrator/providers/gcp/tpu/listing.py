@@ -9,7 +9,7 @@ from orchestrator.providers import tags
 from orchestrator.providers.at_once import all_at_once
 from orchestrator.providers.cloud import tagged
 from orchestrator.providers.errors import ApiError
-from orchestrator.providers.gcp.api import Api, last_part, seconds_of
+from orchestrator.providers.gcp.api import Api, is_closed_zone, last_part, seconds_of
 from orchestrator.providers.gcp.bodies import label
 from orchestrator.providers.gcp.tpu.slice_types import is_spot
 
@@ -48,11 +48,6 @@ def parent(api: Api, zone: str) -> str:
     return f"projects/{api.project}/locations/{zone}"
 
 
-def is_closed(error: ApiError) -> bool:
-    """The project can have no TPU there."""
-    return error.code == 403 and ("access is unauthorized" in error.cause or "services enable" in error.fix)
-
-
 def marked_zones(instances: Iterable[Any]) -> set[str]:
     keys = (key for each in instances for key in each["labels"] if key.startswith(ZONE_MARK))
     return {key.removeprefix(ZONE_MARK) for key in keys}
@@ -74,7 +69,7 @@ def _in_zone(api: Api, zone: str) -> list[Slice]:
         requests = {_node_id(each): each for each in listed("queuedResources") if _node_id(each)}
         nodes = {last_part(each["name"]): each for each in listed("nodes")}
     except ApiError as error:
-        if is_closed(error):
+        if is_closed_zone(error):
             return []
         raise
     return [Slice(nodes.get(name, {}), requests.get(name, {})) for name in nodes | requests]

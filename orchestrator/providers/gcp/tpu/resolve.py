@@ -7,9 +7,9 @@ from orchestrator.providers.cloud import Config
 from orchestrator.providers.contract import fatal
 from orchestrator.providers.errors import ApiError
 from orchestrator.providers.gcp import account
-from orchestrator.providers.gcp.api import Api
+from orchestrator.providers.gcp.api import Api, is_api_off, is_closed_zone
 from orchestrator.providers.gcp.bodies import metadata_of
-from orchestrator.providers.gcp.tpu.listing import TPU, is_closed, parent
+from orchestrator.providers.gcp.tpu.listing import TPU, parent
 from orchestrator.providers.gcp.tpu.slice_types import SliceType
 from orchestrator.providers.survey import Survey
 
@@ -46,9 +46,9 @@ def _get(api: Api, zone: str, kind: str, name: str) -> Any:
     try:
         return api.call(f"{TPU}.{kind}.get", name=f"{parent(api, zone)}/{kind}/{name}")
     except ApiError as error:
-        if error.code in (400, 404) or (is_closed(error) and not error.fix):
+        if error.code in (400, 404) or is_closed_zone(error):
             return None
-        if is_closed(error):  # The API is off, which no permission mends.
+        if is_api_off(error):  # No permission mends that.
             raise fatal(error.cause, error.fix) from error
         raise
 

@@ -67,6 +67,10 @@ class SliceType:
     def of(cls, config: Mapping[str, Any]) -> "SliceType":
         name, given = config.get("acceleratorType"), config.get("acceleratorConfig")
         key = "acceleratorConfig" if given else "acceleratorType"
+        if config.get("machineType"):
+            raise _Wrong(
+                key, "this is a TPU's key, and `machineType` a VM's", "a GPU goes in guestAccelerators"
+            )
         if name and given:
             raise _Wrong(key, "`acceleratorType` is given too", "remove one of the two")
         if given and re.fullmatch(r"\d{1,3}(x\d{1,3}){1,2}", topology := given["topology"]):
@@ -113,8 +117,7 @@ class SliceType:
 
 
 def is_slice(config: Mapping[str, Any]) -> bool:
-    """By Ray's rule."""
-    return not config.get("machineType") and any(map(config.get, ("acceleratorType", "acceleratorConfig")))
+    return any(map(config.get, ("acceleratorType", "acceleratorConfig")))
 
 
 def is_spot(node: Mapping[str, Any]) -> bool:
@@ -129,12 +132,18 @@ def slice_configs(spec: ClusterSpec) -> dict[str, dict[str, Any]]:
     return {name: config for name, config in configs.items() if not _faults(config)}
 
 
+def has_slices(spec: ClusterSpec) -> bool:
+    """Whatever its limits are now."""
+    configs = (thaw(each.node_config, keep_nulls=False) for each in spec.node_types.values())
+    return any(is_slice(config) and not _faults(config) for config in configs)
+
+
 def check_slices(spec: ClusterSpec, findings: Findings) -> None:
     for name, node_type in spec.node_types.items():
         if not is_slice(node_type.node_config):
             continue
         where: KeyPath = ("available_node_types", name)
-        if name == spec.head_node_type:
+        if name == spec.head_node_type and not node_type.node_config.get("machineType"):
             cause = "the head cannot be a TPU, which has no disk to keep and may be taken away"
             findings.block(where, cause, "give the head a type of its own, with a machineType")
         for key, cause, fix in _faults(thaw(node_type.node_config, keep_nulls=False)):
