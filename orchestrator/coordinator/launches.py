@@ -18,7 +18,6 @@ from orchestrator.model.report import Notice
 from orchestrator.model.text import counted
 from orchestrator.policy.launching import beyond_limits
 
-_SOLD_OUT_SECONDS = 300.0
 _JOURNAL_RETRY_SECONDS = 5.0
 _ADOPTION_SECONDS = 3600.0
 
@@ -56,9 +55,7 @@ class Launches(Duty):
         asked = (each.request for each in self._intents.open.values() if each.withdrawn_at is None)
         if any(each.is_reduced and each.node_type == order.node_type for each in asked):
             return False  # Or each half that is left out would be asked for, and halved, in its turn.
-        lately = (key for key, at in self._view.sold_out.items() if now - at < _SOLD_OUT_SECONDS)
-        avoid = tuple(place for node_type, place in lately if node_type == order.node_type and place)
-        avoid += tuple(self._view.failed_hosts) * self._view.spec.traits.lends_hosts
+        avoid = self._lessons.to_avoid(order.node_type, now)
         token = TRIAL * order.is_trial + self._intents.new_token()
         request = LaunchRequest(token, order.node_type, order.count, order.reason, order.hosts, avoid=avoid)
         if self._begin(from_image(self._view, request), now):
@@ -100,7 +97,7 @@ class Launches(Duty):
         verdict = self._intents.answer(request.token, reply, now, view.listing_error is None)
         self._machines.drop_unmade(request.token, verdict.unmade, now)
         if reply.error and reply.error.refusal is Refusal.ELSEWHERE:
-            view.sold_out[request.node_type, reply.place] = now
+            self._lessons.sold_out(request.node_type, reply.place, now)
         if verdict.news:
             self._journal.record(now, verdict.news)
         if verdict.successor:

@@ -1,5 +1,6 @@
 """What the coordinator learns as it goes: the shapes of nodes, and which types and hosts let it down."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 from orchestrator.coordinator.duty import Duty, Shared
@@ -14,6 +15,7 @@ from orchestrator.policy import backoff
 from orchestrator.policy.node.health import live_raylet
 from orchestrator.policy.scaling.shapes import Shapes
 
+_SOLD_OUT_SECONDS = 300.0
 _POOL_SECONDS = 30.0  # Asking a pool costs nothing, and another cluster may give a host back at any time.
 
 
@@ -24,6 +26,24 @@ class Lessons(Duty):
         view.shapes = self._shapes = Remembered(journal, "shape", Shape)
         view.bars = self._bars = Remembered(journal, "bar", Bar)
         view.failed_hosts = self._failed_hosts = Remembered[float](journal, "failed-host")
+        # When, by node type and then by place.
+        self._sold_out: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        self._waited_in_vain: defaultdict[str, dict[str, float]] = defaultdict(dict)
+
+    def sold_out(self, node_type: str, place: str, now: float) -> None:
+        self._sold_out[node_type][place] = now
+
+    def to_avoid(self, node_type: str, now: float) -> tuple[str, ...]:
+        lately = (place for place, at in self._sold_out[node_type].items() if now - at < _SOLD_OUT_SECONDS)
+        hosts = self._failed_hosts if self._view.spec.traits.lends_hosts else ()
+        return tuple(filter(None, (*lately, *self._waited_in_vain[node_type], *hosts)))
+
+    def _note_vain_wait(self, node: Node, now: float) -> None:
+        """A wait may take hours, so a zone is avoided until every other has had its turn."""
+        zones, zone = self._waited_in_vain[node.machine.node_type], node.machine.zone
+        if zones.get(zone, now) < node.lease.created_at:  # It was asked all the same.
+            zones.clear()
+        zones[zone] = now
 
     def refused(self, node_type: str, reason: str, now: float, at_least: float = 0) -> None:
         bar = backoff.bar_after_refusal(self._view.bars.get(node_type), reason, now)
@@ -54,7 +74,7 @@ class Lessons(Duty):
             if traits.lends_hosts:  # The pool had no other.
                 self.refused(node_type, f"{node.id}: {why}", now)
             elif old.machine.making:  # The cloud has none to give. That is no fault of the file's.
-                view.sold_out[node_type, node.machine.zone] = now
+                self._note_vain_wait(node, now)
                 self.refused(node_type, why, now)
             elif node.cluster_id is None:
                 self._bar(node_type, backoff.bar_after_failed_node(view.bars.get(node_type), why, now), now)

@@ -30,10 +30,15 @@ class Nodes(Duty):
         self._job_ids: dict[str, str] = {}
         self._last_error: dict[str, str] = {}
         self._stored = Remembered(self._journal, "farewell", Lease)
+        self._addresses = Remembered[list[str]](self._journal, "hosts")  # Of machines that have several.
 
     def admit(self, machine: Machine, now: float) -> None:
         """Those of its hosts that are not in the view yet."""
         view, stored = self._view, self._stored.get(machine.id)
+        if known := self._addresses.get(machine.id):  # A host that is out of sight may be busy.
+            machine = machine.with_hosts_of(replace(machine, ip=known[0], more_hosts=tuple(known[1:])))
+        if machine.more_hosts:
+            self._addresses.put(machine.id, [machine.ip, *machine.more_hosts])
         for host in (each for each in machine.hosts if each.id not in view.nodes):
             if first := view.nodes.get(machine.id):
                 lease = first.lease
@@ -72,6 +77,8 @@ class Nodes(Duty):
         is_notable = is_unusual and node.state is not State.GONE
         kept = changed(lease, {"created_at": 0.0, "listed_at": None}) if is_notable else None
         self._stored.put(node.machine.id, kept)
+        if node.state is State.GONE:
+            self._addresses.put(node.machine.id, None)
         self._put(node, now)
         for other in others:
             if (other.lease, other.machine) != (node.lease, node.machine):

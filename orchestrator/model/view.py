@@ -55,7 +55,6 @@ class View:
     has_had_up: bool = False  # Since this coordinator began.
     head_had_failed: bool = False  # When that `up` came.
     bars: dict[str, Bar] = field(default_factory=dict)
-    sold_out: dict[tuple[str, str], float] = field(default_factory=dict)  # When, by node type and place.
     failed_hosts: dict[str, float] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)  # Learnt from real nodes.
     joined_at: dict[str, float] = field(default_factory=dict)  # By raylet.

@@ -12,6 +12,7 @@ from tests.clouds.emulator import ADDRESS, Emulator, Vm, public_twin, serve_as
 
 GROUP = "Lab-Group"
 _PAGE = 25
+_TAGS_ON_PARTS_SINCE = "2025-04-01"  # By the models of Microsoft's SDK.
 _VERBS = {"GET": "read", "PUT": "write", "PATCH": "write", "DELETE": "delete", "POST": "action"}
 _PARTS = ("networkInterfaces", "publicIPAddresses", "disks")
 _VM_KEYS = {"hardwareProfile", "storageProfile", "osProfile", "networkProfile", "priority", "evictionPolicy"}
@@ -97,6 +98,16 @@ class Azure(Subscription, Emulator):
         with self.lock:
             return sorted(each["name"] for kind in _PARTS for each in self.all_of(kind))
 
+    def keys_of(self, name):
+        keys = self.vm(name)["properties"]["osProfile"]["linuxConfiguration"]["ssh"]["publicKeys"]
+        return [each["keyData"] for each in keys]
+
+    def shut_down(self, name):
+        """From within. It stays allocated."""
+        self.power[name] = "stopped"
+        self.vm(name)["properties"]["instanceView"] = {"statuses": [{"code": "PowerState/stopped"}]}
+        self.power_off(name)
+
     def destroy(self, name):
         with self.lock:
             self._remove(self.vm(name), cascades=self.cascades)
@@ -181,6 +192,9 @@ class Azure(Subscription, Emulator):
             return _reply(200, self._operations[path.rpartition("/")[2]])
         if kind == "versions":
             return _reply(200, self.versions(path))
+        is_too_old = name == self.create_call and query["api-version"] < _TAGS_ON_PARTS_SINCE
+        if is_too_old and '"tags"' in json.dumps(body["properties"]["networkProfile"]):
+            raise Refused(400, "BadRequest", "Could not find member 'tags' on a network configuration.")
         if verb == "list":
             return _reply(200, self._page(kind, path, query, base))
         if verb == "get":
@@ -346,8 +360,9 @@ class Azure(Subscription, Emulator):
         self.power[vm["name"]], disk["properties"]["diskState"] = "running", "Attached"
         vm["properties"]["provisioningState"] = "Succeeded"
         ip = nic["properties"]["ipConfigurations"][0]["properties"]["privateIPAddress"]
-        (key,) = vm["properties"]["osProfile"]["linuxConfiguration"]["ssh"]["publicKeys"]
-        self.power_on(vm["name"], ip, public_twin(ip) if public else None, key["keyData"], vm["name"])
+        vm["properties"]["instanceView"] = {"statuses": [{"code": "PowerState/running"}]}
+        keys = "\n".join(self.keys_of(vm["name"]))
+        self.power_on(vm["name"], ip, public_twin(ip) if public else None, keys, vm["name"])
 
     def _fail(self, vm, is_new):
         error = {"code": "ZonalAllocationFailed", "message": "Allocation failed: there is no capacity."}

@@ -13,6 +13,7 @@ from orchestrator.model.head_files import HeadFiles
 from orchestrator.model.machines import LaunchRequest, ProviderError, Refusal
 from orchestrator.providers.azure import provider as azure_provider
 from orchestrator.providers.azure.api import Api, error_in
+from orchestrator.providers.key_files import ensure_key, public_key
 from orchestrator.providers.registry import connect, plugin_called
 from tests.clouds.azure import GROUP
 from tests.clouds.azure_subscription import SPOT_SHARE, SUBSCRIPTION
@@ -168,6 +169,55 @@ def test_the_parts_of_a_vm_that_ray_made_go_with_it_and_nothing_else_does(azure)
     for _ in range(2):
         client.release(client.machines())
     assert (client.machines(), [name.startswith(theirs.id) for name in azure.parts()]) == ([], [True] * 3)
+
+
+def test_after_a_takeover_an_eviction_leaves_no_part_of_rays_either(azure):
+    (machine,) = launch(resolved(cluster_file(azure, spot=True)))
+    azure.make_as_ray_would(machine.id)
+    client = resolved(cluster_file(azure, spot=True))
+    azure.give_notice(machine.id)
+    assert len(azure.parts()) == 3
+    client.release(client.machines())
+    assert azure.parts() == []
+
+
+def test_worker_nodes_admit_the_heads_key_after_a_teammates_up(azure, tmp_path, monkeypatch):
+    def up_with(name):
+        ensure_key(tmp_path / name)
+        user = User(cluster_file(azure, auth={"ssh_user": "ubuntu", "ssh_private_key": str(tmp_path / name)}))
+        (head,) = user.up()
+        return user.bill.client.for_head(head), head
+
+    up_with("first")
+    spec, head = up_with("second")
+    monkeypatch.setenv("IDENTITY_HEADER", head.id)
+    (worker,) = launch(connect(spec, HeadFiles(tmp_path), head))
+    assert azure.keys_of(worker.id) == [public_key(tmp_path / name).strip() for name in ("second", "first")]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"unique_id": "zz11"}, "the cluster is in ray-.*-subnet, not in ray-.*-zz11-subnet"),
+        ({"resource_group": GROUP.lower()}, "the cluster is in ray-.*-subnet, not in"),
+        ({"location": "eastus"}, "the cluster is in westus2"),
+        ({"msi_name": "own", "msi_resource_group": GROUP}, "it lacks the identity own"),
+    ],
+)
+def test_a_file_that_would_part_the_head_from_its_network_or_identity_is_refused(azure, change, words):
+    User(cluster_file(azure)).up()
+    before = set(azure.things)
+    with pytest.raises(ProviderError, match=f"{words}.*put back"):
+        client_of(azure, provider=change).resolve()
+    assert set(azure.things) == before
+
+
+def test_up_starts_a_head_that_was_shut_down_from_within(azure):
+    (head,) = User(cluster_file(azure)).up()
+    azure.shut_down(head.id)
+    for _ in range(2):
+        User(cluster_file(azure)).up()
+    assert (ids(azure.running()), azure.calls["virtualMachines.start"]) == ({head.id}, 1)
 
 
 def test_parts_are_not_taken_from_a_vm_that_the_listing_only_lacks(azure):

@@ -184,6 +184,14 @@ def test_one_refused_release_holds_up_no_other_and_no_disk_is_lost_unasked(shop)
     assert list(shop.machines) == [machines[0].id]
 
 
+def test_ids_go_back_to_the_class_as_it_gave_them(shop):
+    client = resolved(cluster_file(shop, provider={"module": "shop_provider.WithNumbers"}))
+    (machine,) = client.launch(LaunchRequest("a", WORKER, 1)).machines
+    client.tag(machine, {"rayfleet-launch": "b"})
+    (tagged,) = client.machines()
+    assert (tagged.token, client.release([tagged])[machine.id].error, shop.instances()) == ("b", None, [])
+
+
 def test_a_module_that_is_installed_again_is_loaded_again(shop, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(shutil.copytree(MODULE, tmp_path / "site")))
     client = resolved(cluster_file(shop))

@@ -80,6 +80,8 @@ def test_a_server_that_is_away_is_waited_for_and_another_kind_is_named(pool):
     [
         ({"coordinator_address": "COORDINATOR_HOST:COORDINATOR_PORT"}, "expected a host and a port"),
         ({"coordinator_address": "http://host:7000"}, "expected a host and a port"),
+        ({"coordinator_address": "10.77.0..1:7000"}, "expected a host and a port"),
+        ({"coordinator_address": "10.77.0.1 :7000"}, "expected a host and a port"),
         ({"coordinator_address": "host:7000", "head_ip": "a"}, "every host comes from the pool"),
     ],
 )

@@ -7,6 +7,7 @@ import pytest
 from orchestrator.jobs.watchdog import word_for
 from orchestrator.model.machines import LaunchRequest, ProviderError, Refusal
 from orchestrator.providers.gcp.tpu import launching
+from orchestrator.providers.gcp.tpu.listing import CREATE_SECONDS
 from orchestrator.providers.registry import connect, plugin_called
 from orchestrator.remote.session import Session
 from tests.clouds.files import HEAD, WORKER, cluster_file, on_head, resolved
@@ -70,7 +71,8 @@ def test_a_body_is_completed_as_ray_does_and_goes_to_the_version_that_knows_its_
         "ubuntu:ssh-",
     )
     launched(tpu, "b", worker={"bootDiskConfig": {"diskSizeGb": 200}})
-    assert tpu.versions == ["v2", "v2alpha1"]
+    launched(tpu, "c", worker={"dataDisks": [{"sourceDisk": "data", "workerIds": ["0"]}]})
+    assert tpu.versions == ["v2", "v2alpha1", "v2alpha1"]
 
 
 @pytest.mark.parametrize("fails_late", [False, True])
@@ -171,6 +173,38 @@ def test_a_request_that_expires_is_deleted_and_the_next_zone_is_asked(tpu):
     coordinator.run(40)
     (request,) = tpu.requests.values()
     assert (tpu.zones[1] in request["name"], request["queueingPolicy"]) == (True, policy["queueingPolicy"])
+
+
+def test_every_zone_has_its_turn_in_the_queue_however_long_each_wait_is(tpu):
+    tpu.zones = (*tpu.zones, f"{tpu.zones[0][:-1]}f")
+    section = {"availability_zone": ",".join(tpu.zones)}
+    coordinator, asked = Coordinator(tpu, min_workers=2, worker=QUEUED, provider=section), []
+    for _ in range(5):
+        coordinator.now += 3600
+        coordinator.run(20)
+        asked.append({each["name"].split("/")[3] for each in tpu.requests.values()})
+        coordinator.now += 1000
+        tpu.expire_queue()
+        coordinator.run(10)
+    assert asked == [{zone} for zone in (tpu.zones * 2)[:5]]
+
+
+@pytest.mark.parametrize(
+    ("policy", "seconds"),
+    [({}, 3600), ({"validUntilDuration": "60s"}, 60), ({"validAfterDuration": "7200s"}, 7200 + 3600)],
+)
+def test_a_request_gets_an_hour_from_when_it_may_be_served_unless_it_names_an_end(tpu, policy, seconds):
+    _, machine = launched(tpu, worker={"queuedResource": {"queueingPolicy": policy} if policy else {}})
+    (request,) = tpu.requests.values()
+    assert machine.due_at - machine.created_at == pytest.approx(seconds + CREATE_SECONDS)
+    assert request["queueingPolicy"] == (policy or {"validUntilDuration": "3600s"})
+
+
+def test_a_type_that_may_have_no_slices_needs_no_role(tpu, monkeypatch):
+    file = cluster_file(tpu)
+    types = file["available_node_types"]
+    types |= {"parked": types[WORKER] | {"max_workers": 0}, WORKER: {"node_config": tpu.node_config()}}
+    assert (on_head(tpu, resolved(file), monkeypatch).machines() != [], tpu.calls[tpu.list_call]) == (True, 0)
 
 
 def test_slices_are_found_after_the_file_has_dropped_their_type_and_after_the_head_has_gone(tpu, monkeypatch):

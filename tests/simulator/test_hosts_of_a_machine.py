@@ -1,5 +1,7 @@
 """A machine of several hosts: setup and repair count nodes; limits, drains and release count machines."""
 
+from dataclasses import replace
+
 import pytest
 
 from orchestrator.model import jobs
@@ -133,6 +135,17 @@ def test_an_idle_host_says_which_other_keeps_it():
     busy = next(name for name, why in held.items() if why.startswith("tasks or actors use"))
     others = f"it goes only with {busy}, on the same machine: {held.pop(busy)}"
     assert list(held.values()) == [others] * 3
+
+
+@pytest.mark.parametrize("lacking", [{"more_hosts": ()}, {"ip": "", "more_hosts": ()}])
+def test_a_busy_host_keeps_its_slice_over_a_restart_while_the_listing_lacks_it(lacking, monkeypatch):
+    world = with_slices()
+    run_all(world, world.ray.submit([CHIPS], 5, count=3), world.ray.submit([CHIPS], FOREVER))
+    told = world.cloud._as_told
+    monkeypatch.setattr(world.cloud, "_as_told", lambda e: replace(told(e), **lacking) if e.more else told(e))
+    world.crash()
+    world.run(400)
+    assert (len(world.cloud.running), world.states()) == (1, {"ready": 4})
 
 
 def test_a_lower_limit_takes_the_empty_slice_and_not_the_one_whose_last_host_works():

@@ -32,7 +32,7 @@ _TIMEOUT_SECONDS = 30
 # By the last of these that a path holds.
 _VERSIONS = {
     "/subscriptions/": "2021-04-01",
-    "/microsoft.compute/": "2024-07-01",
+    "/microsoft.compute/": "2025-04-01",  # The first in which a VM's request can tag its parts.
     "/microsoft.compute/disks": "2024-03-02",
     "/microsoft.compute/skus": "2021-07-01",
     "/microsoft.network/": "2024-10-01",

@@ -1,7 +1,7 @@
 """One request makes a VM with its interface, its address and its disk, and has Azure delete them together."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
@@ -31,19 +31,28 @@ def owner_of_disk(cluster: str, name: str) -> str:
     return match[1] if match else ""
 
 
+def is_our_name(cluster: str, vm: str) -> bool:
+    return bool(owner_of_disk(cluster, f"{vm}-disk"))
+
+
 def part_tags(cluster: str, vm: str) -> dict[str, str]:
     return {tags.CLUSTER: cluster, PART_OF: vm}
 
 
 def vm_body(
-    shared: Shared, parameters: Parameters, name: str, zone: str | None, values: Mapping[str, str], key: str
+    shared: Shared,
+    parameters: Parameters,
+    name: str,
+    zone: str | None,
+    values: Mapping[str, str],
+    keys: Sequence[str],
 ) -> dict[str, Any]:
     spec, user = shared.spec, shared.spec.auth.ssh_user or USUAL_USER
     disk: dict[str, Any] = {"name": f"{name}-disk", "createOption": "FromImage", **_GOES_WITH_IT}
     disk |= {"managedDisk": {"storageAccountType": "Standard_LRS"}}
     disk |= {"diskSizeGB": parameters.osDiskSize} if parameters.osDiskSize else {}
-    keys = [{"path": f"/home/{user}/.ssh/authorized_keys", "keyData": key}]
-    login = {"disablePasswordAuthentication": True, "ssh": {"publicKeys": keys}}
+    admitted = [{"path": f"/home/{user}/.ssh/authorized_keys", "keyData": key} for key in keys]
+    login = {"disablePasswordAuthentication": True, "ssh": {"publicKeys": admitted}}
     interface = _interface(shared, parameters, name, _is_public(spec, values[tags.KIND] == tags.HEAD))
     properties: dict[str, Any] = {
         "hardwareProfile": {"vmSize": parameters.vmSize},

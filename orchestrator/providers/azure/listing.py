@@ -11,10 +11,10 @@ from orchestrator.providers import tags
 from orchestrator.providers.at_once import all_at_once
 from orchestrator.providers.azure.api import Api, name_in, seconds_of
 from orchestrator.providers.azure.bodies import PART_OF, owner_of_disk
+from orchestrator.providers.azure.shared import VMS
 from orchestrator.providers.cloud import sighting, tagged
 from orchestrator.providers.errors import ignoring
 
-VMS = "Microsoft.Compute/virtualMachines"
 STOPPED = "rayfleet-stopped"  # The use of it that we have asked Azure to deallocate.
 REMAINS = "remains"  # In place of a token.
 CREATE_SECONDS = 1800
@@ -59,9 +59,7 @@ class Group:
         """By the name of their VM."""
         found, present = defaultdict(list), {vm["name"].lower() for vm in self.vms}
         for part in self.parts.values():
-            marks = part.get("tags", {})
-            owner = marks.get(PART_OF, "") * (marks.get(tags.CLUSTER) == cluster)
-            if (owner := owner or owner_of_disk(cluster, part["name"])) and owner.lower() not in present:
+            if (owner := _owner(cluster, part)) and owner.lower() not in present:
                 found[owner].append(part)
         return {name: parts for name, parts in found.items() if not any(map(_is_attached, parts))}
 
@@ -73,6 +71,11 @@ class Group:
         )
         disk = properties.get("storageProfile", {}).get("osDisk", {}).get("managedDisk", {})
         return interface, self._part(_addressing(interface).get("publicIPAddress", {})), self._part(disk)
+
+    def unmarked_parts(self, cluster: str, name: str) -> list[str]:
+        """The ids of those that nothing would lead to, once the VM has gone. Ray's are all like that."""
+        parts = (part for vm in self.vms if vm["name"] == name for part in self.parts_of(vm))
+        return [part["id"] for part in parts if part and not _owner(cluster, part)]
 
     def _part(self, reference: Any) -> Any:
         return self.parts.get(reference.get("id", "").lower(), {})
@@ -94,6 +97,7 @@ class Group:
             is_spot=is_spot,
             is_preempted=is_spot and phase == "stopped" and properties["provisioningState"] != "Failed",
             account=self.subscription,
+            network=_addressing(interface).get("subnet", {}).get("id", ""),
             bills_when_off=True,
         )
         if properties["provisioningState"] == "Creating":
@@ -110,6 +114,12 @@ class Group:
 
 def place_of(region: str, zone: str | None) -> str:
     return f"{region}-{zone}" if zone else region
+
+
+def _owner(cluster: str, part: Any) -> str:
+    marks = part.get("tags", {})
+    owner: str = marks.get(PART_OF, "") * (marks.get(tags.CLUSTER) == cluster)
+    return owner or owner_of_disk(cluster, part["name"])
 
 
 def _addressing(interface: Any) -> Any:

@@ -1,8 +1,8 @@
 """Launches, lists and releases Azure's virtual machines."""
 
-import contextlib
 import time
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import Any
 
 from orchestrator.config.spec import ClusterSpec
@@ -10,11 +10,11 @@ from orchestrator.model.machines import LaunchRequest, Machine, ProviderError, R
 from orchestrator.model.outline import Outline
 from orchestrator.model.prices import PriceList
 from orchestrator.providers import tags
-from orchestrator.providers.at_once import each_at_once, made_of
+from orchestrator.providers.at_once import all_at_once, each_at_once, made_of
 from orchestrator.providers.azure import bodies
 from orchestrator.providers.azure.api import Api, error_in
 from orchestrator.providers.azure.check import check, outline
-from orchestrator.providers.azure.listing import REMAINS, STOPPED, VMS, Group, place_of, stop_mark
+from orchestrator.providers.azure.listing import REMAINS, STOPPED, Group, place_of, stop_mark
 from orchestrator.providers.azure.prices import price_lookup
 from orchestrator.providers.azure.resolve import key_path, resolve
 from orchestrator.providers.azure.settings import PARAMETERS, NodeConfig, Section, node_configs
@@ -28,7 +28,7 @@ from orchestrator.providers.survey import Survey
 WAIT_SECONDS = 60.0  # In one call. The launch is then asked again.
 _LISTING_ATTEMPTS = 8  # After that, what the listing lacks has come and gone.
 _MOST_ATTEMPTS = 25  # Then one that is still being made is left to its own deadline.
-_ROLE_SECONDS = 600
+_ROLE_SECONDS = _START_SECONDS = 600
 
 
 class AzureProvider(Cloud):
@@ -49,7 +49,27 @@ class AzureProvider(Cloud):
         return Shared(self._api, self.spec, self._section)
 
     def _resolve(self, survey: Survey) -> ClusterSpec:
-        return resolve(self._shared, survey)
+        spec = resolve(self._shared, survey)
+        if of_ray := [machine for machine in survey.machines if self._is_of_ray(machine)]:
+            group = self._group()  # Now, as an eviction gives no time for it.
+            all_at_once(lambda machine: self._mark_parts(group, machine), of_ray)
+        if survey.head and survey.head.phase == "up":
+            self._start_if_shut_down(survey.head)
+        return spec
+
+    def _is_of_ray(self, machine: Machine) -> bool:
+        """One that we have started again has a token."""
+        return not (machine.token and bodies.is_our_name(self.spec.name, machine.id))
+
+    def _mark_parts(self, group: Group, machine: Machine) -> None:
+        for part in group.unmarked_parts(self.spec.name, machine.id):
+            self._merge_tags(part, bodies.part_tags(self.spec.name, machine.id))
+
+    def _start_if_shut_down(self, head: Machine) -> None:
+        """From within. It is then still allocated, and no listing shows that it is off."""
+        vm = self._api.find(self._vm(head.id), **{"$expand": "instanceView"})
+        if any(each.get("code") == "PowerState/stopped" for each in _statuses(vm or {})):
+            self._api.complete("POST", f"{self._vm(head.id)}/start", seconds=_START_SECONDS)
 
     def _check(self, survey: Survey) -> None:
         check(self._shared, survey)
@@ -79,7 +99,7 @@ class AzureProvider(Cloud):
         return Group.read(self._api, self._shared.group)
 
     def _vm(self, name: str) -> str:
-        return f"{self._shared.group}/providers/{VMS}/{name}"
+        return self._shared.vm(name)
 
     def _merge_tags(self, resource_id: str, values: Mapping[str, str]) -> None:
         """Azure merges them, so that no other writer's are lost."""
@@ -104,14 +124,14 @@ class AzureProvider(Cloud):
 
     def _create(self, request: LaunchRequest, zone: str) -> list[Machine]:
         config, shared = NodeConfig.of(self.spec.node_types[request.node_type].node_config), self._shared
-        values, key, number = config.tags | self._tags(request), self._public_key(), zone.partition("-")[2]
+        values, keys, number = config.tags | self._tags(request), self._public_keys, zone.partition("-")[2]
         names = [
             bodies.vm_name(self.spec.name, kind_of(request), request.token, n) for n in range(request.count)
         ]
         deadline = time.monotonic() + WAIT_SECONDS
 
         def begin(name: str) -> str:
-            body = bodies.vm_body(shared, config.azure_arm_parameters, name, number, values, key)
+            body = bodies.vm_body(shared, config.azure_arm_parameters, name, number, values, keys)
             with ignoring(412):  # We chose the name, so an earlier try made it.
                 return self._api.once("PUT", self._vm(name), body, only_new=True).operation
             return ""
@@ -168,13 +188,16 @@ class AzureProvider(Cloud):
         if (vm := self._api.find(self._vm(name))) and vm["properties"]["provisioningState"] == "Failed":
             self._api.call("DELETE", self._vm(name))
 
-    def _public_key(self) -> str:
-        """After an `up` by someone who lacks the cluster's key, the one that the head was made with."""
-        if key := self.spec.resolved["public_key"]:
-            return str(key)
-        with contextlib.suppress(LookupError):
-            vm = self._api.call("GET", self._vm(self._head.id)).body if self._head else {}
-            return str(vm["properties"]["osProfile"]["linuxConfiguration"]["ssh"]["publicKeys"][0]["keyData"])
+    @cached_property
+    def _public_keys(self) -> list[str]:
+        """With those that the head was made with: it keeps its private key when a teammate runs `up`."""
+        profile = self._api.call("GET", self._vm(self._head.id)).body["properties"] if self._head else {}
+        of_head = (
+            profile.get("osProfile", {}).get("linuxConfiguration", {}).get("ssh", {}).get("publicKeys", ())
+        )
+        given = (self.spec.resolved["public_key"], *(each["keyData"] for each in of_head))
+        if keys := list(dict.fromkeys(key.strip() for key in given if key)):
+            return keys
         raise fatal("no public key is known for new machines", "set `auth.ssh_public_key`")
 
     def _restart(self, request: LaunchRequest, machines: list[Machine]) -> Errors:
@@ -202,27 +225,30 @@ class AzureProvider(Cloud):
     def _terminate(self, machines: list[Machine]) -> Errors:
         """It is not waited for. What stays shows in a later listing."""
         try:
-            group = self._group() if any(m.token in ("", REMAINS) for m in machines) else Group([], {}, "")
+            is_needed = any(m.token == REMAINS or self._is_of_ray(m) for m in machines)
+            group = self._group() if is_needed else Group([], {}, "")
         except ProviderError as error:
             return [error] * len(machines)
-        remains, vms = group.remains(self.spec.name), {vm["name"]: vm for vm in group.vms}
+        remains = group.remains(self.spec.name)
 
         def delete(machine: Machine) -> None:
             if machine.token == REMAINS:  # Unless it was only being made, and was not listed yet.
                 for part in () if self._api.find(self._vm(machine.id)) else remains.get(machine.id, ()):
                     self._api.complete("DELETE", part["id"], seconds=WAIT_SECONDS)
                 return
-            if not machine.token and machine.id in vms:  # Ray's parts outlive their VM, and have no tags.
-                for part in filter(None, group.parts_of(vms[machine.id])):
-                    self._merge_tags(part["id"], bodies.part_tags(self.spec.name, machine.id))
+            self._mark_parts(group, machine)
             with ignoring(404):
                 self._api.call("DELETE", self._vm(machine.id))
 
         return each_at_once(delete, machines)
 
 
+def _statuses(vm: Any) -> list[Any]:
+    return list(vm.get("properties", {}).get("instanceView", {}).get("statuses", ()))
+
+
 def _why_failed(vm: Any) -> ProviderError:
-    for status in vm.get("properties", {}).get("instanceView", {}).get("statuses", ()):
+    for status in _statuses(vm):
         if "/failed/" in status.get("code", ""):
             error = error_in(status | {"code": status["code"].rpartition("/")[2]}, 200)
             return ProviderError(Refusal.ELSEWHERE, error.cause) if error.refusal is Refusal.RETRY else error

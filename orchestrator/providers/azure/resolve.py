@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orchestrator.config.spec import ClusterSpec
 from orchestrator.providers import cloud
+from orchestrator.providers.azure.api import name_in
 from orchestrator.providers.azure.settings import NodeConfig, Parameters, Section, node_configs
 from orchestrator.providers.azure.shared import Shared
 from orchestrator.providers.azure.sizes import Size, sizes_in
@@ -52,6 +53,7 @@ def resolve(shared: Shared, survey: Survey) -> ClusterSpec:
 
 def look(shared: Shared, survey: Survey) -> Found:
     found, region = Found(node_configs(survey.spec)), shared.section.region
+    _look_at_head(shared, survey)
     sizes = None
     with survey.optional("type"):
         sizes = sizes_in(shared.api, region)
@@ -64,6 +66,26 @@ def look(shared: Shared, survey: Survey) -> Found:
         with survey.optional("image", name, if_missing=_NAME_ANOTHER):
             _look_at_image(shared, survey, name, parameters)
     return found
+
+
+def _look_at_head(shared: Shared, survey: Survey) -> None:
+    """The file's names lead to a network and an identity, and the head keeps those that it was made with."""
+    keys = "`location`, `unique_id`, `msi_name` and `resource_group`, capitals too"
+    fix = f"put back {keys}; to change them, first run `down --terminate` with the old ones"
+    if survey.network and survey.network.lower() != shared.subnet.lower():
+        survey.fail(
+            "network",
+            "",
+            f"the cluster is in {name_in(survey.network)}, not in {name_in(shared.subnet)}",
+            fix,
+        )
+    elif survey.head and (vm := shared.api.find(shared.vm(survey.head.id))):
+        if vm["location"] != shared.section.region:
+            survey.fail("network", "", f"the cluster is in {vm['location']}", fix)
+        elif shared.identity.lower() not in map(
+            str.lower, vm.get("identity", {}).get("userAssignedIdentities", ())
+        ):
+            survey.fail("permission", "the head", f"it lacks the identity {name_in(shared.identity)}", fix)
 
 
 def _look_at_size(

@@ -13,6 +13,7 @@ from orchestrator.providers.contract import fatal
 from orchestrator.providers.errors import ApiError, ignoring, is_denial, through_throttling
 from orchestrator.providers.survey import Survey
 
+VMS = "Microsoft.Compute/virtualMachines"
 _CONTRIBUTOR = "b24988ac-6180-42a0-ab88-20f7382dd24c"
 
 
@@ -25,6 +26,9 @@ class Shared:
     @property
     def group(self) -> str:
         return f"{self.api.root}/resourceGroups/{self.section.resource_group}"
+
+    def vm(self, name: str) -> str:
+        return f"{self.group}/providers/{VMS}/{name}"
 
     def named(self, kind: str, ending: str) -> str:
         return f"{self.group}/providers/{kind}/{self.section.shared_name(self.spec.name, ending)}"

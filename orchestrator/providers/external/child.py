@@ -106,7 +106,8 @@ class Calls:
                 self._instance.create_node(*given)
 
     def tag(self, node_id: str, tags: Any) -> None:
-        self._instance.set_node_tags(node_id, tags)
+        own_ids = {str(each): each for each in self._instance.non_terminated_nodes({})}
+        self._instance.set_node_tags(own_ids.get(node_id, node_id), tags)
 
     def terminate(self, wanted: dict[str, str], key: str) -> dict[str, str]:
         """Only those whose tag `key` still has the given value, as an id may be used again."""
@@ -121,11 +122,12 @@ class Calls:
             try:
                 self._instance.terminate_node(node_id)
             except Exception as error:  # noqa: BLE001 - it is reported
-                errors[node_id] = _words(error)
+                errors[str(node_id)] = _words(error)
         return errors
 
-    def _still(self, wanted: dict[str, str], key: str) -> list[str]:
-        return [each["id"] for each in self.nodes() if wanted.get(each["id"]) == each["tags"].get(key, "")]
+    def _still(self, wanted: dict[str, str], key: str) -> list[Any]:
+        """Their ids as the class gives them, which need not be text."""
+        return [e["id"] for e in self.nodes() if wanted.get(str(e["id"])) == e["tags"].get(key, "")]
 
     def clean_up(self) -> None:
         getattr(self._instance, "cleanup_cluster_resources", lambda: None)()

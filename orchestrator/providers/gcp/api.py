@@ -166,6 +166,21 @@ def has_method(method: str) -> bool:
     return hasattr(_collection(service, tuple(path)), name)
 
 
+def is_in_schema(service: str, name: str, body: Any) -> bool:
+    """Whether the service knows every key of it."""
+    schemas = _schemas(service)
+
+    def fits(schema: Any, value: Any) -> bool:
+        schema = schemas.get(schema.get("$ref"), schema)
+        if isinstance(value, list):
+            return all(fits(schema.get("items", {}), each) for each in value)
+        if not isinstance(value, dict) or (known := schema.get("properties")) is None:
+            return True
+        return all(key in known and fits(known[key], each) for key, each in value.items())
+
+    return fits(schemas[name], body)
+
+
 def last_part(link: str) -> str:
     return link.rpartition("/")[2]
 
@@ -237,11 +252,20 @@ def _collection(service: str, path: tuple[str, ...]) -> Any:
     return collection
 
 
+def _document(service: str) -> Any:
+    name, _, version = service.partition("/")
+    return json.loads(discovery_cache.get_static_doc(name, version or ("v2" if name == "tpu" else "v1")))
+
+
+@cache
+def _schemas(service: str) -> Any:
+    return _document(service)["schemas"]
+
+
 @cache
 def _service(service: str) -> Any:
     """Only builds requests. They are sent over a connection that is passed to each."""
-    name, _, version = service.partition("/")
-    document = json.loads(discovery_cache.get_static_doc(name, version or ("v2" if name == "tpu" else "v1")))
+    name, document = service.partition("/")[0], _document(service)
     trimmed: dict[str, Any] = {}
     for path, methods in _USED[name].items():
         source, target = document, trimmed

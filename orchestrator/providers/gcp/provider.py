@@ -30,7 +30,7 @@ from orchestrator.providers.gcp.resolve import look, resolve
 from orchestrator.providers.gcp.tpu import listing as slices
 from orchestrator.providers.gcp.tpu.launching import create_slices, delete_slice
 from orchestrator.providers.gcp.tpu.resolve import names_network
-from orchestrator.providers.gcp.tpu.slice_types import has_slices, is_slice, slice_configs
+from orchestrator.providers.gcp.tpu.slice_types import is_slice, slice_configs
 from orchestrator.providers.image_tags import image_name, image_tags
 from orchestrator.providers.pricing import price_each
 from orchestrator.providers.survey import Survey
@@ -55,7 +55,10 @@ class GcpProvider(Cloud):
         self._prices = Prices(self._api, spec.provider)
         self._listing = Listing(self._api, spec.name, filter(None, (*spec.provider.zones, self._home)))
         found_in = (spec.provider.model_extra or {}).get(FOUND_IN, ())
-        self._slice_zones = {*spec.provider.zones * has_slices(spec), *found_in}  # No other is asked.
+        self._slice_zones = {
+            *spec.provider.zones * bool(slice_configs(spec)),
+            *found_in,
+        }  # No other is asked.
 
     def look_ahead(self) -> None:
         self._api.ahead.begin([self.machines, *first_reads(self._api, self._written)])

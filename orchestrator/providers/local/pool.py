@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
@@ -28,7 +29,10 @@ _RESULTS = {"non_terminated_nodes": list, "node_tags": dict, "internal_ip": str}
 def _server(spec: ClusterSpec) -> tuple[str, int] | None:
     try:
         parts = urlsplit(f"//{spec.provider.coordinator_address}")
-        return (parts.hostname, parts.port) if parts.hostname and parts.port and not parts.path else None
+        host = (parts.hostname or "").encode("idna").decode()
+        return (
+            (host, parts.port) if re.fullmatch(r"[\w.:%-]+", host) and parts.port and not parts.path else None
+        )
     except ValueError:
         return None
 

@@ -100,3 +100,19 @@ class WithoutKey(ShopProvider):
     @staticmethod
     def bootstrap_config(config):
         return config
+
+
+class WithNumbers(ShopProvider):
+    """Its ids are numbers, as its service gives them."""
+
+    def non_terminated_nodes(self, tag_filters):
+        names = super().non_terminated_nodes(tag_filters)
+        self.names = {int(name.rpartition("-")[2]): name for name in names}
+        self.cached = {number: self.cached[name] for number, name in self.names.items()}
+        return list(self.names)
+
+    def set_node_tags(self, node_id, tags):
+        super().set_node_tags(self.names[node_id], tags)
+
+    def terminate_node(self, node_id):
+        super().terminate_node(self.names[node_id])

@@ -60,6 +60,15 @@ def test_a_topology_gives_the_type(generation, topology, name):
         ),
         ({"acceleratorType": "v4-8", "runtimeVersion": None}, "runtimeVersion: field required"),
         ({"acceleratorType": "v4-8", "queuedResource": "soon"}, "queuedResource"),
+        (
+            {"acceleratorType": "v4-8", "queuedResource": {"guaranteed": True}},
+            "`guaranteed` has the wrong form",
+        ),
+        ({"acceleratorType": "v4-8", "queuedResource": {"queueingPolicy": "9s"}}, "`queueingPolicy` has the"),
+        (
+            {"acceleratorType": "v4-8", "queuedResource": {"queueingPolicy": {"validUntilDuration": "2h"}}},
+            "a duration is written as 7200s",
+        ),
     ],
 )
 def test_a_wrong_type_is_named(config, words):

@@ -9,7 +9,15 @@ from orchestrator.model.machines import Machine, ProviderError, Refusal
 from orchestrator.providers.at_once import each_at_once, made_of
 from orchestrator.providers.cloud import Config
 from orchestrator.providers.errors import ApiError, ignoring
-from orchestrator.providers.gcp.api import TPU_ALPHA, Api, is_closed_zone, last_part, seconds_of, tpu_refusal
+from orchestrator.providers.gcp.api import (
+    TPU_ALPHA,
+    Api,
+    is_closed_zone,
+    is_in_schema,
+    last_part,
+    seconds_of,
+    tpu_refusal,
+)
 from orchestrator.providers.gcp.tpu.listing import (
     CREATE_SECONDS,
     QUEUE_SECONDS,
@@ -17,24 +25,18 @@ from orchestrator.providers.gcp.tpu.listing import (
     Slice,
     parent,
 )
-from orchestrator.providers.gcp.tpu.slice_types import QUEUE, is_spot
+from orchestrator.providers.gcp.tpu.slice_types import QUEUE, is_spot, queue_terms
 
 WAIT_SECONDS = 60.0  # In one call. The launch is then asked again.
 _ALREADY_EXISTS = 6
 _PASSING = (10, 13, 14)  # These end an operation for good, so they are worth a new request.
-_QUEUE_ENDS = {"validUntilDuration", "validUntilTime", "validInterval"}
-# Ray uses the alpha version throughout, so its files may hold what only that one has.
-_STABLE = {
-    "schedulingConfig": {"preemptible", "reserved", "spot"},
-    "bootDiskConfig": {"customerEncryptionKey"},
-}
-_ALPHA_ONLY = {"autocheckpointEnabled", "bestEffort", "runDuration", "provisioningModel"}
+_SCHEMAS = {"nodes": "Node", "queuedResources": "QueuedResource"}
 
 
 def create_slices(api: Api, config: Config, zone: str, names: Sequence[str], is_repeat: bool) -> list[Slice]:
     """Gives those that exist, once Google has made or refused each."""
-    if queue := config.pop(QUEUE, None):
-        terms = queue if isinstance(queue, dict) else {}
+    terms, config = queue_terms(config), {key: value for key, value in config.items() if key != QUEUE}
+    if terms is not None:
         return made_of(each_at_once(lambda name: _queue(api, config, terms, zone, name), names))
     earlier = _creations(api, zone) if is_repeat else {}
     deadline = time.monotonic() + WAIT_SECONDS
@@ -57,10 +59,9 @@ def create_slices(api: Api, config: Config, zone: str, names: Sequence[str], is_
 
 def _send(api: Api, kind: str, body: Config, zone: str, **keys: str) -> Any:
     """None if it exists already."""
-    node = body["tpu"]["nodeSpec"][0]["node"] if kind == "queuedResources" else body
-    is_alpha = any(node.get(key, {}).keys() - known for key, known in _STABLE.items())
-    is_alpha = is_alpha or bool(_ALPHA_ONLY & {*node, *body}) or "reserved" in body.get("guaranteed", {})
-    method = f"{TPU_ALPHA if is_alpha else 'tpu'}.projects.locations.{kind}.create"
+    # Ray uses the alpha version throughout, so its files may hold what only that one has.
+    service = "tpu" if is_in_schema("tpu", _SCHEMAS[kind], body) else TPU_ALPHA
+    method = f"{service}.projects.locations.{kind}.create"
     try:
         return api.once(method, parent=parent(api, zone), body=body, **keys)
     except ApiError as error:
@@ -111,8 +112,7 @@ def _queue(api: Api, config: Config, terms: Config, zone: str, name: str) -> Sli
     if is_spot(node) or "spot" in body:
         node.pop("schedulingConfig", None)
         body.setdefault("spot", {})
-    if not _QUEUE_ENDS & (policy := body.get("queueingPolicy", {})).keys():
-        body["queueingPolicy"] = policy | {"validUntilDuration": f"{QUEUE_SECONDS}s"}
+    body["queueingPolicy"] = body.get("queueingPolicy") or {"validUntilDuration": f"{QUEUE_SECONDS}s"}
     body["tpu"] = {"nodeSpec": [{"parent": parent(api, zone), "nodeId": name, "node": node}]}
     request_id = str(uuid.uuid5(uuid.NAMESPACE_OID, name))
     if operation := _send(api, "queuedResources", body, zone, queuedResourceId=name, requestId=request_id):

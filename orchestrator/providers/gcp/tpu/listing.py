@@ -135,8 +135,12 @@ def _as_request(machine: Machine, request: Any) -> Machine:
 
 
 def _queued_until(request: Any) -> float:
-    policy = request.get("queueingPolicy", {})
-    if moment := policy.get("validUntilTime") or policy.get("validInterval", {}).get("endTime"):
-        return seconds_of(moment)
-    seconds = policy.get("validUntilDuration", f"{QUEUE_SECONDS}s").removesuffix("s")
-    return seconds_of(request["createTime"]) + float(seconds)
+    policy, created_at = request.get("queueingPolicy", {}), seconds_of(request["createTime"])
+
+    def moment(side: str, of_interval: str) -> float | None:
+        if given := policy.get(f"valid{side}Time") or policy.get("validInterval", {}).get(of_interval):
+            return seconds_of(given)
+        seconds = policy.get(f"valid{side}Duration")
+        return created_at + float(seconds.removesuffix("s")) if seconds else None
+
+    return moment("Until", "endTime") or (moment("After", "startTime") or created_at) + QUEUE_SECONDS

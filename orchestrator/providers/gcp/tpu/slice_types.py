@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from orchestrator.config.diagnostics import Findings, KeyPath
 from orchestrator.config.frozen import FrozenDict, thaw
@@ -26,11 +26,26 @@ _CPUS = {
     "v6e": {1: 44, 4: 180, 8: 180},
 }
 _Section = dict[str, Any]
+_Duration = Annotated[str, StringConstraints(pattern=r"^\d{1,9}(\.\d+)?s$")]
 
 
 class _Topology(BaseModel):
     type: str
     topology: str
+
+
+class _Policy(BaseModel):
+    validAfterDuration: _Duration | None = None
+    validUntilDuration: _Duration | None = None
+    validInterval: _Section = {}
+
+
+class _Terms(BaseModel):
+    """Of a QueuedResource."""
+
+    queueingPolicy: _Policy = _Policy()
+    spot: _Section = {}
+    guaranteed: _Section = {}
 
 
 class _Read(BaseModel):
@@ -125,17 +140,17 @@ def is_spot(node: Mapping[str, Any]) -> bool:
     return any(map(scheduling.get, ("spot", "preemptible"))) or scheduling.get("provisioningModel") == "SPOT"
 
 
+def queue_terms(config: Mapping[str, Any]) -> dict[str, Any] | None:
+    """None unless it is queued."""
+    given = config.get(QUEUE, False)
+    return dict(given) if isinstance(given, dict) else {} if given else None
+
+
 def slice_configs(spec: ClusterSpec) -> dict[str, dict[str, Any]]:
     """A copy of the node_config of each type of slice that can be launched. `validate` names the rest."""
     used = (each for each in spec.node_types.values() if each.max_workers and is_slice(each.node_config))
     configs = {each.name: thaw(each.node_config, keep_nulls=False) for each in used}
     return {name: config for name, config in configs.items() if not _faults(config)}
-
-
-def has_slices(spec: ClusterSpec) -> bool:
-    """Whatever its limits are now."""
-    configs = (thaw(each.node_config, keep_nulls=False) for each in spec.node_types.values())
-    return any(is_slice(config) and not _faults(config) for config in configs)
 
 
 def check_slices(spec: ClusterSpec, findings: Findings) -> None:
@@ -162,4 +177,11 @@ def _faults(config: dict[str, Any]) -> list[tuple[str, str, str]]:
         return [(key, cause, "see a Node in the Cloud TPU API") for key, cause in causes.items()]
     except _Wrong as wrong:
         return [wrong.args]
+    try:
+        _Terms.model_validate(queue_terms(config) or {})
+    except ValidationError as invalid:
+        fix = "see a QueuedResource in the Cloud TPU API, where a duration is written as 7200s"
+        return [
+            (QUEUE, f"`{'.'.join(map(str, e['loc']))}` has the wrong form", fix) for e in invalid.errors()
+        ]
     return []
